@@ -1,0 +1,59 @@
+IMAGE ?= rayshare:devel
+# Further arguments for `go test`, such as ARGS='-run TestRetry'.
+ARGS ?=
+
+LAB := test/lab/lab
+TOOLS := test/lab/tools
+SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo $(wildcard test/lab/*.sh)
+
+# With E2E_CONTEXT, the tests run against that kubeconfig context and leave the lab alone.
+ifdef E2E_CONTEXT
+E2E := RAYSHARE_E2E_CONTEXT='$(E2E_CONTEXT)' CGO_ENABLED=0 go test
+else
+E2E := CGO_ENABLED=0 go test -exec '$(CURDIR)/$(LAB) exec'
+E2E_NEEDS := lab-up
+endif
+E2E += -tags e2e -count 1 -v ./test/e2e
+
+.PHONY: help build image test lint e2e soak bench demo lab-up lab-install lab-down
+
+help: ## List the targets
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
+
+build: ## Build bin/rayshare
+	CGO_ENABLED=0 go build -o bin/rayshare ./cmd/rayshare
+
+image: ## Build the image named IMAGE, with Docker
+	docker build --tag '$(IMAGE)' .
+
+test: ## Run the unit, property and API server tests
+	tools=$$($(TOOLS) test) && KUBEBUILDER_ASSETS="$$tools" go test -race ./... $(ARGS)
+
+lint: ## Run the linters
+	tools=$$($(TOOLS) lint) && export PATH="$$tools:$$PATH" CGO_ENABLED=0 && \
+	go vet -tags e2e ./... && \
+	golangci-lint run && \
+	shellcheck --external-sources $(SCRIPTS) && \
+	helm lint --quiet --strict manifests/chart --values test/lab/values.yaml
+	go mod tidy -diff
+
+e2e: $(E2E_NEEDS) ## Run the end-to-end tests
+	$(E2E) -parallel 4 -timeout 40m -skip '^TestSoak' $(ARGS)
+
+soak: $(E2E_NEEDS) ## Run the long end-to-end tests
+	$(E2E) -timeout 3h -run '^TestSoak' $(ARGS)
+
+bench: $(E2E_NEEDS) ## Measure rayshare beside the alternatives
+	$(E2E) -timeout 1h -run '^$$' -bench . -benchtime 1x $(ARGS)
+
+demo: lab-up ## Show runs sharing a cluster, in the lab
+	@$(LAB) exec test/lab/demo
+
+lab-up: ## Start the lab, and install the current build
+	@$(LAB) up
+
+lab-install: ## Install the current build in the running lab
+	@$(LAB) install
+
+lab-down: ## Remove the lab
+	@$(LAB) down

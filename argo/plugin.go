@@ -1,0 +1,113 @@
+package argo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/kube"
+)
+
+const (
+	syncTimeout = 30 * time.Second
+	maxRetry    = 10 * time.Second
+)
+
+// Plugin runs the rayshare steps of one workflow.
+//
+// A template.execute call names no node, and the agent forwards replies only every ten seconds. So
+// the plugin merely claims the calls. It drives the entries of the workflow's WorkflowTaskSet, and
+// writes their status there itself.
+type Plugin struct {
+	// Workflow is the workflow whose agent pod this is.
+	Workflow types.NamespacedName
+	Config   *rest.Config
+	// Options are those of the steps' executor. The scheme of its Client must have Argo's types.
+	Options executor.Options
+
+	permitted atomic.Bool
+}
+
+// Execute answers a template.execute call. It reports only what the plugin could not report
+// through the WorkflowTaskSet: that it may not use it.
+func (p *Plugin) Execute(ctx context.Context, _ executor.Call) (executor.Reply, error) {
+	if !p.permitted.Load() {
+		ctx, cancel := context.WithTimeout(ctx, maxRetry)
+		defer cancel()
+		taskSet := &wfv1.WorkflowTaskSet{ObjectMeta: metav1.ObjectMeta{Namespace: p.Workflow.Namespace, Name: p.Workflow.Name}}
+		err := errors.Join(
+			p.Options.Client.Get(ctx, p.Workflow, &wfv1.Workflow{}),
+			p.Options.Client.Get(ctx, p.Workflow, taskSet),
+			p.Options.Client.Status().Patch(ctx, taskSet, client.RawPatch(types.MergePatchType, []byte("{}")), client.DryRunAll),
+		)
+		if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
+			message := fmt.Sprintf("the rayshare plugin lacks a permission; install rayshare's chart for namespace %s: %v", p.Workflow.Namespace, err)
+			return executor.Reply{Node: &executor.Node{Phase: executor.Error, Message: message}}, nil
+		}
+		p.permitted.Store(err == nil)
+	}
+	return executor.Reply{Node: &executor.Node{}}, nil
+}
+
+// Run drives the workflow's steps until ctx ends. It does not wait for a call: the agent does not
+// call again when only this container restarts.
+func (p *Plugin) Run(ctx context.Context) error {
+	changed := make(chan struct{}, 1)
+	byName := cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", p.Workflow.Name)}
+	cached, err := kube.Watch(ctx, kube.Connection{Client: p.Options.Client, Config: p.Config}, p.Workflow.Namespace,
+		map[client.Object]cache.ByObject{&wfv1.Workflow{}: byName, &wfv1.WorkflowTaskSet{}: byName},
+		func() {
+			select {
+			case changed <- struct{}{}:
+			default:
+			}
+		})
+	if err != nil {
+		return err
+	}
+	s := newSession(p, cached)
+	retry := time.Duration(0)
+	for {
+		began := time.Now()
+		next, err := s.sync(ctx)
+		// Resting as long as the work took makes batches grow with a fan-out.
+		rest := time.Since(began)
+		if err == nil {
+			retry = 0
+		} else if ctx.Err() == nil {
+			slog.Warn("could not synchronize with Argo", "run", p.Workflow.Name, "error", err)
+			retry = min(2*retry+100*time.Millisecond, maxRetry)
+			rest, next = wait.Jitter(retry, 0.25), time.Now()
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(min(rest, maxRetry)):
+		}
+		var timer <-chan time.Time
+		if !next.IsZero() {
+			timer = time.After(time.Until(next))
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changed:
+		case <-s.stepsChanged():
+		case <-timer:
+		}
+	}
+}

@@ -1,0 +1,161 @@
+package argo
+
+import (
+	"context"
+	"time"
+
+	"github.com/argoproj/argo-workflows/v3/pkg/apis/workflow"
+	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// session is the plugin's knowledge of its workflow. Only Plugin.Run's goroutine uses it.
+type session struct {
+	*Plugin
+	cached client.Reader
+	// driver and uid are set by the first step, so that workflows without one cost next to nothing.
+	driver *executor.Driver
+	uid    types.UID
+	nodes  map[sharing.Holder]*node
+	writer statusWriter
+	waker  waker
+}
+
+// node is one of our entries in the WorkflowTaskSet.
+type node struct {
+	step    executor.Step
+	outputs []wfv1.Parameter
+	seen    time.Time
+	status  executor.Status
+	// listed is false once Argo has taken the entry out.
+	listed bool
+	// muted is set while a status that is not final could bring a node that Argo has ended back to life.
+	muted bool
+	// written is the phase last written, and missingSince when that status was first found removed.
+	written      executor.Phase
+	missingSince time.Time
+}
+
+func newSession(p *Plugin, cached client.Reader) *session {
+	return &session{
+		Plugin: p, cached: cached, nodes: map[sharing.Holder]*node{},
+		writer: statusWriter{client: p.Options.Client}, waker: waker{client: p.Options.Client},
+	}
+}
+
+func (s *session) stepsChanged() <-chan struct{} {
+	if s.driver == nil {
+		return nil
+	}
+	return s.driver.Changed()
+}
+
+// sync brings the steps in line with the workflow, and the WorkflowTaskSet in line with the steps.
+// It returns when it has to run again even if nothing changes, or the zero time.
+func (s *session) sync(lifetime context.Context) (time.Time, error) {
+	ctx, cancel := context.WithTimeout(lifetime, syncTimeout)
+	defer cancel()
+	taskSet := &wfv1.WorkflowTaskSet{}
+	if err := s.cached.Get(ctx, s.Workflow, taskSet); client.IgnoreNotFound(err) != nil {
+		return time.Time{}, err
+	}
+	if s.driver == nil && !hasSteps(taskSet) {
+		return time.Time{}, nil
+	}
+	wf := &wfv1.Workflow{}
+	if err := s.cached.Get(ctx, s.Workflow, wf); apierrors.IsNotFound(err) || err == nil && s.uid != "" && wf.UID != s.uid {
+		s.abandon()
+		return time.Time{}, nil
+	} else if err != nil {
+		return time.Time{}, err
+	}
+	// Argo saves the start time, and the labels from workflowMetadata, after it creates the agent pod.
+	if wf.Status.StartedAt.IsZero() {
+		return time.Time{}, nil
+	}
+	if err := s.startDriver(lifetime, wf); err != nil {
+		return time.Time{}, err
+	}
+	now := time.Now()
+	s.adopt(wf, taskSet, now)
+	limits := newCutOff(wf, now)
+	for holder, n := range s.nodes {
+		_, inSet := taskSet.Spec.Tasks[holder.Step]
+		// A WorkflowTaskSet that somebody deleted comes back, and says nothing about its nodes.
+		n.listed = (inSet || taskSet.UID == "") && holder == holderOf(wf, holder.Step)
+		if n.step.Cancel == "" {
+			n.step.Cancel, n.muted = limits.verdictOn(n)
+		}
+		n.status = s.driver.Drive(n.step)
+	}
+	if wf.Status.Phase.Completed() || taskSet.UID == "" {
+		return limits.next, nil
+	}
+	ended, rewrite, err := s.writer.write(ctx, taskSet, s.nodes, now)
+	if err != nil {
+		return time.Time{}, err
+	}
+	s.waker.owe(ended, now)
+	s.forgetFinished(taskSet)
+	return earliest(limits.next, rewrite, s.waker.wake(ctx, wf, taskSet, now)), nil
+}
+
+func (s *session) startDriver(lifetime context.Context, wf *wfv1.Workflow) (err error) {
+	if s.driver == nil {
+		run := executor.Run{APIVersion: workflow.APIVersion, Kind: workflow.WorkflowKind, Namespace: wf.Namespace, Name: wf.Name, UID: wf.UID}
+		s.uid = wf.UID
+		s.driver, err = executor.StartDriver(lifetime, s.Config, run, s.Options)
+	}
+	return err
+}
+
+// adopt starts to track new entries.
+func (s *session) adopt(wf *wfv1.Workflow, taskSet *wfv1.WorkflowTaskSet, now time.Time) {
+	if wf.Status.Phase.Completed() {
+		return
+	}
+	for id := range taskSet.Spec.Tasks {
+		holder := holderOf(wf, id)
+		if s.nodes[holder] != nil {
+			continue
+		}
+		template := taskSet.Spec.Tasks[id]
+		if step, ours := stepOf(wf, holder, &template); ours {
+			s.nodes[holder] = &node{step: step, outputs: template.Outputs.Parameters, seen: now}
+			s.waker.sawProgress()
+		}
+	}
+}
+
+// abandon stops the steps of a workflow that is gone.
+func (s *session) abandon() {
+	for _, n := range s.nodes {
+		n.step.Cancel = deletedMessage
+		s.driver.Drive(n.step)
+	}
+}
+
+func (s *session) forgetFinished(taskSet *wfv1.WorkflowTaskSet) {
+	for holder, n := range s.nodes {
+		if _, hasStatus := taskSet.Status.Nodes[holder.Step]; !n.listed && !hasStatus && n.status.Phase.Final() {
+			delete(s.nodes, holder)
+			s.driver.Forget(holder)
+		}
+	}
+}
+
+// earliest returns the first of the times that are set.
+func earliest(times ...time.Time) time.Time {
+	var first time.Time
+	for _, t := range times {
+		if !t.IsZero() && (first.IsZero() || t.Before(first)) {
+			first = t
+		}
+	}
+	return first
+}

@@ -1,0 +1,81 @@
+package argo
+
+import (
+	"cmp"
+	"encoding/json"
+	"strconv"
+	"time"
+
+	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+
+	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// stepText returns what a template has under plugin.rayshare, and whether it has that.
+func stepText(template *wfv1.Template) (json.RawMessage, bool) {
+	var plugins map[string]json.RawMessage
+	if template.Plugin == nil || json.Unmarshal(template.Plugin.Value, &plugins) != nil {
+		return nil, false
+	}
+	text, ours := plugins[executor.PluginKey]
+	return text, ours
+}
+
+func hasSteps(taskSet *wfv1.WorkflowTaskSet) bool {
+	for id := range taskSet.Spec.Tasks {
+		if _, ours := stepText(new(taskSet.Spec.Tasks[id])); ours {
+			return true
+		}
+	}
+	return false
+}
+
+func stepOf(wf *wfv1.Workflow, holder sharing.Holder, template *wfv1.Template) (executor.Step, bool) {
+	text, ours := stepText(template)
+	return executor.Step{
+		Holder: holder, Name: cmp.Or(template.Name, holder.Step), RunLabels: wf.Labels,
+		Source: executor.Source{Text: text, FromEngine: true}, Timeout: timeoutOf(template),
+	}, ours
+}
+
+// timeoutOf returns the shorter of a template's limits. Argo enforces neither on a running plugin node.
+func timeoutOf(template *wfv1.Template) time.Duration {
+	// Argo itself fails a node whose timeout it cannot read.
+	timeout, _ := time.ParseDuration(template.Timeout)
+	if template.ActiveDeadlineSeconds != nil {
+		seconds, _ := strconv.ParseInt(template.ActiveDeadlineSeconds.String(), 10, 32)
+		if limit := time.Duration(seconds) * time.Second; limit > 0 && (timeout <= 0 || limit < timeout) {
+			return limit
+		}
+	}
+	return timeout
+}
+
+// resultOf translates a status, and fills the output parameters that the template declares.
+func resultOf(status executor.Status, declared []wfv1.Parameter) *wfv1.NodeResult {
+	if !status.Phase.Final() {
+		return &wfv1.NodeResult{Phase: wfv1.NodePhase(status.Phase), Message: status.Message}
+	}
+	// In a loop, a result that is not JSON would make an error of the whole workflow.
+	outputs := &wfv1.Outputs{Result: new(status.Outputs.JSON())}
+	var missing []string
+	for _, parameter := range declared {
+		value := cmp.Or(parameter.Value, parameter.Default)
+		if from := parameter.ValueFrom; from != nil {
+			value = cmp.Or(from.Default, value)
+		}
+		if text, found := status.Outputs.Lookup(parameter.Name); found && parameter.Value == nil {
+			value = wfv1.AnyStringPtr(text)
+		}
+		if value == nil {
+			missing = append(missing, parameter.Name)
+			continue
+		}
+		outputs.Parameters = append(outputs.Parameters, wfv1.Parameter{Name: parameter.Name, GlobalName: parameter.GlobalName, Value: value})
+	}
+	if status = status.Require(missing...); status.ExitCode != nil {
+		outputs.ExitCode = new(strconv.Itoa(*status.ExitCode))
+	}
+	return &wfv1.NodeResult{Phase: wfv1.NodePhase(status.Phase), Message: status.Message, Outputs: outputs}
+}

@@ -1,0 +1,76 @@
+package argo
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	wakeAnnotation = "rayshare.dev/wake"
+	firstWakeDelay = 200 * time.Millisecond
+	maxWakes       = 6
+	// wakesAfterTaken is how often Argo is woken once it has the results. It may have nothing to do
+	// that we could see, or only pods to start.
+	wakesAfterTaken = 3
+)
+
+// waker spares each step up to two of Argo's ten-second ticks. Argo reconciles at once when the
+// Workflow changes, and it needs one pass to take a result and another to act on it. This is only
+// for speed: a patch that fails changes no verdict.
+type waker struct {
+	client client.Client
+	// results are the nodes whose results Argo has not taken yet.
+	results    []string
+	sent, left int
+	next       time.Time
+}
+
+// owe notes that Argo has something new to look at.
+func (w *waker) owe(ids []string, now time.Time) {
+	if len(ids) > 0 {
+		w.results, w.sent, w.left, w.next = append(w.results, ids...), 0, maxWakes, now
+	}
+}
+
+// sawProgress notes that Argo has started another step.
+func (w *waker) sawProgress() {
+	if len(w.results) == 0 {
+		w.left = 0
+	}
+}
+
+// wake patches the workflow if that is due. It returns when the next patch is, or the zero time.
+func (w *waker) wake(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.WorkflowTaskSet, now time.Time) time.Time {
+	if len(w.results) > 0 {
+		w.results = slices.DeleteFunc(w.results, func(id string) bool {
+			_, listed := taskSet.Spec.Tasks[id]
+			return !listed
+		})
+		if len(w.results) == 0 {
+			w.sent, w.left, w.next = 1, wakesAfterTaken, now.Add(firstWakeDelay/2)
+		}
+	}
+	if w.left > 0 && !now.Before(w.next) {
+		w.next = now.Add(firstWakeDelay << w.sent)
+		w.sent, w.left = w.sent+1, w.left-1
+		// Asking for metadata spares both sides the workflow's nodes.
+		target := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: wf.Namespace, Name: wf.Name}}
+		target.SetGroupVersionKind(wfv1.WorkflowSchemaGroupVersionKind)
+		patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, wakeAnnotation, now.UTC().Format(time.RFC3339Nano))
+		if err := w.client.Patch(ctx, target, client.RawPatch(types.MergePatchType, patch)); client.IgnoreNotFound(err) != nil {
+			slog.Warn("could not wake Argo, which will notice on its next tick", "run", wf.Name, "error", err)
+		}
+	}
+	if w.left == 0 {
+		return time.Time{}
+	}
+	return w.next
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/rayshare/rayshare/executor"
+)
+
+func newControllerCommand() *cobra.Command {
+	var (
+		kubernetes              kubeFlags
+		namespaces, engineNames []string
+		sweepPeriod             time.Duration
+		options                 = manager.Options{LeaderElectionID: "rayshare-controller", LeaderElectionReleaseOnCancel: true}
+	)
+	command := &cobra.Command{
+		Use:     "controller",
+		Short:   "Clean up after runs, and delete the clusters whose locks have expired",
+		GroupID: clusterGroup,
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if len(namespaces) == 0 {
+				return errors.New("--namespaces must list the namespaces that run steps")
+			}
+			if sweepPeriod < time.Second {
+				return errors.New("--sweep-period must be at least 1s")
+			}
+			enabled, err := enginesNamed(engineNames)
+			if err != nil {
+				return err
+			}
+			t, err := kubernetes.connect()
+			if err != nil {
+				return err
+			}
+			options.Scheme, options.LeaderElectionNamespace = t.Scheme(), t.namespace
+			options.Cache = executor.CacheOptions(namespaces, enabled...)
+			mgr, err := manager.New(t.Config, options)
+			if err != nil {
+				return fmt.Errorf("starting the controller, which needs KubeRay's resources installed: %w", err)
+			}
+			t.options.Cached = mgr.GetCache()
+			if err := errors.Join(
+				executor.NewJanitor(t.options, enabled...).Register(mgr, namespaces, sweepPeriod),
+				mgr.AddHealthzCheck("ping", healthz.Ping),
+				mgr.AddReadyzCheck("ping", healthz.Ping),
+			); err != nil {
+				return err
+			}
+			return mgr.Start(command.Context())
+		},
+	}
+	flags := command.Flags()
+	kubernetes.addTo(flags)
+	flags.StringSliceVar(&namespaces, "namespaces", nil, "namespaces that run steps")
+	flags.StringSliceVar(&engineNames, "engines", nil, "engines to serve, once they are installed (default: all)")
+	flags.DurationVar(&sweepPeriod, "sweep-period", time.Minute, "time between sweeps")
+	flags.BoolVar(&options.LeaderElection, "leader-elect", true, "work only while holding a Lease in the controller's own namespace")
+	flags.StringVar(&options.HealthProbeBindAddress, "probe-address", ":8081", "address of /healthz and /readyz")
+	flags.StringVar(&options.Metrics.BindAddress, "metrics-address", metricsserver.DefaultBindAddress, `address of /metrics, or "0" for none`)
+	return command
+}
+
+func enginesNamed(names []string) ([]executor.Engine, error) {
+	if len(names) == 0 {
+		return engines, nil
+	}
+	var named []executor.Engine
+	for _, name := range names {
+		i := slices.IndexFunc(engines, func(engine executor.Engine) bool { return engine.Name() == name })
+		if i < 0 {
+			return nil, fmt.Errorf("--engines: there is no engine %q", name)
+		}
+		named = append(named, engines[i])
+	}
+	return named, nil
+}

@@ -1,0 +1,77 @@
+// Command rayshare runs workflow steps on shared Ray clusters.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+// exitError ends the program with a code of its own. Without a cause, nothing is printed.
+type exitError struct {
+	code  int
+	cause error
+}
+
+func (e *exitError) Error() string { return fmt.Sprint(e.cause) }
+
+func main() { os.Exit(execute()) }
+
+func execute() int {
+	ctx, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer restoreSignals()
+	// A second signal ends the program at once.
+	context.AfterFunc(ctx, restoreSignals)
+
+	err := newRootCommand().ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
+	exit, found := errors.AsType[*exitError](err)
+	if !found {
+		exit = &exitError{code: 1, cause: err}
+	}
+	if exit.cause != nil {
+		fmt.Fprintln(os.Stderr, "rayshare:", exit.cause)
+	}
+	return exit.code
+}
+
+const (
+	peopleGroup  = "people"
+	clusterGroup = "cluster"
+)
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "rayshare",
+		Short:         "Run workflow steps on shared Ray clusters",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		PersistentPreRun: func(command *cobra.Command, _ []string) {
+			if command.GroupID == clusterGroup {
+				logTo(slog.NewJSONHandler(os.Stderr, nil))
+			} else {
+				logTo(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+			}
+		},
+	}
+	root.AddGroup(&cobra.Group{ID: peopleGroup, Title: "Commands:"}, &cobra.Group{ID: clusterGroup, Title: "Commands that the chart runs:"})
+	root.AddCommand(newSweepCommand(), newVersionCommand(), newPluginCommand(), newControllerCommand(), newSubmitCommand())
+	return root
+}
+
+func logTo(handler slog.Handler) {
+	slog.SetDefault(slog.New(handler))
+	ctrllog.SetLogger(logr.FromSlogHandler(handler))
+	klog.SetSlogLogger(slog.Default())
+}

@@ -1,0 +1,37 @@
+package main
+
+import (
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/submitter"
+)
+
+func newSubmitCommand() *cobra.Command {
+	var orderPath string
+	command := &cobra.Command{
+		Use:     "submit",
+		Short:   "Submit one job and print its log, as a RayJob's submitter pod",
+		GroupID: clusterGroup,
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			address := os.Getenv("RAY_DASHBOARD_ADDRESS")
+			if address == "" || orderPath == "" {
+				return errors.New("submit needs --order, and RAY_DASHBOARD_ADDRESS as KubeRay sets it")
+			}
+			err := submitter.Pod{
+				Ray:       rayjobs.Client{URL: "http://" + address, Token: os.Getenv("RAY_AUTH_TOKEN")},
+				OrderPath: orderPath, Out: command.OutOrStdout(), Notes: command.ErrOrStderr(),
+			}.Run(command.Context())
+			if _, rejected := errors.AsType[*rayjobs.RejectedError](err); rejected {
+				return &exitError{code: submitter.ExitRejected, cause: err}
+			}
+			return err
+		},
+	}
+	command.Flags().StringVar(&orderPath, "order", "", "path of the order, from the step's record")
+	return command
+}

@@ -1,0 +1,113 @@
+package executor
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"regexp"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
+)
+
+const firstTokenVersion = "2.52.0"
+
+// officialImage matches the names that Ray's makers use. The tag of any other image may be its own
+// version, and taking that for Ray's could switch authentication off.
+var officialImage = regexp.MustCompile(`(?:^|/)ray(?:-ml|-llm)?:(2\.\d+\.\d+)(?:[-.@].*)?$`)
+
+func versionOfImage(image string) string {
+	if match := officialImage.FindStringSubmatch(image); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+func hasTokenAuth(rayVersion string) bool {
+	parsed, err := version.ParseGeneric(rayVersion)
+	return err == nil && parsed.AtLeast(version.MustParseGeneric(firstTokenVersion))
+}
+
+func headImage(spec rayv1.RayClusterSpec) string {
+	if containers := spec.HeadGroupSpec.Template.Spec.Containers; len(containers) > 0 {
+		return containers[0].Image
+	}
+	return ""
+}
+
+// forms lists the ways in which c describes its cluster. More than one is a mistake.
+func (c ClusterSpec) forms() []string {
+	var forms []string
+	if !reflect.ValueOf(c.ShortForm).IsZero() {
+		forms = append(forms, "the short form (image, head, workers, ...)")
+	}
+	if !c.Spec.IsZero() {
+		forms = append(forms, "spec")
+	}
+	return forms
+}
+
+// rayClusterSpec returns the cluster that the step asks for. It is part of the sharing key.
+func (c ClusterSpec) rayClusterSpec() (rayv1.RayClusterSpec, error) {
+	spec, err := c.Spec.Decode()
+	if c.Spec.IsZero() {
+		spec = c.expand()
+	}
+	spec.RayVersion = cmp.Or(spec.RayVersion, versionOfImage(headImage(spec)))
+	if c.Auth != AuthNone && hasTokenAuth(spec.RayVersion) {
+		spec.AuthOptions = &rayv1.AuthOptions{Mode: rayv1.AuthModeToken, SecretName: new(tokenSecretName)}
+	}
+	return spec, err
+}
+
+func (s ShortForm) expand() rayv1.RayClusterSpec {
+	spec := rayv1.RayClusterSpec{
+		RayVersion:    s.RayVersion,
+		HeadGroupSpec: rayv1.HeadGroupSpec{RayStartParams: s.startParams(s.Head), Template: s.podTemplate("ray-head", s.Head)},
+	}
+	hasWorkers := false
+	for _, worker := range s.Workers {
+		hasWorkers = hasWorkers || *worker.Replicas > 0
+		spec.WorkerGroupSpecs = append(spec.WorkerGroupSpecs, rayv1.WorkerGroupSpec{
+			GroupName: worker.Name, Replicas: worker.Replicas, MinReplicas: worker.Replicas, MaxReplicas: worker.Replicas,
+			RayStartParams: s.startParams(worker.GroupSpec), Template: s.podTemplate("ray-worker", worker.GroupSpec),
+		})
+	}
+	// A task that exhausts the head would take every job on the cluster with it.
+	if params := spec.HeadGroupSpec.RayStartParams; hasWorkers && params["num-cpus"] == "" {
+		params["num-cpus"] = "0"
+	}
+	return spec
+}
+
+func (s ShortForm) startParams(group GroupSpec) map[string]string {
+	params := map[string]string{}
+	maps.Copy(params, group.RayStartParams)
+	return params
+}
+
+func (s ShortForm) podTemplate(container string, group GroupSpec) corev1.PodTemplateSpec {
+	return corev1.PodTemplateSpec{Spec: corev1.PodSpec{
+		Containers: []corev1.Container{{Name: container, Image: s.Image, Resources: group.Resources}},
+	}}
+}
+
+// clusterTemplate returns the RayCluster to create for a step. What it adds to the step's own spec
+// is the same for every step, and so no part of the key.
+func clusterTemplate(namespace string, step Spec) (*rayv1.RayCluster, error) {
+	spec, err := step.Cluster.rayClusterSpec()
+	cluster := &rayv1.RayCluster{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}, Spec: *spec.DeepCopy()}
+	head := &cluster.Spec.HeadGroupSpec
+	metav1.SetMetaDataLabel(&head.Template.ObjectMeta, watchLabel, watchedByAll)
+	for i := range cluster.Spec.WorkerGroupSpecs {
+		metav1.SetMetaDataLabel(&cluster.Spec.WorkerGroupSpecs[i].Template.ObjectMeta, watchLabel, watchedByAll)
+	}
+	if containers := head.Template.Spec.Containers; len(containers) > 0 {
+		// Each followed log takes one of these, and Ray's default of 100 would leave none for verdicts.
+		// It comes first so that the step's own value wins.
+		containers[0].Env = append([]corev1.EnvVar{{Name: "RAY_STATE_SERVER_MAX_HTTP_REQUEST", Value: "1000"}}, containers[0].Env...)
+	}
+	return cluster, err
+}

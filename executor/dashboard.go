@@ -1,0 +1,112 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/rayjobs"
+)
+
+const (
+	// tokenSecretName is fixed, so that no role needs to read other Secrets.
+	tokenSecretName = "rayshare-ray-token" //nolint:gosec // a name, not a credential
+	tokenKey        = "auth_token"
+)
+
+// ensureToken fills the namespace's token Secret if it is empty. The chart creates it empty, so that
+// no rendered manifest holds a token and no role needs to create Secrets.
+func ensureToken(ctx context.Context, c client.Client, namespace string) error {
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: tokenSecretName}}
+	err := kube.Edit(ctx, c, secret, func() bool {
+		if len(secret.Data[tokenKey]) > 0 {
+			return false
+		}
+		secret.StringData = map[string]string{tokenKey: rand.Text() + rand.Text()}
+		return true
+	})
+	if apierrors.IsNotFound(err) {
+		return end(Error, "namespace %s has no Secret %s for Ray's token; add the namespace to the namespaces value of rayshare's chart",
+			namespace, tokenSecretName)
+	}
+	return err
+}
+
+func readToken(ctx context.Context, reader client.Reader, cluster *rayv1.RayCluster) (string, error) {
+	auth := cluster.Spec.AuthOptions
+	if auth == nil || auth.Mode != rayv1.AuthModeToken {
+		return "", nil
+	}
+	// Unless told otherwise, KubeRay generates a Secret with the cluster's name.
+	name := cmp.Or(ptr.Deref(auth.SecretName, ""), cluster.Name)
+	var secret corev1.Secret
+	if err := reader.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: name}, &secret); err != nil {
+		return "", fmt.Errorf("reading the token of cluster %s: %w", cluster.Name, err)
+	}
+	return strings.TrimSpace(string(secret.Data[tokenKey])), nil
+}
+
+// dashboard returns the client for the attempt's cluster, or sharing.ErrGone.
+func (s *site) dashboard(ctx context.Context, a *attempt) (rayjobs.Client, error) {
+	if a.ray != nil {
+		return *a.ray, nil
+	}
+	cluster, err := s.cluster(ctx, *a.Cluster)
+	if err != nil {
+		return rayjobs.Client{}, err
+	}
+	token, err := readToken(ctx, s.Client, cluster)
+	if err != nil {
+		return rayjobs.Client{}, err
+	}
+	a.ray = &rayjobs.Client{Token: token}
+	a.ray.URL, a.ray.HTTP = s.Route(cluster)
+	return *a.ray, nil
+}
+
+func dashboardService(cluster *rayv1.RayCluster) (name, port string) {
+	head := cluster.Spec.HeadGroupSpec
+	port = cmp.Or(head.RayStartParams["dashboard-port"], "8265")
+	for _, container := range head.Template.Spec.Containers[:min(1, len(head.Template.Spec.Containers))] {
+		for _, exposed := range container.Ports {
+			if exposed.Name == "dashboard" {
+				port = strconv.Itoa(int(exposed.ContainerPort))
+			}
+		}
+	}
+	return cmp.Or(cluster.Status.Head.ServiceName, cluster.Name+"-head-svc"), port
+}
+
+func dashboardURL(cluster *rayv1.RayCluster) string {
+	service, port := dashboardService(cluster)
+	return fmt.Sprintf("http://%s.%s.svc:%s", service, cluster.Namespace, port)
+}
+
+// ThroughAPIServer returns an Options.Route for processes outside the Kubernetes cluster.
+func ThroughAPIServer(config *rest.Config) (func(*rayv1.RayCluster) (string, *http.Client), error) {
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, err
+	}
+	return func(cluster *rayv1.RayCluster) (string, *http.Client) {
+		service, port := dashboardService(cluster)
+		return server.JoinPath("api/v1/namespaces", cluster.Namespace, "services", service+":"+port, "proxy").String(), httpClient
+	}, nil
+}

@@ -1,0 +1,141 @@
+package executor
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"sync"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// driverWorkers bounds the calls that one run has in flight, to the API server and to Ray.
+const driverWorkers = 16
+
+// Driver advances the steps of one run in the background, whenever a watch or a timer says so.
+// It is safe for concurrent use.
+type Driver struct {
+	executor *Executor
+	queue    workqueue.TypedDelayingInterface[sharing.Holder]
+	changed  chan struct{}
+
+	mu    sync.Mutex
+	steps map[sharing.Holder]*driven
+}
+
+type driven struct {
+	step   Step
+	status Status
+}
+
+// StartDriver returns a driver that works until ctx ends. Its steps are not stopped by that: a
+// successor carries on with them. It sets options.Cached to watches of its own.
+func StartDriver(ctx context.Context, config *rest.Config, run Run, options Options) (*Driver, error) {
+	d := &Driver{
+		queue: workqueue.NewTypedDelayingQueue[sharing.Holder](), changed: make(chan struct{}, 1), steps: map[sharing.Holder]*driven{},
+	}
+	pods, err := labels.Parse(fmt.Sprintf("%s in (%s, %s)", watchLabel, watchedByAll, run.UID))
+	if err != nil {
+		return nil, fmt.Errorf("the run's UID: %w", err)
+	}
+	options.Cached, err = kube.Watch(ctx, kube.Connection{Client: options.Client, Config: config}, run.Namespace, map[client.Object]cache.ByObject{
+		&rayv1.RayCluster{}: {Label: labels.SelectorFromSet(labels.Set{sharing.ManagedByLabel: sharing.ManagedBy})},
+		&rayv1.RayJob{}:     {Label: labels.SelectorFromSet(labels.Set{sharing.RunLabel: string(run.UID)})},
+		&corev1.Pod{}:       {Label: pods},
+		&corev1.Event{}:     {Field: fields.OneTermEqualSelector("type", corev1.EventTypeWarning)},
+	}, d.wakePending)
+	if err != nil {
+		return nil, err
+	}
+	d.executor = New(run, options)
+	context.AfterFunc(ctx, d.queue.ShutDown)
+	for range driverWorkers {
+		go func() {
+			for d.advanceNext(ctx) {
+			}
+		}()
+	}
+	return d, nil
+}
+
+// Drive starts to advance step, or tells the driver what has changed about it. It returns the
+// step's latest status, whose phase is empty until the step has been advanced once.
+func (d *Driver) Drive(step Step) Status {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	known := d.steps[step.Holder]
+	if known == nil {
+		known = &driven{}
+		d.steps[step.Holder] = known
+	}
+	if !known.status.Phase.Final() && !reflect.DeepEqual(known.step, step) {
+		known.step = step
+		d.queue.Add(step.Holder)
+	}
+	return known.status
+}
+
+// Forget drops a step whose phase is final.
+func (d *Driver) Forget(holder sharing.Holder) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.steps, holder)
+}
+
+// Changed gets a value after the phase or message of any step has changed. It is for one receiver.
+func (d *Driver) Changed() <-chan struct{} { return d.changed }
+
+// wakePending is called for every watch event. Only Ray knows about running steps.
+func (d *Driver) wakePending() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for holder, known := range d.steps {
+		if known.status.Phase == "" || known.status.Phase == Pending && !known.status.backingOff {
+			d.queue.Add(holder)
+		}
+	}
+}
+
+func (d *Driver) advanceNext(ctx context.Context) bool {
+	holder, shutDown := d.queue.Get()
+	if shutDown {
+		return false
+	}
+	defer d.queue.Done(holder)
+	d.mu.Lock()
+	known := d.steps[holder]
+	if known == nil || known.status.Phase.Final() {
+		d.mu.Unlock()
+		return true
+	}
+	step := known.step
+	d.mu.Unlock()
+
+	status := d.executor.Advance(ctx, step)
+	if ctx.Err() != nil {
+		return false
+	}
+
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if status.Phase != known.status.Phase || status.Message != known.status.Message {
+		select {
+		case d.changed <- struct{}{}:
+		default:
+		}
+	}
+	if known.status = status; !status.Phase.Final() {
+		d.queue.AddAfter(holder, status.Requeue)
+	}
+	return true
+}

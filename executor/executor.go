@@ -1,0 +1,206 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+const (
+	// DefaultLockLifetime is how long a lock lives unless it is renewed.
+	DefaultLockLifetime = 2 * time.Minute
+	// advanceTimeout is the deadline of all the calls that one advance makes.
+	advanceTimeout = 45 * time.Second
+)
+
+// Options are the surroundings of an Executor or a Janitor. Only Client is required.
+type Options struct {
+	// Client must not read from a cache.
+	Client client.Client
+	// Cached serves the reads that are repeated while a step waits. Default: Client.
+	Cached client.Reader
+	Clock  clock.PassiveClock
+	Log    *slog.Logger
+	// LockLifetime defaults to DefaultLockLifetime.
+	LockLifetime time.Duration
+	// Submitter is the image of submitter pods.
+	Submitter Image
+	// Route returns the address of a cluster's dashboard, and the client that reaches it.
+	// Default: its Service, directly.
+	Route func(*rayv1.RayCluster) (string, *http.Client)
+}
+
+// Image says how to get rayshare's own image.
+type Image struct {
+	Name        string
+	PullPolicy  corev1.PullPolicy
+	PullSecrets []string
+}
+
+// site is what the Executor and the Janitor both work with.
+type site struct {
+	Options
+	pool *sharing.Pool
+}
+
+func newSite(options Options) site {
+	options.Cached = cmp.Or[client.Reader](options.Cached, options.Client)
+	options.Clock = cmp.Or[clock.PassiveClock](options.Clock, clock.RealClock{})
+	options.Log = cmp.Or(options.Log, slog.Default())
+	options.LockLifetime = cmp.Or(options.LockLifetime, DefaultLockLifetime)
+	if options.Route == nil {
+		options.Route = func(cluster *rayv1.RayCluster) (string, *http.Client) { return dashboardURL(cluster), nil }
+	}
+	return site{Options: options, pool: sharing.NewPool(options.Client, options.Cached, options.Clock, options.LockLifetime)}
+}
+
+func (s *site) now() time.Time { return s.Clock.Now().UTC() }
+
+// Executor advances the steps of one run. Different steps may be advanced at the same time.
+type Executor struct {
+	site
+	run        Run
+	finalizer  sync.Once
+	tokenReady atomic.Bool
+
+	mu       sync.Mutex
+	attempts map[sharing.Holder]*attempt
+}
+
+// attempt is a record together with what is only worth knowing while this process lives.
+type attempt struct {
+	*record
+	ray       *rayjobs.Client
+	firstSeen time.Time
+	// failures counts the advances in a row that ended in an error, the first of them at failingSince.
+	failures     int
+	failingSince time.Time
+}
+
+// New returns an executor for the steps of run.
+func New(run Run, options Options) *Executor {
+	return &Executor{site: newSite(options), run: run, attempts: map[sharing.Holder]*attempt{}}
+}
+
+// Advance takes step as far as it can go without waiting, and returns its status. Call it again
+// after Status.Requeue until the phase is final. It may be repeated at any time, also by a successor
+// process, but not concurrently for one step.
+func (e *Executor) Advance(ctx context.Context, step Step) Status {
+	ctx, cancel := context.WithTimeout(ctx, advanceTimeout)
+	defer cancel()
+	a := e.attemptOf(step.Holder)
+	status := e.statusOf(a, e.advance(ctx, a, step))
+	if status.Phase.Final() {
+		e.forget(step.Holder)
+	}
+	return status
+}
+
+// advance is the life of a step. Each stage returns nil if it is done or not needed.
+func (e *Executor) advance(ctx context.Context, a *attempt, step Step) error {
+	if err := e.open(ctx, a, step); err != nil {
+		return err
+	}
+	e.heartbeat(ctx, a)
+	if a.active() {
+		if err := e.work(ctx, a, step); err != nil {
+			verdict, hopeless := e.giveUp(ctx, a, err)
+			if !hopeless {
+				return err
+			}
+			if err := e.beginStop(ctx, a, verdict); err != nil {
+				return err
+			}
+		}
+	}
+	if err := e.stop(ctx, a); err != nil {
+		return err
+	}
+	e.release(ctx, a)
+	return nil
+}
+
+// work returns nil once the record has the job's verdict.
+func (e *Executor) work(ctx context.Context, a *attempt, step Step) error {
+	if err := step.cutOff(a.Created, e.now()); err != nil {
+		return err
+	}
+	if a.HandedOver.IsZero() {
+		cluster, err := e.lock(ctx, a)
+		if err != nil {
+			return err
+		}
+		if err := e.awaitPods(ctx, cluster); err != nil {
+			return err
+		}
+		if err := e.handOver(ctx, a, cluster); err != nil {
+			return err
+		}
+	}
+	job, err := e.lookUp(ctx, a)
+	if errors.Is(err, rayjobs.ErrNotFound) {
+		return e.submit(ctx, a)
+	} else if err != nil {
+		return err
+	}
+	return e.follow(ctx, a, job)
+}
+
+// heartbeat never fails a step: a sweep keeps the cluster of a live holder, renewed or not.
+func (e *Executor) heartbeat(ctx context.Context, a *attempt) {
+	if a.Cluster == nil || a.Verdict != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, advanceTimeout/3)
+	defer cancel()
+	if err := e.pool.Hold(ctx, *a.Cluster, a.lock()); err != nil && !errors.Is(err, sharing.ErrGone) {
+		e.logFor(a.record).Warn("could not renew the lock", "error", err)
+	}
+}
+
+// release does not hold the verdict back: if it fails, the controller releases the lock.
+func (e *Executor) release(ctx context.Context, a *attempt) {
+	if a.Cluster == nil {
+		return
+	}
+	if err := e.pool.Release(ctx, *a.Cluster, a.Holder); err != nil {
+		e.logFor(a.record).Warn("could not release the lock, which leaves it to the controller", "error", err)
+	}
+}
+
+func (e *Executor) attemptOf(holder sharing.Holder) *attempt {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.attempts[holder] == nil {
+		e.attempts[holder] = &attempt{firstSeen: e.now()}
+	}
+	return e.attempts[holder]
+}
+
+func (e *Executor) forget(holder sharing.Holder) {
+	e.pool.Forget(holder)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.attempts, holder)
+}
+
+func (s *site) logFor(r *record) *slog.Logger {
+	log := s.Log.With("namespace", r.Run.Namespace, "run", r.Run.Name, "step", r.StepName, "job", r.name())
+	if r.Cluster != nil {
+		log = log.With("cluster", r.Cluster.Name)
+	}
+	return log
+}

@@ -1,0 +1,116 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/submitter"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// lookUp returns the attempt's job. It fails with rayjobs.ErrNotFound if the job has not been
+// submitted, and with an *endError if it is lost and so cannot be running.
+func (s *site) lookUp(ctx context.Context, a *attempt) (rayjobs.Job, error) {
+	ray, err := s.dashboard(ctx, a)
+	var job rayjobs.Job
+	if err == nil {
+		job, err = submitter.Find(ctx, ray, a.name(), a.Session)
+	}
+	switch {
+	case err == nil && job.Metadata[fenceKey] != "":
+		return job, end(Failed, "the step was ended before its job was submitted")
+	case errors.Is(err, rayjobs.ErrNotFound) && a.Seen:
+		return job, end(Error, "somebody deleted job %s from cluster %s; it is not submitted again", a.name(), a.Cluster.Name)
+	case errors.Is(err, rayjobs.ErrNotFound), err == nil && job.Status != rayjobs.Failed:
+		return job, err
+	case errors.Is(err, submitter.ErrSessionChanged) && a.stored == nil:
+		// A stand-in knows no session, and the one that answers lacks the job.
+		return job, rayjobs.ErrNotFound
+	case rayjobs.IsUnauthorized(err):
+		a.ray = nil
+	}
+	// A job that fails while its cluster is torn down is not the one to blame.
+	loss, lossErr := s.loss(ctx, a.record)
+	switch {
+	case loss != "":
+		return job, end(Error, "the job was lost: %s", loss)
+	case err == nil:
+		return job, lossErr
+	case errors.Is(err, submitter.ErrSessionChanged):
+		return job, end(Error, "the job was lost: the head of cluster %s restarted", a.Cluster.Name)
+	}
+	return job, &silenceError{err}
+}
+
+// loss says what has happened to the record's cluster that no job survives, or returns "".
+func (s *site) loss(ctx context.Context, r *record) (string, error) {
+	cluster, err := readCluster(ctx, s.Client, *r.Cluster)
+	switch {
+	case errors.Is(err, sharing.ErrGone), err == nil && cluster.DeletionTimestamp != nil:
+		return fmt.Sprintf("cluster %s was deleted", r.Cluster.Name), nil
+	case err != nil:
+		return "", err
+	case ptr.Deref(cluster.Spec.Suspend, false):
+		return fmt.Sprintf("cluster %s was suspended", cluster.Name), nil
+	case r.HeadPod == "" || cluster.Spec.GcsFaultToleranceOptions != nil:
+		// With fault tolerance a job can outlive its head, and only Ray can tell.
+		return "", nil
+	}
+	var head corev1.Pod
+	err = s.Client.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: r.HeadPod}, &head)
+	if !apierrors.IsNotFound(err) && (err != nil || head.DeletionTimestamp == nil && head.Status.Phase != corev1.PodFailed) {
+		return "", err
+	}
+	loss := fmt.Sprintf("the head pod %s of cluster %s was deleted or evicted", r.HeadPod, cluster.Name)
+	if head.Status.Reason != "" {
+		loss += " (" + reasonText(head.Status.Reason, head.Status.Message) + ")"
+	}
+	return loss, nil
+}
+
+// follow returns nil once the record has the job's verdict.
+func (e *Executor) follow(ctx context.Context, a *attempt, job rayjobs.Job) error {
+	if job.Status.Ended() {
+		return e.conclude(ctx, a, job, a.failingFor(e.now()) < outputsPatience)
+	}
+	if running := job.Status == rayjobs.Running; !a.Seen || running && a.Started.IsZero() {
+		err := a.save(ctx, e.Client, func(r *record) {
+			if r.Seen = true; running {
+				r.Started = e.now()
+			}
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if job.Status == rayjobs.Pending {
+		return poll(a.HandedOver, "waiting for Ray to start job %s on cluster %s%s", a.name(), a.Cluster.Name, a.Step.pendingHint())
+	}
+	if a.Step.JobTimeout.passed(a.Started, e.now()) {
+		return end(Failed, "job %s ran longer than jobTimeout (%s) and was stopped", a.name(), a.Step.JobTimeout)
+	}
+	return poll(a.Started, "job %s is running on cluster %s", a.name(), a.Cluster.Name)
+}
+
+// pendingHint names what Ray may be waiting for; Ray itself does not say.
+func (s *Spec) pendingHint() string {
+	var causes []string
+	if d := s.Driver; d.CPUs > 0 || d.GPUs > 0 || d.Memory != nil || len(d.CustomResources) > 0 {
+		causes = append(causes, "a node with the resources under driver free")
+	}
+	if r := s.RuntimeEnv; len(r.Pip)+len(r.UV)+len(r.Conda)+len(r.WorkingDir)+len(r.PyModules)+len(r.ImageURI) > 0 {
+		causes = append(causes, "its runtimeEnv set up")
+	}
+	if len(causes) == 0 {
+		return ""
+	}
+	return ": it needs " + strings.Join(causes, ", and ")
+}

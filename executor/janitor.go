@@ -1,0 +1,134 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// Engine tells the janitor about one workflow engine's steps.
+type Engine interface {
+	// Name is the engine's name in a sharing.Holder.
+	Name() string
+	// Alive reports whether the engine still wants this attempt of the step. A holder without a
+	// step stands for its whole run. If the answer cannot be had, it must return an error.
+	Alive(ctx context.Context, reader client.Reader, namespace string, holder sharing.Holder) (bool, error)
+	// Kinds lists the engine's kinds of run.
+	Kinds() []RunKind
+}
+
+// Janitor cleans up after steps and runs that have ended, and deletes the clusters that nobody needs.
+// It keeps no state, so it can take over from any other process at any moment.
+type Janitor struct {
+	site
+	engines map[string]Engine
+}
+
+// NewJanitor returns a janitor. It leaves the steps of other engines than these alone.
+func NewJanitor(options Options, engines ...Engine) *Janitor {
+	j := &Janitor{site: newSite(options), engines: map[string]Engine{}}
+	for _, engine := range engines {
+		j.engines[engine.Name()] = engine
+	}
+	return j
+}
+
+func (j *Janitor) alive(ctx context.Context, reader client.Reader, namespace string, holder sharing.Holder) (bool, error) {
+	engine := j.engines[holder.Engine]
+	if engine == nil {
+		return false, fmt.Errorf("this rayshare does not know the engine %q", holder.Engine)
+	}
+	return engine.Alive(ctx, reader, namespace, holder)
+}
+
+// attemptBehind returns the attempt that holds lock. If its record is gone or unreadable, the lock
+// gives all that is needed to stop the job.
+func (j *Janitor) attemptBehind(ctx context.Context, cluster *rayv1.RayCluster, lock sharing.Lock) (*attempt, error) {
+	stored, err := readRecord(ctx, j.Client, cluster.Namespace, lock.Holder)
+	if stored != nil || err != nil && !is[*unreadableRecordError](err) {
+		return &attempt{record: stored}, err
+	}
+	standIn := &record{
+		Run: Run{Namespace: cluster.Namespace, Name: lock.Holder.Name, UID: lock.Run}, Holder: lock.Holder, StepName: lock.Holder.Step,
+		Cluster:  new(sharing.RefTo(cluster)),
+		Stopping: &verdict{Phase: Failed, Message: stepOver, At: lock.Expires},
+	}
+	standIn.Step.applyDefaults()
+	if sharing.Provisioned(cluster) {
+		standIn.HandedOver = lock.Acquired
+	}
+	return &attempt{record: standIn}, nil
+}
+
+const stepOver = "the step or its run ended while the job was still wanted, so the job was stopped"
+
+// settle stops the job of a step that is over. It returns nil once the record has a verdict.
+func (j *Janitor) settle(ctx context.Context, a *attempt) error {
+	if err := j.beginStop(ctx, a, verdict{Phase: Failed, Message: stepOver}); err != nil {
+		return err
+	}
+	return j.stop(ctx, a)
+}
+
+// auditor answers a sweep's questions.
+type auditor struct {
+	*Janitor
+	dryRun bool
+}
+
+var _ sharing.Auditor = auditor{}
+
+func (j auditor) Audit(ctx context.Context, cluster *rayv1.RayCluster, lock sharing.Lock) (sharing.Finding, error) {
+	ctx, cancel := context.WithTimeout(ctx, advanceTimeout)
+	defer cancel()
+	// A cache that lags could call a live step over, and cost somebody a day of training.
+	alive, err := j.alive(ctx, j.Client, cluster.Namespace, lock.Holder)
+	if err != nil {
+		return sharing.StillNeeded, err
+	}
+	a, err := j.attemptBehind(ctx, cluster, lock)
+	switch {
+	case err != nil:
+		return sharing.StillNeeded, err
+	case a.Verdict != nil, !alive && j.dryRun:
+		return sharing.Settled, nil
+	case alive:
+		return j.auditAlive(ctx, a)
+	}
+	switch err := j.settle(ctx, a); {
+	case err == nil:
+		return sharing.Settled, nil
+	case a.Stopping != nil && j.now().Sub(a.Stopping.At) >= stopPatience:
+		j.logFor(a.record).Warn("the job of a step that is over cannot be stopped", "error", err)
+		return sharing.Unstoppable, nil
+	case is[*waitError](err):
+		return sharing.StillNeeded, nil
+	default:
+		return sharing.StillNeeded, err
+	}
+}
+
+// auditAlive releases a live step's lock only if Ray says that its job has ended, and only after
+// saving the verdict where the step's driver will find it.
+func (j auditor) auditAlive(ctx context.Context, a *attempt) (sharing.Finding, error) {
+	if a.stored == nil || a.HandedOver.IsZero() {
+		return sharing.StillNeeded, nil
+	}
+	job, err := j.lookUp(ctx, a)
+	switch {
+	case errors.Is(err, rayjobs.ErrNotFound), is[*endError](err), err == nil && !job.Status.Ended():
+		return sharing.StillNeeded, nil
+	case err == nil && !j.dryRun:
+		err = j.conclude(ctx, a, job, true)
+	}
+	if err != nil {
+		return sharing.StillNeeded, err
+	}
+	return sharing.Settled, nil
+}

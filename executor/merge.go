@@ -1,0 +1,110 @@
+package executor
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+
+	"github.com/rayshare/rayshare/internal/strict"
+)
+
+// merge lays sources over each other, the step last. It works on their JSON, where a field that
+// was left out differs from one that was set to zero.
+func merge(defaults, profile, step strict.Deferred[Spec]) (Spec, error) {
+	merged := strict.Deferred[Spec]{RawMessage: []byte("{}")}
+	var labelKeys []string
+	for _, source := range []strict.Deferred[Spec]{defaults, profile, step} {
+		if source.IsZero() {
+			continue
+		}
+		spec, err := source.Decode()
+		if err != nil {
+			return Spec{}, err
+		}
+		if merged.RawMessage, err = overlay(merged, source.RawMessage, spec); err != nil {
+			return Spec{}, err
+		}
+		labelKeys = append(labelKeys, spec.Sharing.LabelKeys...)
+	}
+	spec, err := merged.Decode()
+	// The platform's keys stay, so that a step cannot share more widely than the platform allows.
+	if len(labelKeys) > 0 {
+		slices.Sort(labelKeys)
+		spec.Sharing.LabelKeys = slices.Compact(labelKeys)
+	}
+	return spec, err
+}
+
+// overlay merges maps, merges worker groups by name, and replaces all else.
+func overlay(base strict.Deferred[Spec], laterJSON []byte, later Spec) ([]byte, error) {
+	earlier, err := base.Decode()
+	if err != nil {
+		return nil, err
+	}
+	merged := []byte(base.RawMessage)
+	for _, removal := range outdated(earlier, later) {
+		if merged, err = jsonpatch.MergePatch(merged, []byte(removal)); err != nil {
+			return nil, err
+		}
+	}
+	workers, err := mergeWorkers(merged, laterJSON)
+	if err != nil {
+		return nil, err
+	}
+	if merged, err = jsonpatch.MergePatch(merged, laterJSON); err != nil {
+		return nil, err
+	}
+	return jsonpatch.MergePatch(merged, workers)
+}
+
+// outdated returns merge patches that remove what a later source makes untrue.
+func outdated(earlier, later Spec) []string {
+	var removals []string
+	before, after := earlier.Cluster.forms(), later.Cluster.forms()
+	if len(before) > 0 && len(after) > 0 && !slices.Equal(before, after) {
+		removals = append(removals, `{"cluster": null}`)
+	} else if earlier.Cluster.RayVersion != "" && versionOfImage(later.Cluster.Image) != "" {
+		removals = append(removals, `{"cluster": {"rayVersion": null}}`)
+	}
+	return removals
+}
+
+type workersOnly struct {
+	Cluster struct {
+		Workers []json.RawMessage `json:"workers"`
+	} `json:"cluster"`
+}
+
+// mergeWorkers returns a merge patch that sets the groups of both sources, merged by name.
+func mergeWorkers(earlierJSON, laterJSON []byte) ([]byte, error) {
+	var earlier, later workersOnly
+	if err := cmp.Or(json.Unmarshal(earlierJSON, &earlier), json.Unmarshal(laterJSON, &later)); err != nil {
+		return nil, err
+	}
+	if len(later.Cluster.Workers) == 0 {
+		return []byte("{}"), nil
+	}
+	// The later source's groups come first, so that an error's index is the one that its author sees.
+	inherited := earlier.Cluster.Workers
+	for i, group := range later.Cluster.Workers {
+		match := slices.IndexFunc(inherited, func(other json.RawMessage) bool { return groupName(other) == groupName(group) })
+		if match < 0 || string(group) == "null" {
+			continue
+		}
+		merged, err := jsonpatch.MergePatch(inherited[match], group)
+		if err != nil {
+			return nil, err
+		}
+		later.Cluster.Workers[i] = merged
+		inherited = slices.Delete(inherited, match, match+1)
+	}
+	later.Cluster.Workers = append(later.Cluster.Workers, inherited...)
+	return json.Marshal(later)
+}
+
+func groupName(group json.RawMessage) string {
+	worker, _ := strict.Deferred[WorkerSpec]{RawMessage: group}.Decode()
+	return cmp.Or(worker.Name, defaultGroupName)
+}

@@ -1,0 +1,154 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/sharing"
+)
+
+const (
+	// watchLabel lets a run watch Ray's pods and its own submitters, and no other pods, with one
+	// selector. Its value is watchedByAll or the run's UID.
+	watchLabel   = "rayshare.dev/watched-by"
+	watchedByAll = "all"
+
+	rayClusterLabel  = "ray.io/cluster"
+	rayNodeTypeLabel = "ray.io/node-type"
+
+	// eventDelay is how long something may take before Events are consulted. Most runs never
+	// have to watch them.
+	eventDelay = 5 * time.Second
+)
+
+// awaitPods returns nil once the cluster can take a job, and else says what holds it up.
+func (e *Executor) awaitPods(ctx context.Context, cluster *rayv1.RayCluster) error {
+	conditions := cluster.Status.Conditions
+	// Provisioned stays true without a head; HeadPodReady is live.
+	if sharing.Provisioned(cluster) && meta.IsStatusConditionTrue(conditions, string(rayv1.HeadPodReady)) {
+		return nil
+	}
+	if failure := meta.FindStatusCondition(conditions, string(rayv1.RayClusterReplicaFailure)); failure != nil && failure.Status == metav1.ConditionTrue {
+		return podsRefused("cluster "+cluster.Name, failure.Message)
+	}
+	if len(conditions) == 0 {
+		// KubeRay gives a cluster that it finds invalid an Event, and never a status.
+		warning := e.lastWarning(ctx, cluster)
+		if strings.HasPrefix(warning.Reason, "InvalidRayCluster") {
+			return end(Failed, "KubeRay refuses the cluster: %s", warning.Message)
+		}
+		if warning.Message != "" {
+			return podsRefused("cluster "+cluster.Name, warning.Message)
+		}
+		return waitFor("KubeRay's operator to take up cluster %s", cluster.Name)
+	}
+	var pods corev1.PodList
+	if err := e.Cached.List(ctx, &pods, client.InNamespace(cluster.Namespace), client.MatchingLabels{rayClusterLabel: cluster.Name}); err != nil {
+		return err
+	}
+	return waitFor("cluster %s: %s", cluster.Name, e.describeStart(ctx, cluster, pods.Items))
+}
+
+// podsRefused handles the API server's refusal of a pod that somebody creates for us.
+func podsRefused(owner, message string) error {
+	switch {
+	case strings.Contains(message, " is invalid: "):
+		return end(Failed, "Kubernetes refuses the pods of %s: %s", owner, message)
+	case strings.Contains(message, "exceeded quota"):
+		return waitFor("the namespace's ResourceQuota to admit the pods of %s: %s", owner, message[strings.Index(message, "exceeded quota"):])
+	}
+	return waitFor("%s, whose pods cannot be created: %s", owner, message)
+}
+
+func (e *Executor) describeStart(ctx context.Context, cluster *rayv1.RayCluster, pods []corev1.Pod) string {
+	// The head comes first, since workers wait for it.
+	slices.SortFunc(pods, func(a, b corev1.Pod) int {
+		return cmp.Or(cmp.Compare(a.Labels[rayNodeTypeLabel], b.Labels[rayNodeTypeLabel]), cmp.Compare(a.Name, b.Name))
+	})
+	for i := range pods {
+		if trouble := e.trouble(ctx, &pods[i]); trouble != "" {
+			return fmt.Sprintf("%s pod %s: %s", pods[i].Labels[rayNodeTypeLabel], pods[i].Name, trouble)
+		}
+	}
+	if !meta.IsStatusConditionTrue(cluster.Status.Conditions, string(rayv1.HeadPodReady)) {
+		return "the head is starting"
+	}
+	return fmt.Sprintf("%d of %d workers are ready", cluster.Status.ReadyWorkerReplicas, cluster.Status.DesiredWorkerReplicas)
+}
+
+// trouble says what is wrong with a pod, or returns "" if it is running or just starting.
+func (e *Executor) trouble(ctx context.Context, pod *corev1.Pod) string {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
+			return reasonText(condition.Reason, condition.Message)
+		}
+	}
+	if pod.Status.Phase == corev1.PodFailed && pod.Status.Reason != "" {
+		return reasonText(pod.Status.Reason, pod.Status.Message)
+	}
+	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		waiting, exited := container.State.Waiting, cmp.Or(container.State.Terminated, container.LastTerminationState.Terminated)
+		switch {
+		case !container.Ready && exited != nil && exited.ExitCode != 0:
+			return fmt.Sprintf("container %s exited with code %d (%s)", container.Name, exited.ExitCode, reasonText(exited.Reason, exited.Message))
+		case waiting != nil && waiting.Reason == "ErrImagePull":
+			// The kubelet alternates between the two reasons; people know the second.
+			return reasonText("ImagePullBackOff", waiting.Message)
+		case waiting != nil && waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing":
+			return reasonText(waiting.Reason, waiting.Message)
+		}
+	}
+	if pod.Status.Phase == corev1.PodPending {
+		// A volume that cannot be mounted shows only here.
+		if warning := e.lastWarning(ctx, pod); warning.Reason != "FailedScheduling" {
+			return reasonText(warning.Reason, warning.Message)
+		}
+	}
+	return ""
+}
+
+func reasonText(reason, message string) string {
+	if message = strings.TrimSpace(message); message == "" {
+		return reason
+	}
+	return fmt.Sprintf("%s: %.600s", reason, message)
+}
+
+// lastWarning returns the newest warning about objects with this name, if there is one.
+func (e *Executor) lastWarning(ctx context.Context, object client.Object) corev1.Event {
+	created := object.GetCreationTimestamp().Time
+	var events corev1.EventList
+	if e.now().Sub(created) < eventDelay {
+		return corev1.Event{}
+	}
+	if err := e.Cached.List(ctx, &events, client.InNamespace(object.GetNamespace()), client.UnsafeDisableDeepCopy); err != nil {
+		e.Log.Warn("could not read Events", "error", err)
+	}
+	var last corev1.Event
+	for i := range events.Items {
+		event := &events.Items[i]
+		// An earlier object may have had the name.
+		if event.Type == corev1.EventTypeWarning && event.InvolvedObject.Name == object.GetName() &&
+			!eventTime(event).Before(created) && eventTime(event).After(eventTime(&last)) {
+			last = *event
+		}
+	}
+	return last
+}
+
+func eventTime(event *corev1.Event) time.Time {
+	if event.Series != nil {
+		return event.Series.LastObservedTime.Time
+	}
+	return cmp.Or(event.LastTimestamp.Time, event.CreationTimestamp.Time)
+}

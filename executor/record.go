@@ -1,0 +1,194 @@
+package executor
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/submitter"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+const (
+	recordVersion = 1
+	recordKey     = "record.json"
+	logKey        = "log"
+	outputsKey    = "outputs.json"
+	maxLogTail    = 64 << 10
+
+	// recordLabel is "open" until the record has a verdict, and then "closed".
+	recordLabel  = "rayshare.dev/record"
+	recordOpen   = "open"
+	recordClosed = "closed"
+)
+
+// errRecordChanged means that another process wrote the record first. It has been read again.
+var errRecordChanged = errors.New("the step's record changed")
+
+// record is the stored state of one attempt: what a successor needs to carry on, and why a verdict
+// survives its cluster. It is a ConfigMap owned by the run.
+type record struct {
+	Version  int            `json:"version"`
+	Run      Run            `json:"run"`
+	Holder   sharing.Holder `json:"holder"`
+	StepName string         `json:"stepName"`
+	Created  time.Time      `json:"created"`
+	// Step is the effective step, frozen.
+	Step Spec        `json:"step"`
+	Key  sharing.Key `json:"key,omitzero"`
+
+	Cluster *sharing.ClusterRef `json:"cluster,omitempty"`
+	// HandedOver is written before any submitter may act. From then on the attempt is bound to this
+	// cluster and this session for good, which is why its job runs at most once.
+	HandedOver time.Time `json:"handedOver,omitzero"`
+	Session    string    `json:"session,omitempty"`
+	HeadPod    string    `json:"headPod,omitempty"`
+	Dashboard  string    `json:"dashboard,omitempty"`
+	LogFolder  string    `json:"logFolder,omitempty"`
+	// Seen is set once Ray has listed the job, and Started once it has called it running.
+	Seen    bool      `json:"seen,omitempty"`
+	Started time.Time `json:"started,omitzero"`
+
+	// Stopping is the verdict that the step gets once its job is stopped.
+	Stopping *verdict `json:"stopping,omitempty"`
+	Verdict  *verdict `json:"verdict,omitempty"`
+
+	logTail       string
+	outputsObject json.RawMessage
+	// stored is the ConfigMap as last read or written. It is nil for a stand-in, which the janitor
+	// makes from a lock whose record is gone, and which is never written.
+	stored *corev1.ConfigMap
+}
+
+// objectName is the name of the attempt's record, RayJob and Ray job.
+func objectName(holder sharing.Holder) string { return "rayshare-" + holder.ID() }
+
+func (r *record) name() string { return objectName(r.Holder) }
+
+func (r *record) key() client.ObjectKey {
+	return client.ObjectKey{Namespace: r.Run.Namespace, Name: r.name()}
+}
+
+// active reports whether the step is neither over nor being stopped.
+func (r *record) active() bool { return r.Stopping == nil && r.Verdict == nil }
+
+func (r *record) labels() map[string]string {
+	return map[string]string{sharing.ManagedByLabel: sharing.ManagedBy, sharing.RunLabel: string(r.Run.UID)}
+}
+
+func (r *record) lock() sharing.Lock {
+	idle := time.Duration(*r.Step.Sharing.IdleTimeout)
+	return sharing.Lock{Holder: r.Holder, Run: r.Run.UID, Acquired: r.Created, IdleSeconds: int64((idle + time.Second - 1) / time.Second)}
+}
+
+func (r *record) encode() (*corev1.ConfigMap, error) {
+	configMap := r.stored.DeepCopy()
+	if configMap == nil {
+		configMap = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
+			Namespace: r.Run.Namespace, Name: r.name(), Labels: r.labels(),
+			OwnerReferences: []metav1.OwnerReference{r.Run.ownerReference()},
+		}}
+	}
+	text, err := json.Marshal(r)
+	if err != nil {
+		return nil, err
+	}
+	configMap.Data = map[string]string{recordKey: string(text)}
+	metav1.SetMetaDataLabel(&configMap.ObjectMeta, recordLabel, recordOpen)
+	switch {
+	case r.Verdict != nil:
+		configMap.Labels[recordLabel] = recordClosed
+		configMap.Data[logKey] = r.logTail
+		configMap.Data[outputsKey] = string(r.outputsObject)
+	case r.active() && !r.HandedOver.IsZero() && r.usesPod():
+		// Only now is there an order, so a submitter pod that starts too late has nothing to submit.
+		if text, err = json.Marshal(r.order()); err != nil {
+			return nil, err
+		}
+		configMap.Data[submitter.OrderFile] = string(text)
+	}
+	return configMap, nil
+}
+
+// unreadableRecordError is final: without the record, nobody knows whether the job has run.
+type unreadableRecordError struct{ name, problem string }
+
+func (e *unreadableRecordError) Error() string {
+	return fmt.Sprintf("the step's record, ConfigMap %s, %s", e.name, e.problem)
+}
+
+func decodeRecord(configMap *corev1.ConfigMap) (*record, error) {
+	r := &record{stored: configMap, logTail: configMap.Data[logKey], outputsObject: []byte(configMap.Data[outputsKey])}
+	err := json.Unmarshal([]byte(configMap.Data[recordKey]), r)
+	switch {
+	case r.Version > recordVersion:
+		return nil, &unreadableRecordError{configMap.Name, fmt.Sprintf("has format version %d, which needs a newer rayshare", r.Version)}
+	case err != nil:
+		return nil, &unreadableRecordError{configMap.Name, fmt.Sprintf("cannot be read: %v", err)}
+	case r.Version != recordVersion || r.name() != configMap.Name || r.Cluster == nil && !r.HandedOver.IsZero():
+		return nil, &unreadableRecordError{configMap.Name, "is not as rayshare wrote it"}
+	}
+	r.Step.applyDefaults()
+	return r, nil
+}
+
+// readRecord returns holder's record, or nil if it has none.
+func readRecord(ctx context.Context, reader client.Reader, namespace string, holder sharing.Holder) (*record, error) {
+	configMap := &corev1.ConfigMap{}
+	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: objectName(holder)}, configMap); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return decodeRecord(configMap)
+}
+
+func (r *record) create(ctx context.Context, c client.Client) error {
+	configMap, err := r.encode()
+	if err == nil {
+		err = c.Create(ctx, configMap)
+	}
+	if err == nil {
+		r.stored = configMap
+	}
+	return err
+}
+
+// save applies change as a compare-and-swap. If the write fails, r does not have the change.
+func (r *record) save(ctx context.Context, c client.Client, change func(*record)) error {
+	next := *r
+	change(&next)
+	if r.stored == nil {
+		*r = next
+		return nil
+	}
+	configMap, err := next.encode()
+	if err != nil {
+		return err
+	}
+	switch err = c.Update(ctx, configMap); {
+	case err == nil:
+		next.stored = configMap
+	case apierrors.IsNotFound(err):
+		// Somebody deleted it. If the run is gone too, the garbage collector takes this one as well.
+		next.stored = nil
+		if err := next.create(ctx, c); err != nil {
+			return err
+		}
+	case apierrors.IsConflict(err):
+		current, err := readRecord(ctx, c, r.Run.Namespace, r.Holder)
+		if current != nil {
+			*r = *current
+		}
+		return errors.Join(errRecordChanged, err)
+	default:
+		return err
+	}
+	*r = next
+	return nil
+}

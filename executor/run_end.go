@@ -1,0 +1,144 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+const (
+	// Finalizer holds a run until its jobs are stopped and its locks released.
+	Finalizer = "rayshare.dev/release"
+	// finalizerPatience is how long after its end a run is let go regardless. The sweep does the rest.
+	finalizerPatience = time.Minute
+)
+
+// ended returns when run finished or was deleted, or the zero time.
+func (k RunKind) ended(run client.Object) time.Time {
+	finished := k.Finished(run)
+	if deleted := run.GetDeletionTimestamp(); deleted != nil && finished.IsZero() {
+		return deleted.Time
+	}
+	return finished
+}
+
+// tend cleans up after the steps of run that are over, and after the run itself if it has ended.
+// It returns an error while there is more to do.
+func (j *Janitor) tend(ctx context.Context, kind RunKind, run client.Object) error {
+	ended := kind.ended(run)
+	finalized := controllerutil.ContainsFinalizer(run, Finalizer)
+	letGo := finalized && !ended.IsZero()
+	reader := j.Cached
+	if letGo {
+		// This is the last look, so it must not miss the newest lock.
+		reader = j.Client
+	}
+	work, cancel := context.WithTimeout(ctx, advanceTimeout/2)
+	defer cancel()
+	err := j.cleanUp(work, reader, run, finalized, !ended.IsZero())
+	if letGo && (err == nil || j.now().Sub(ended) >= finalizerPatience) {
+		if err != nil {
+			j.Log.Warn("letting a run go before it is cleaned up", "namespace", run.GetNamespace(), "run", run.GetName(), "error", err)
+		}
+		current := kind.Run.DeepCopyObject().(client.Object)
+		current.SetNamespace(run.GetNamespace())
+		current.SetName(run.GetName())
+		return client.IgnoreNotFound(kube.Edit(ctx, j.Client, current, func() bool {
+			// A run that has been retried meanwhile needs its finalizer.
+			return current.GetUID() == run.GetUID() && !kind.ended(current).IsZero() && controllerutil.RemoveFinalizer(current, Finalizer)
+		}))
+	}
+	return err
+}
+
+func (j *Janitor) cleanUp(ctx context.Context, reader client.Reader, run client.Object, finalized, ended bool) error {
+	namespace := client.InNamespace(run.GetNamespace())
+	var records corev1.ConfigMapList
+	if err := reader.List(ctx, &records, namespace, client.MatchingLabels{recordLabel: recordOpen, sharing.RunLabel: string(run.GetUID())}); err != nil {
+		return err
+	}
+	if len(records.Items) == 0 && !finalized {
+		return nil
+	}
+	var clusters rayv1.RayClusterList
+	if err := reader.List(ctx, &clusters, namespace, ours); err != nil {
+		return err
+	}
+	var problems []error
+	locked := map[string]bool{}
+	for i := range clusters.Items {
+		cluster := &clusters.Items[i]
+		locks, _ := sharing.Locks(cluster)
+		for _, lock := range locks {
+			if lock.Run == run.GetUID() && lock.Held() {
+				locked[objectName(lock.Holder)] = true
+				problems = append(problems, j.releaseIfOver(ctx, cluster, lock))
+			}
+		}
+		if ended && cluster.Labels[sharing.RunLabel] == string(run.GetUID()) && sharing.Managed(cluster) {
+			problems = append(problems, j.pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredRunEnded))
+		}
+	}
+	for i := range records.Items {
+		if r, err := decodeRecord(&records.Items[i]); err == nil && !locked[r.name()] {
+			problems = append(problems, j.closeIfOver(ctx, r))
+		}
+	}
+	if err := errors.Join(problems...); err != nil || run.GetDeletionTimestamp() == nil {
+		return err
+	}
+	return j.deleteRayJobs(ctx, run)
+}
+
+// over asks the cache first, which is enough to know that there is nothing to do.
+func (j *Janitor) over(ctx context.Context, namespace string, holder sharing.Holder) (bool, error) {
+	if alive, err := j.alive(ctx, j.Cached, namespace, holder); err == nil && alive {
+		return false, nil
+	}
+	alive, err := j.alive(ctx, j.Client, namespace, holder)
+	return err == nil && !alive, err
+}
+
+func (j *Janitor) releaseIfOver(ctx context.Context, cluster *rayv1.RayCluster, lock sharing.Lock) error {
+	if over, err := j.over(ctx, cluster.Namespace, lock.Holder); !over {
+		return err
+	}
+	a, err := j.attemptBehind(ctx, cluster, lock)
+	if err != nil {
+		return err
+	}
+	if err := j.settle(ctx, a); err != nil {
+		return err
+	}
+	return j.pool.Release(ctx, sharing.RefTo(cluster), lock.Holder)
+}
+
+func (j *Janitor) closeIfOver(ctx context.Context, r *record) error {
+	if over, err := j.over(ctx, r.Run.Namespace, r.Holder); !over {
+		return err
+	}
+	// The cached record may be stale, and must not send a submitter away that is needed.
+	current, err := readRecord(ctx, j.Client, r.Run.Namespace, r.Holder)
+	if current == nil {
+		return err
+	}
+	return j.settle(ctx, &attempt{record: current})
+}
+
+// deleteRayJobs is needed because the cluster owns them too, and may live on.
+func (j *Janitor) deleteRayJobs(ctx context.Context, run client.Object) error {
+	var rayJobs rayv1.RayJobList
+	err := j.Client.List(ctx, &rayJobs, client.InNamespace(run.GetNamespace()), client.MatchingLabels{sharing.RunLabel: string(run.GetUID())})
+	for i := range rayJobs.Items {
+		err = errors.Join(err, deleteRayJob(ctx, j.Client, &rayJobs.Items[i]))
+	}
+	return err
+}

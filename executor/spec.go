@@ -1,0 +1,166 @@
+package executor
+
+import (
+	"encoding/json"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/rayshare/rayshare/internal/strict"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// Spec is a step as its author writes it, in any engine.
+type Spec struct {
+	// Entrypoint is a shell line. It runs on the cluster exactly as written.
+	Entrypoint string `json:"entrypoint,omitempty"`
+	// RuntimeEnv is Ray's runtime environment. Anyone who can read the job can read it, so it is no place for secrets.
+	RuntimeEnv RuntimeEnv `json:"runtimeEnv,omitzero"`
+	// Driver is what Ray reserves for the entrypoint. With nothing reserved, it runs on the head.
+	Driver DriverSpec `json:"driver,omitzero"`
+	// JobTimeout limits the job's own running time. Default: none.
+	JobTimeout *Duration `json:"jobTimeout,omitempty"`
+	// StartTimeout limits the wait for pods to start and the time that Ray calls PENDING, together. Default: 15m.
+	StartTimeout *Duration `json:"startTimeout,omitempty"`
+	// Profile names a set of these fields in the namespace's rayshare ConfigMap. Default: default.
+	Profile string `json:"profile,omitempty"`
+	// Cluster is the RayCluster that the job needs.
+	Cluster ClusterSpec `json:"cluster,omitzero"`
+	// Sharing says which other steps may use the cluster, and how long it stays.
+	Sharing SharingSpec `json:"sharing,omitzero"`
+	// Submitter says what hands the job to Ray.
+	Submitter SubmitterSpec `json:"submitter,omitzero"`
+}
+
+// RuntimeEnv is Ray's runtime environment. Raw values go to Ray as they are.
+type RuntimeEnv struct {
+	// EnvVars are environment variables for the driver, tasks and actors.
+	EnvVars map[string]string `json:"env_vars,omitempty"`
+	// WorkingDir is the job's working directory: the URI of a zip file.
+	WorkingDir string `json:"working_dir,omitempty"`
+	// PyModules are Python modules to make importable: URIs of zip or wheel files.
+	PyModules []string `json:"py_modules,omitempty"`
+	// Excludes are .gitignore patterns for files that are not uploaded.
+	Excludes []string `json:"excludes,omitempty"`
+	// Pip is a list of requirements, or Ray's object form.
+	Pip json.RawMessage `json:"pip,omitempty"`
+	// UV is like pip, installed with uv.
+	UV json.RawMessage `json:"uv,omitempty"`
+	// Conda is a conda environment, or the name of one in the image.
+	Conda json.RawMessage `json:"conda,omitempty"`
+	// PyExecutable is the command that starts Ray's workers.
+	PyExecutable string `json:"py_executable,omitempty"`
+	// WorkerProcessSetupHook names a function that each worker calls first.
+	WorkerProcessSetupHook string `json:"worker_process_setup_hook,omitempty"`
+	// ImageURI is an image that Ray runs the workers in.
+	ImageURI string `json:"image_uri,omitempty"`
+	// Container is Ray's older form of image_uri.
+	Container json.RawMessage `json:"container,omitempty"`
+	// JavaJars are URIs of jar files.
+	JavaJars []string `json:"java_jars,omitempty"`
+	// Nsight configures the Nsight profiler.
+	Nsight json.RawMessage `json:"nsight,omitempty"`
+	// RocprofSys configures the ROCm profiler.
+	RocprofSys json.RawMessage `json:"rocprof_sys,omitempty"`
+	// Config says how Ray sets the environment up.
+	Config RuntimeEnvConfig `json:"config,omitzero"`
+}
+
+// RuntimeEnvConfig says how Ray sets a runtime environment up.
+type RuntimeEnvConfig struct {
+	// SetupTimeoutSeconds limits the set-up; -1 means no limit. Ray's default: 600.
+	SetupTimeoutSeconds *int32 `json:"setup_timeout_seconds,omitempty"`
+	// EagerInstall sets the environment up on all nodes at once. Ray's default: true.
+	EagerInstall *bool `json:"eager_install,omitempty"`
+	// LogFiles are further files that get the set-up's log.
+	LogFiles []string `json:"log_files,omitempty"`
+}
+
+// DriverSpec is what Ray reserves for the entrypoint.
+type DriverSpec struct {
+	// CPUs is a number of Ray's CPUs.
+	CPUs float64 `json:"cpus,omitempty"`
+	// GPUs is a number of GPUs, or a fraction of one.
+	GPUs float64 `json:"gpus,omitempty"`
+	// Memory is a quantity, such as 1Gi.
+	Memory *resource.Quantity `json:"memory,omitempty"`
+	// CustomResources are amounts of Ray's custom resources.
+	CustomResources map[string]float64 `json:"customResources,omitempty"`
+}
+
+// ClusterSpec describes a cluster, in the short form or as a whole RayClusterSpec.
+type ClusterSpec struct {
+	ShortForm
+	// Auth is token or none. Default: token, where the Ray version has it (2.52 and later).
+	Auth AuthMode `json:"auth,omitempty"`
+	// Spec is a whole KubeRay RayClusterSpec, in place of the short form.
+	Spec strict.Deferred[rayv1.RayClusterSpec] `json:"spec,omitzero"`
+}
+
+// ShortForm describes a cluster in a few fields.
+type ShortForm struct {
+	// Image is the image of all Ray pods.
+	Image string `json:"image,omitempty"`
+	// RayVersion is the version of Ray in the image. Default: the tag of an image named ray, ray-ml or ray-llm.
+	RayVersion string `json:"rayVersion,omitempty"`
+	// Head is the head pod. If there are workers, it offers no CPUs to tasks.
+	Head GroupSpec `json:"head,omitzero"`
+	// Workers are the worker groups. They merge by name; an empty list removes those of the profile.
+	Workers []WorkerSpec `json:"workers,omitzero"`
+}
+
+// GroupSpec describes the head, or the pods of a worker group.
+type GroupSpec struct {
+	// Resources are the Kubernetes requests and limits of each pod.
+	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
+	// RayStartParams are options of "ray start", without the dashes in front.
+	RayStartParams map[string]string `json:"rayStartParams,omitempty"`
+}
+
+// WorkerSpec describes a worker group.
+type WorkerSpec struct {
+	// Name is the group's name. Default: workers.
+	Name string `json:"name,omitempty"`
+	// Replicas is the number of pods. Default: 1.
+	Replicas *int32 `json:"replicas,omitempty"`
+	GroupSpec
+}
+
+// AuthMode says how a cluster authenticates its callers.
+type AuthMode string
+
+// The values of cluster.auth.
+const (
+	AuthToken AuthMode = "token"
+	AuthNone  AuthMode = "none"
+)
+
+// SharingSpec says which steps share a cluster, and how long it stays.
+type SharingSpec struct {
+	// Scope is labels (runs with equal sharing labels) or run (the steps of this run). Default: labels.
+	Scope sharing.Scope `json:"scope,omitempty"`
+	// LabelKeys are the run's labels to share by; the run must have them all. Default: rayshare.dev/pool, if the run has it.
+	LabelKeys []string `json:"labelKeys,omitzero"`
+	// IdleTimeout is how long the step's lock outlasts the step. Default: 5m.
+	IdleTimeout *Duration `json:"idleTimeout,omitempty"`
+}
+
+// SubmitterSpec says what hands the job to Ray.
+type SubmitterSpec struct {
+	// Mode is pod (a pod whose log is the job's log) or inline (the plugin itself, which is faster). Default: pod.
+	Mode SubmitterMode `json:"mode,omitempty"`
+	// Resources are the submitter pod's. Default: requests of 10m and 64Mi, and a limit of 128Mi.
+	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
+	// PodTemplate is the base of the submitter pod, for such things as tolerations and labels.
+	PodTemplate strict.Deferred[corev1.PodTemplateSpec] `json:"podTemplate,omitzero"`
+}
+
+// SubmitterMode says where the submitter runs.
+type SubmitterMode string
+
+// The values of submitter.mode.
+const (
+	SubmitFromPod SubmitterMode = "pod"
+	SubmitInline  SubmitterMode = "inline"
+)

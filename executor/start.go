@@ -1,0 +1,181 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/strict"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// open reads the attempt's record, or freezes the step in a new one. An invalid step creates nothing.
+func (e *Executor) open(ctx context.Context, a *attempt, step Step) (err error) {
+	if a.record != nil {
+		return nil
+	}
+	if a.record, err = readRecord(ctx, e.Client, e.run.Namespace, step.Holder); err != nil || a.record != nil {
+		return err
+	}
+	if err := step.cutOff(e.now(), e.now()); err != nil {
+		return err
+	}
+	fresh, err := e.newRecord(ctx, step)
+	if err != nil {
+		return err
+	}
+	e.finalizer.Do(func() { e.addFinalizer(ctx) })
+	if err := fresh.create(ctx, e.Client); err != nil {
+		return err
+	}
+	a.record = fresh
+	return nil
+}
+
+func (e *Executor) newRecord(ctx context.Context, step Step) (*record, error) {
+	config, err := loadConfig(ctx, e.Client, e.run.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	spec, err := config.Effective(step.Source)
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := spec.Cluster.rayClusterSpec()
+	if err != nil {
+		return nil, err
+	}
+	key, err := sharing.NewKey(sharing.Request{
+		Namespace: e.run.Namespace, Run: e.run.UID, RunLabels: step.RunLabels,
+		Scope: spec.Sharing.Scope, LabelKeys: spec.Sharing.LabelKeys, Spec: cluster,
+	})
+	if err != nil {
+		return nil, invalid("step", strict.Mistake(field.NewPath("sharing", "labelKeys"), "%v", err))
+	}
+	return &record{Version: recordVersion, Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.now(), Step: spec, Key: key}, nil
+}
+
+// addFinalizer only makes clean-up prompt: without the finalizer, the sweep does the same later.
+func (e *Executor) addFinalizer(ctx context.Context) {
+	run := &metav1.PartialObjectMetadata{
+		TypeMeta:   metav1.TypeMeta{APIVersion: e.run.APIVersion, Kind: e.run.Kind},
+		ObjectMeta: metav1.ObjectMeta{Namespace: e.run.Namespace, Name: e.run.Name},
+	}
+	err := kube.Edit(ctx, e.Client, run, func() bool {
+		return run.UID == e.run.UID && run.DeletionTimestamp == nil && controllerutil.AddFinalizer(run, Finalizer)
+	})
+	if err != nil {
+		e.Log.Warn("could not add the finalizer, so clean-up may wait for the sweep", "run", e.run.Name, "error", err)
+	}
+}
+
+// lock returns the attempt's cluster, with its lock on it. Until the job is handed over, a cluster
+// that goes away or is found broken is simply replaced.
+func (e *Executor) lock(ctx context.Context, a *attempt) (*rayv1.RayCluster, error) {
+	if a.Cluster != nil {
+		cluster, err := e.cluster(ctx, *a.Cluster)
+		if err == nil && cluster.DeletionTimestamp == nil && sharing.Retired(cluster) != sharing.RetiredBroken {
+			return cluster, nil
+		}
+		if err != nil && !errors.Is(err, sharing.ErrGone) {
+			return nil, err
+		}
+		if err := e.pool.Release(ctx, *a.Cluster, a.Holder); err != nil {
+			return nil, err
+		}
+		if err := a.save(ctx, e.Client, func(r *record) { r.Cluster = nil }); err != nil {
+			return nil, err
+		}
+		a.ray = nil
+	}
+	cluster, err := e.acquire(ctx, a)
+	if err != nil {
+		return nil, err
+	}
+	if err := a.save(ctx, e.Client, func(r *record) { r.Cluster = new(sharing.RefTo(cluster)) }); err != nil {
+		return nil, err
+	}
+	e.logFor(a.record).Info("locked the cluster")
+	return cluster, nil
+}
+
+func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, error) {
+	template, err := clusterTemplate(e.run.Namespace, a.Step)
+	if err != nil {
+		return nil, err
+	}
+	if template.Spec.AuthOptions != nil && !e.tokenReady.Load() {
+		if err := ensureToken(ctx, e.Client, e.run.Namespace); err != nil {
+			return nil, err
+		}
+		e.tokenReady.Store(true)
+	}
+	cluster, err := e.pool.Acquire(ctx, sharing.Claim{Key: a.Key, Lock: a.lock(), Template: template})
+	switch {
+	case is[*sharing.WaitError](err):
+		return nil, waitFor("%v", err)
+	case apierrors.IsNotFound(err):
+		return nil, end(Error, "this Kubernetes cluster has no RayCluster resource; install KubeRay (%v)", err)
+	case err != nil:
+		return nil, fmt.Errorf("getting a cluster: %w", err)
+	}
+	return cluster, nil
+}
+
+// cluster returns the cluster as the cache has it, or sharing.ErrGone.
+func (s *site) cluster(ctx context.Context, ref sharing.ClusterRef) (*rayv1.RayCluster, error) {
+	if cluster, err := readCluster(ctx, s.Cached, ref); !errors.Is(err, sharing.ErrGone) {
+		return cluster, err
+	}
+	// The cache may not have seen it yet.
+	return readCluster(ctx, s.Client, ref)
+}
+
+func readCluster(ctx context.Context, reader client.Reader, ref sharing.ClusterRef) (*rayv1.RayCluster, error) {
+	cluster := &rayv1.RayCluster{}
+	err := reader.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, cluster)
+	if apierrors.IsNotFound(err) || err == nil && cluster.UID != ref.UID {
+		return nil, sharing.ErrGone
+	}
+	return cluster, err
+}
+
+// handOver binds the attempt to the Ray session that answers now.
+func (e *Executor) handOver(ctx context.Context, a *attempt, cluster *rayv1.RayCluster) error {
+	ray, err := e.dashboard(ctx, a)
+	if err != nil {
+		return err
+	}
+	session, err := ray.Session(ctx)
+	if rayjobs.IsUnauthorized(err) {
+		return e.tokenRefused(ctx, a, cluster)
+	} else if err != nil {
+		return &silenceError{err}
+	}
+	return a.save(ctx, e.Client, func(r *record) {
+		r.HandedOver, r.Session, r.HeadPod = e.now(), session, cluster.Status.Head.PodName
+		r.Dashboard, r.LogFolder = dashboardURL(cluster), logFolder(cluster)
+	})
+}
+
+// tokenRefused handles a cluster that started with another token than the Secret holds now.
+func (e *Executor) tokenRefused(ctx context.Context, a *attempt, cluster *rayv1.RayCluster) error {
+	a.ray = nil
+	if err := e.pool.Retire(ctx, *a.Cluster, sharing.RetiredBroken); err != nil {
+		return err
+	}
+	if cluster.CreationTimestamp.Time.Before(a.Created.Truncate(time.Second)) {
+		return waitFor("a fresh cluster: %s refuses the token, which has changed since it started", cluster.Name)
+	}
+	return end(Error, "cluster %s refuses the token in the Secret %s; if its spec sets RAY_AUTH_TOKEN, remove that", cluster.Name, tokenSecretName)
+}

@@ -1,0 +1,200 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/rayshare/rayshare/internal/submitter"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+const (
+	// silencePatience is how long a head that seems to be there may leave us without an answer.
+	silencePatience = 10 * time.Minute
+	// stopPatience is how long a step waits to see its job stop, before it leaves that to the controller.
+	stopPatience = time.Minute
+	// watchedRequeue is for waits that a watch ends. It only has to notice timeouts.
+	watchedRequeue = time.Second
+	maxBackoff     = 10 * time.Second
+)
+
+// The stages of a step say why they stopped short with these errors. Any other is tried again.
+type (
+	// waitError means that all is well, and says what comes next.
+	waitError struct {
+		message string
+		// pollingSince is set if only asking Ray again can end the wait.
+		pollingSince time.Time
+	}
+	// endError means that the step ends with this verdict, once its job is stopped.
+	endError struct{ verdict verdict }
+	// silenceError means that Ray gave no usable answer.
+	silenceError struct{ cause error }
+)
+
+func (e *waitError) Error() string    { return e.message }
+func (e *endError) Error() string     { return e.verdict.Message }
+func (e *silenceError) Error() string { return "Ray's dashboard does not answer: " + e.cause.Error() }
+func (e *silenceError) Unwrap() error { return e.cause }
+
+func waitFor(format string, args ...any) error {
+	return &waitError{message: "waiting for " + fmt.Sprintf(format, args...)}
+}
+
+func poll(since time.Time, format string, args ...any) error {
+	return &waitError{message: fmt.Sprintf(format, args...), pollingSince: since}
+}
+
+func end(phase Phase, format string, args ...any) error {
+	return &endError{verdict{Phase: phase, Message: fmt.Sprintf(format, args...)}}
+}
+
+func is[T error](err error) bool {
+	_, found := errors.AsType[T](err)
+	return found
+}
+
+// cutOff returns an error if the engine wants the step to end.
+func (s Step) cutOff(created, now time.Time) error {
+	switch {
+	case s.Cancel != "":
+		return end(Failed, "%s", s.Cancel)
+	case s.Timeout > 0 && now.Sub(created) >= s.Timeout:
+		return end(Failed, "the step exceeded its timeout of %s", Duration(s.Timeout))
+	}
+	return nil
+}
+
+// final returns the verdict for an error that trying again cannot cure.
+func final(err error) (verdict, bool) {
+	if ended, found := errors.AsType[*endError](err); found {
+		return ended.verdict, true
+	}
+	switch {
+	case is[*InvalidError](err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsRequestEntityTooLargeError(err):
+		return verdict{Phase: Failed, Message: err.Error()}, true
+	case is[*unreadableRecordError](err):
+		return verdict{Phase: Error, Message: err.Error()}, true
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "):
+		return verdict{Phase: Error, Message: fmt.Sprintf("a permission is missing: %v; rayshare's chart has the roles to bind", err)}, true
+	case apierrors.IsForbidden(err) && !overQuota(err):
+		return verdict{Phase: Error, Message: err.Error()}, true
+	}
+	return verdict{}, false
+}
+
+func overQuota(err error) bool {
+	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
+}
+
+// giveUp decides whether err ends an active step.
+func (e *Executor) giveUp(ctx context.Context, a *attempt, err error) (verdict, bool) {
+	// Trouble with the API server is no reason to stop a job that Ray already has.
+	if verdict, found := final(err); found && (!a.Seen || is[*endError](err)) {
+		return verdict, true
+	}
+	switch {
+	case errors.Is(err, errRecordChanged):
+	case is[*silenceError](err) && !a.HandedOver.IsZero():
+		// The job may be running for all we know, so startTimeout has no say.
+		if a.failingFor(e.now()) >= silencePatience {
+			return verdict{Phase: Error, Message: fmt.Sprintf("cluster %s was lost: for %s, %v", a.Cluster.Name, Duration(silencePatience), err)}, true
+		}
+	case a.Started.IsZero() && (!a.Seen || is[*waitError](err)) && a.Step.StartTimeout.passed(a.Created, e.now()):
+		e.retireIfBroken(ctx, a)
+		return verdict{Phase: Error, Message: fmt.Sprintf("the job did not start within startTimeout (%s): %s", a.Step.StartTimeout, describe(err))}, true
+	}
+	return verdict{}, false
+}
+
+// retireIfBroken keeps later steps off a cluster that once worked and has not come back.
+func (e *Executor) retireIfBroken(ctx context.Context, a *attempt) {
+	if a.Cluster == nil || !a.HandedOver.IsZero() {
+		return
+	}
+	cluster, err := e.cluster(ctx, *a.Cluster)
+	if err == nil && sharing.Provisioned(cluster) {
+		err = e.pool.Retire(ctx, *a.Cluster, sharing.RetiredBroken)
+	}
+	if err != nil {
+		e.logFor(a.record).Warn("could not retire the cluster", "error", err)
+	}
+}
+
+func (a *attempt) failingFor(now time.Time) time.Duration {
+	if a.failures == 0 {
+		return 0
+	}
+	return now.Sub(a.failingSince)
+}
+
+// statusOf turns the end of an advance into a status.
+func (e *Executor) statusOf(a *attempt, err error) Status {
+	now := e.now()
+	if verdict, over := a.verdictFor(err, now); over {
+		status := Status{Phase: verdict.Phase, Message: verdict.Message, ExitCode: verdict.ExitCode}
+		if a.record != nil {
+			status.Outputs = a.outputs()
+		}
+		return status
+	}
+	status := Status{Phase: Pending, Message: describe(err), Requeue: watchedRequeue}
+	if a.record != nil && !a.Started.IsZero() {
+		status.Phase = Running
+	}
+	if waiting, found := errors.AsType[*waitError](err); found {
+		a.failures = 0
+		if !waiting.pollingSince.IsZero() {
+			status.Requeue = submitter.PollInterval(now.Sub(waiting.pollingSince))
+		}
+	} else {
+		if a.failures++; a.failures == 1 {
+			a.failingSince = now
+		}
+		status.backingOff = true
+		status.Requeue = wait.Jitter(min(50*time.Millisecond<<min(a.failures, 10), maxBackoff), 0.25)
+	}
+	// Heartbeats ride on advances.
+	status.Requeue = min(status.Requeue, e.LockLifetime/6)
+	return status
+}
+
+// verdictFor returns the step's verdict if it has one, whether or not that could be stored.
+func (a *attempt) verdictFor(err error, now time.Time) (verdict, bool) {
+	switch {
+	case a.record == nil:
+		if verdict, found := final(err); found {
+			return verdict, true
+		}
+		return verdict{Phase: Error, Message: "the step could not begin: " + err.Error()},
+			now.Sub(a.firstSeen) >= time.Duration(defaultStartTimeout)
+	case a.Verdict != nil:
+		return *a.Verdict, true
+	case a.Stopping != nil && now.Sub(a.Stopping.At) >= stopPatience && now.Sub(a.firstSeen) >= stopPatience:
+		unconfirmed := *a.Stopping
+		unconfirmed.Message += fmt.Sprintf("\nThe job could not be seen to stop (%v); the controller keeps trying.", err)
+		return unconfirmed, true
+	case !a.Seen:
+		// Even ending the step is refused. The controller stops whatever may have started.
+		verdict, found := final(err)
+		return *cmp.Or(a.Stopping, &verdict), found
+	}
+	return verdict{}, false
+}
+
+func describe(err error) string {
+	switch {
+	case is[*waitError](err):
+		return err.Error()
+	case overQuota(err):
+		return "waiting for the namespace's ResourceQuota: " + err.Error()
+	}
+	return "trying again: " + err.Error()
+}

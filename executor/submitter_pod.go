@@ -1,0 +1,157 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"strings"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/submitter"
+)
+
+const (
+	jobLabel           = "rayshare.dev/job"
+	submitterContainer = "main"
+	orderVolume        = "rayshare-order"
+	orderFolder        = "/var/run/rayshare"
+)
+
+// submitFromPod creates the step's RayJob, and says what holds its submitter up.
+func (e *Executor) submitFromPod(ctx context.Context, a *attempt) error {
+	rayJob := &rayv1.RayJob{}
+	err := e.Cached.Get(ctx, a.key(), rayJob)
+	if apierrors.IsNotFound(err) {
+		if rayJob, err = e.newRayJob(a.record); err != nil {
+			return err
+		}
+		err = client.IgnoreAlreadyExists(e.Client.Create(ctx, rayJob))
+	}
+	if err != nil {
+		return fmt.Errorf("creating the submitter: %w", err)
+	}
+	pods, err := submitterPods(ctx, e.Cached, a.record)
+	if err != nil {
+		return err
+	}
+	var trouble string
+	for i := range pods {
+		for _, container := range pods[i].Status.ContainerStatuses {
+			if exited := container.State.Terminated; exited != nil && exited.ExitCode == submitter.ExitRejected {
+				return end(Failed, "%s", strings.TrimSpace(exited.Message))
+			}
+		}
+		if text := e.trouble(ctx, &pods[i]); text != "" {
+			trouble = fmt.Sprintf("pod %s: %s", pods[i].Name, text)
+		}
+	}
+	switch status := rayJob.Status; {
+	case status.JobDeploymentStatus == rayv1.JobDeploymentStatusFailed, status.JobDeploymentStatus == rayv1.JobDeploymentStatusValidationFailed:
+		return end(Error, "the submitter failed before Ray had the job: %s", cmp.Or(trouble, status.Message))
+	case trouble != "":
+		return poll(a.HandedOver, "waiting for the submitter: %s", trouble)
+	case len(pods) == 0 && rayJob.UID != "":
+		// KubeRay's Job has the RayJob's name, and gets the Event if its pod is refused.
+		if warning := e.lastWarning(ctx, rayJob); warning.Message != "" {
+			return podsRefused("the submitter", warning.Message)
+		}
+	}
+	return poll(a.HandedOver, "waiting for the submitter pod to start")
+}
+
+func submitterPods(ctx context.Context, reader client.Reader, r *record) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	err := reader.List(ctx, &pods, client.InNamespace(r.Run.Namespace), client.MatchingLabels{jobLabel: r.name()})
+	return pods.Items, err
+}
+
+func (e *Executor) newRayJob(r *record) (*rayv1.RayJob, error) {
+	template, err := submitterTemplate(r, e.Submitter)
+	return &rayv1.RayJob{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: r.Run.Namespace, Name: r.name(), Labels: r.labels(),
+			// Kueue leaves a RayJob alone whose controller is a RayCluster; else it would suspend
+			// it and charge quota twice. The second owner lets the log outlast the cluster.
+			OwnerReferences: []metav1.OwnerReference{
+				{APIVersion: rayv1.GroupVersion.String(), Kind: "RayCluster", Name: r.Cluster.Name, UID: r.Cluster.UID, Controller: new(true)},
+				r.Run.ownerReference(),
+			},
+		},
+		// No text of the user's goes here: KubeRay would paste it into a shell line.
+		Spec: rayv1.RayJobSpec{
+			JobId:                r.name(),
+			ClusterSelector:      map[string]string{rayClusterLabel: r.Cluster.Name},
+			SubmitterPodTemplate: &template,
+		},
+	}, err
+}
+
+// submitterTemplate takes nothing from the cluster's pods: a submitter must not hold a GPU.
+func submitterTemplate(r *record, image Image) (corev1.PodTemplateSpec, error) {
+	template, err := r.Step.Submitter.PodTemplate.Decode()
+	if image.Name == "" {
+		err = end(Error, "this rayshare was started without --image, so it cannot start a submitter pod; set submitter.mode to inline")
+	}
+	metav1.SetMetaDataLabel(&template.ObjectMeta, jobLabel, r.name())
+	template.Labels[watchLabel] = string(r.Run.UID)
+	maps.Copy(template.Labels, r.labels())
+
+	pod := &template.Spec
+	pod.RestartPolicy = corev1.RestartPolicyNever
+	pod.AutomountServiceAccountToken = cmp.Or(pod.AutomountServiceAccountToken, new(false))
+	pod.EnableServiceLinks = cmp.Or(pod.EnableServiceLinks, new(false))
+	pod.TerminationGracePeriodSeconds = cmp.Or(pod.TerminationGracePeriodSeconds, new(int64(5)))
+	pod.SecurityContext = cmp.Or(pod.SecurityContext, &corev1.PodSecurityContext{
+		RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	})
+	for _, name := range image.PullSecrets {
+		pod.ImagePullSecrets = append(pod.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
+	}
+	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: orderVolume, VolumeSource: corev1.VolumeSource{
+		ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: r.name()}, Optional: new(true)},
+	}})
+	if len(pod.Containers) == 0 {
+		pod.Containers = make([]corev1.Container, 1)
+	}
+
+	container := &pod.Containers[0]
+	container.Name = cmp.Or(container.Name, submitterContainer)
+	container.Image, container.ImagePullPolicy = image.Name, cmp.Or(container.ImagePullPolicy, image.PullPolicy)
+	// KubeRay adds the dashboard's address and the token to the environment.
+	container.Command = []string{"/rayshare", "submit", "--order", path.Join(orderFolder, submitter.OrderFile)}
+	container.Resources = r.Step.Submitter.Resources
+	container.TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
+	container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: orderVolume, MountPath: orderFolder, ReadOnly: true})
+	container.SecurityContext = cmp.Or(container.SecurityContext, &corev1.SecurityContext{
+		AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
+		Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+	})
+	return template, err
+}
+
+func (r *record) rayJobStub() *rayv1.RayJob {
+	return &rayv1.RayJob{ObjectMeta: metav1.ObjectMeta{Namespace: r.Run.Namespace, Name: r.name()}}
+}
+
+func deleteRayJob(ctx context.Context, c client.Client, rayJob *rayv1.RayJob) error {
+	return client.IgnoreNotFound(c.Delete(ctx, rayJob, client.PropagationPolicy(metav1.DeletePropagationBackground)))
+}
+
+// closeRayJob makes KubeRay fail a RayJob whose job is lost, which it would otherwise retry for
+// ever. Deleting it would take the submitter's log too, the only copy that is left.
+func closeRayJob(ctx context.Context, c client.Client, rayJob *rayv1.RayJob) error {
+	return client.IgnoreNotFound(c.Patch(ctx, rayJob, client.RawPatch(types.MergePatchType, []byte(`{"spec": {"activeDeadlineSeconds": 1}}`))))
+}
+
+func rayJobEnded(rayJob *rayv1.RayJob) bool {
+	status := rayJob.Status.JobDeploymentStatus
+	return rayv1.IsJobDeploymentTerminal(status) || status == rayv1.JobDeploymentStatusValidationFailed
+}

@@ -1,0 +1,169 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// drainPatience is how long after its last step a cluster waits for submitters to finish their logs.
+const drainPatience = 15 * time.Second
+
+// Action is what a sweep does with an object.
+type Action string
+
+// The actions of a sweep.
+const (
+	ActionKeep   Action = "keep"
+	ActionDelete Action = "delete"
+	ActionClose  Action = "close"
+)
+
+// Swept is one line of a sweep's report.
+type Swept struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Action    Action `json:"action"`
+	Reason    string `json:"reason"`
+	// Problem is set if somebody should look at the object.
+	Problem string `json:"problem,omitempty"`
+}
+
+func swept(kind string, object client.Object, action Action, reason string, err error) Swept {
+	line := Swept{Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), Action: action, Reason: reason}
+	if err != nil {
+		line.Problem = err.Error()
+	}
+	return line
+}
+
+var ours = client.MatchingLabels{sharing.ManagedByLabel: sharing.ManagedBy}
+
+// Sweep looks once at all that rayshare has in a namespace ("" for all), without a cache. It reports
+// every cluster, and any other object that it acts on. With dryRun it changes nothing.
+func (j *Janitor) Sweep(ctx context.Context, namespace string, dryRun bool) ([]Swept, error) {
+	// Clusters are listed last, so that they include the cluster of every record and RayJob.
+	var records corev1.ConfigMapList
+	var rayJobs rayv1.RayJobList
+	var clusters rayv1.RayClusterList
+	if err := errors.Join(
+		j.Client.List(ctx, &records, client.InNamespace(namespace), client.MatchingLabels{recordLabel: recordOpen}),
+		j.Client.List(ctx, &rayJobs, client.InNamespace(namespace), ours),
+		j.Client.List(ctx, &clusters, client.InNamespace(namespace), ours),
+	); err != nil {
+		return nil, fmt.Errorf("listing what to sweep: %w", err)
+	}
+	byUID := map[types.UID]*rayv1.RayCluster{}
+	for i := range clusters.Items {
+		byUID[clusters.Items[i].UID] = &clusters.Items[i]
+	}
+	report := []Swept{}
+	for i := range records.Items {
+		report = append(report, j.sweepRecord(ctx, &records.Items[i], byUID, dryRun)...)
+	}
+	for i := range clusters.Items {
+		line, _ := j.sweepCluster(ctx, &clusters.Items[i], dryRun)
+		report = append(report, line)
+	}
+	for i := range rayJobs.Items {
+		report = append(report, j.sweepRayJob(ctx, &rayJobs.Items[i], dryRun)...)
+	}
+	return report, nil
+}
+
+func (j *Janitor) sweepCluster(ctx context.Context, cluster *rayv1.RayCluster, dryRun bool) (Swept, time.Time) {
+	outcome, err := sharing.Sweeper{Pool: j.pool, Auditor: auditor{j, dryRun}, DryRun: dryRun}.Sweep(ctx, cluster)
+	action := ActionKeep
+	if outcome.Deleted {
+		action = ActionDelete
+	}
+	return swept("RayCluster", cluster, action, outcome.Reason, err), outcome.Recheck
+}
+
+// sweepRecord closes an open record that no lock leads to, if its step is over.
+func (j *Janitor) sweepRecord(ctx context.Context, configMap *corev1.ConfigMap, clusters map[types.UID]*rayv1.RayCluster, dryRun bool) []Swept {
+	ctx, cancel := context.WithTimeout(ctx, advanceTimeout)
+	defer cancel()
+	r, err := decodeRecord(configMap)
+	if err != nil {
+		return []Swept{swept("ConfigMap", configMap, ActionKeep, "it cannot be read", err)}
+	}
+	if r.Cluster != nil && clusters[r.Cluster.UID] != nil {
+		if lock, found := sharing.LockOf(clusters[r.Cluster.UID], r.Holder); found && lock.Held() {
+			return nil
+		}
+	}
+	alive, err := j.alive(ctx, j.Client, r.Run.Namespace, r.Holder)
+	switch {
+	case err != nil:
+		return []Swept{swept("ConfigMap", configMap, ActionKeep, "its holder cannot be read", err)}
+	case alive:
+		return nil
+	case !dryRun:
+		if err = j.settle(ctx, &attempt{record: r}); is[*waitError](err) {
+			err = nil
+		}
+	}
+	return []Swept{swept("ConfigMap", configMap, ActionClose, "its step is over", err)}
+}
+
+// sweepRayJob deletes a RayJob whose run is gone, and ends one whose cluster is gone. The garbage
+// collector does neither while the other owner exists, but it does drop the reference.
+func (j *Janitor) sweepRayJob(ctx context.Context, rayJob *rayv1.RayJob, dryRun bool) []Swept {
+	run := types.UID(rayJob.Labels[sharing.RunLabel])
+	action, reason, act := ActionDelete, "its run is gone", deleteRayJob
+	switch {
+	case run == "" || rayJob.DeletionTimestamp != nil || rayJob.Spec.JobId != rayJob.Name:
+		return nil
+	case !slices.ContainsFunc(rayJob.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == run }):
+	case metav1.GetControllerOf(rayJob) == nil && !rayJobEnded(rayJob) && rayJob.Spec.ActiveDeadlineSeconds == nil:
+		action, reason, act = ActionClose, "its cluster is gone", closeRayJob
+	default:
+		return nil
+	}
+	var err error
+	if !dryRun {
+		err = act(ctx, j.Client, rayJob)
+	}
+	return []Swept{swept("RayJob", rayJob, action, reason, err)}
+}
+
+func (j auditor) Objection(ctx context.Context, cluster *rayv1.RayCluster) (string, error) {
+	var records corev1.ConfigMapList
+	if err := j.Client.List(ctx, &records, client.InNamespace(cluster.Namespace), client.MatchingLabels{recordLabel: recordOpen}); err != nil {
+		return "", err
+	}
+	for i := range records.Items {
+		// Somebody has removed this step's lock. Its next heartbeat puts it back.
+		if r, err := decodeRecord(&records.Items[i]); err == nil && r.active() && r.Cluster != nil && r.Cluster.UID == cluster.UID {
+			if _, locked := sharing.LockOf(cluster, r.Holder); !locked {
+				return fmt.Sprintf("in use by %s %s, whose lock is missing", r.Run.Kind, r.Run.Name), nil
+			}
+		}
+	}
+	locks, _ := sharing.Locks(cluster)
+	if !slices.ContainsFunc(locks, func(lock sharing.Lock) bool { return j.now().Sub(lock.Released) < drainPatience }) {
+		return "", nil
+	}
+	var rayJobs rayv1.RayJobList
+	if err := j.Client.List(ctx, &rayJobs, client.InNamespace(cluster.Namespace), ours); err != nil {
+		return "", err
+	}
+	for i := range rayJobs.Items {
+		if rayJob := &rayJobs.Items[i]; metav1.IsControlledBy(rayJob, cluster) && !rayJobEnded(rayJob) && rayJob.DeletionTimestamp == nil {
+			return fmt.Sprintf("the submitter of %s is finishing its log", rayJob.Name), nil
+		}
+	}
+	return "", nil
+}

@@ -1,0 +1,122 @@
+package executor
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/rayshare/rayshare/internal/strict"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// maxJobText is what Linux allows for one argument or variable, which is how Ray passes the
+// entrypoint and the runtime environment on, less room for what Ray and rayshare add.
+const maxJobText = 120 << 10
+
+// mistakes collects what is wrong with a step.
+type mistakes field.ErrorList
+
+func (m *mistakes) addIf(wrong bool, path *field.Path, format string, args ...any) {
+	if wrong {
+		*m = append(*m, strict.Mistake(path, format, args...))
+	}
+}
+
+func oneOf[T ~string](m *mistakes, path *field.Path, value T, choices ...T) {
+	names := make([]string, len(choices))
+	for i, choice := range choices {
+		names[i] = string(choice)
+	}
+	m.addIf(!slices.Contains(choices, value), path, "must be one of %s, not %q", strings.Join(names, ", "), value)
+}
+
+func (m *mistakes) positive(path *field.Path, limit *Duration) {
+	m.addIf(limit != nil && *limit == 0, path, "must be longer than zero; leave it out for the default")
+}
+
+// validate returns the mistakes in an effective step.
+func (s *Spec) validate() field.ErrorList {
+	var m mistakes
+	entrypoint := field.NewPath("entrypoint")
+	m.addIf(strings.TrimSpace(s.Entrypoint) == "", entrypoint, "is required: the shell line to run, such as python train.py")
+	m.addIf(strings.ContainsRune(s.Entrypoint, 0), entrypoint, "must not contain a NUL character")
+	m.addIf(len(s.Entrypoint) > maxJobText, entrypoint, "must be at most %d KiB; put the script in the image or the working_dir", maxJobText>>10)
+	m.positive(field.NewPath("jobTimeout"), s.JobTimeout)
+	m.positive(field.NewPath("startTimeout"), s.StartTimeout)
+	s.RuntimeEnv.validate(&m, field.NewPath("runtimeEnv"))
+	s.Driver.validate(&m, field.NewPath("driver"))
+	s.Cluster.validate(&m, field.NewPath("cluster"))
+	s.Sharing.validate(&m, field.NewPath("sharing"))
+	s.Submitter.validate(&m, field.NewPath("submitter"))
+	return field.ErrorList(m)
+}
+
+func (r RuntimeEnv) validate(m *mistakes, path *field.Path) {
+	encoded, err := json.Marshal(r)
+	m.addIf(err != nil || len(encoded) > maxJobText, path, "must be at most %d KiB; put large values in files", maxJobText>>10)
+	for _, name := range slices.Sorted(maps.Keys(r.EnvVars)) {
+		at := path.Child("env_vars").Key(name)
+		m.addIf(name == "" || strings.ContainsAny(name, "=\x00"), at, "is not a valid name for a variable")
+		m.addIf(strings.ContainsRune(r.EnvVars[name], 0), at, "must not contain a NUL character")
+	}
+}
+
+func (d DriverSpec) validate(m *mistakes, path *field.Path) {
+	m.addIf(d.CPUs < 0, path.Child("cpus"), "must not be negative")
+	m.addIf(d.GPUs < 0, path.Child("gpus"), "must not be negative")
+	m.addIf(d.Memory != nil && d.Memory.Sign() < 0, path.Child("memory"), "must not be negative")
+	for _, name := range slices.Sorted(maps.Keys(d.CustomResources)) {
+		at := path.Child("customResources").Key(name)
+		m.addIf(d.CustomResources[name] < 0, at, "must not be negative")
+		m.addIf(name == "CPU" || name == "GPU" || name == "memory", at, "is not a custom resource; use cpus, gpus or memory")
+	}
+}
+
+func (s SharingSpec) validate(m *mistakes, path *field.Path) {
+	oneOf(m, path.Child("scope"), s.Scope, sharing.ScopeLabels, sharing.ScopeRun)
+	keys := path.Child("labelKeys")
+	m.addIf(s.LabelKeys != nil && len(s.LabelKeys) == 0, keys, "must list a label; to share within the run only, set sharing.scope to run")
+	for _, key := range s.LabelKeys {
+		m.addIf(len(validation.IsQualifiedName(key)) > 0, keys, "%q is not a label key, such as team or example.com/project", key)
+	}
+}
+
+func (s SubmitterSpec) validate(m *mistakes, path *field.Path) {
+	oneOf(m, path.Child("mode"), s.Mode, SubmitFromPod, SubmitInline)
+	validateResources(m, path.Child("resources"), s.Resources)
+	template, err := s.PodTemplate.Decode()
+	m.addIf(err != nil, path.Child("podTemplate"), "%v", err)
+	pod := path.Child("podTemplate", "spec")
+	m.addIf(template.Spec.RestartPolicy != "" && template.Spec.RestartPolicy != corev1.RestartPolicyNever, pod.Child("restartPolicy"), "must be Never")
+	m.addIf(len(template.Spec.Containers) > 1, pod.Child("containers"), "must have only the submitter; a sidecar goes under initContainers")
+	if len(template.Spec.Containers) > 0 {
+		container, at := template.Spec.Containers[0], pod.Child("containers").Index(0)
+		m.addIf(len(container.Command)+len(container.Args) > 0 || container.Image != "", at, "must not set image, command or args: it runs rayshare's submitter")
+		m.addIf(container.Resources.Size() > 0, at.Child("resources"), "must be given as submitter.resources")
+	}
+}
+
+// validateResources finds what would otherwise surface only when the pod is refused.
+func validateResources(m *mistakes, path *field.Path, resources corev1.ResourceRequirements) {
+	for _, part := range []struct {
+		name string
+		list corev1.ResourceList
+	}{{"requests", resources.Requests}, {"limits", resources.Limits}} {
+		for _, name := range slices.Sorted(maps.Keys(part.list)) {
+			amount, at := part.list[name], path.Child(part.name).Key(string(name))
+			limit, limited := resources.Limits[name]
+			extended := strings.Contains(string(name), "/")
+			standard := name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage ||
+				strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
+			m.addIf(!extended && !standard, at, "is not a resource; use cpu, memory, or a name with a domain such as nvidia.com/gpu")
+			m.addIf(amount.Sign() < 0, at, "must not be negative")
+			m.addIf(!extended && limited && amount.Cmp(limit) > 0, at, "is above the limit of %s; raise the limit too", &limit)
+			m.addIf(extended && (!limited || amount.Cmp(limit) != 0), at, "needs an equal limit; give it under limits")
+		}
+	}
+}

@@ -1,0 +1,94 @@
+package executor
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/utils/ptr"
+)
+
+func (c ClusterSpec) validate(m *mistakes, path *field.Path) {
+	if forms := c.forms(); len(forms) > 1 {
+		m.addIf(true, path, "has both %s; keep one", strings.Join(forms, " and "))
+		return
+	}
+	spec, err := c.rayClusterSpec()
+	m.addIf(err != nil, path.Child("spec"), "%v", err)
+	versionPath := path.Child("rayVersion")
+	if c.Spec.IsZero() {
+		c.ShortForm.validate(m, path)
+	} else {
+		versionPath = path.Child("spec", "rayVersion")
+		given, _ := c.Spec.Decode()
+		validateWholeSpec(m, path.Child("spec"), given)
+	}
+	if c.Auth != "" {
+		oneOf(m, path.Child("auth"), c.Auth, AuthToken, AuthNone)
+	}
+	_, err = version.ParseGeneric(spec.RayVersion)
+	m.addIf(spec.RayVersion != "" && err != nil, versionPath, "must be a version, such as 2.54.0")
+	m.addIf(spec.RayVersion == "" && c.Auth != AuthNone && headImage(spec) != "", versionPath,
+		"is needed to know whether the image's Ray has token authentication; give it, or set cluster.auth to none")
+	m.addIf(err == nil && c.Auth == AuthToken && !hasTokenAuth(spec.RayVersion), path.Child("auth"),
+		"token needs Ray %s or later, not %s; use a newer image, or set it to none", firstTokenVersion, spec.RayVersion)
+}
+
+func (s ShortForm) validate(m *mistakes, path *field.Path) {
+	m.addIf(s.Image == "", path.Child("image"), "is required, such as rayproject/ray:2.54.0, unless a profile gives it")
+	m.addIf(strings.ContainsAny(s.Image, " \t\r\n"), path.Child("image"), "must not contain spaces")
+	s.Head.validate(m, path.Child("head"))
+	names := groupNames{}
+	for i, worker := range s.Workers {
+		at := path.Child("workers").Index(i)
+		names.validate(m, at.Child("name"), worker.Name)
+		m.addIf(*worker.Replicas < 0, at.Child("replicas"), "must not be negative")
+		worker.validate(m, at)
+	}
+}
+
+func (g GroupSpec) validate(m *mistakes, path *field.Path) {
+	validateResources(m, path.Child("resources"), g.Resources)
+	for _, name := range slices.Sorted(maps.Keys(g.RayStartParams)) {
+		m.addIf(strings.HasPrefix(name, "-"), path.Child("rayStartParams").Key(name), "must be written without the dashes in front")
+	}
+}
+
+type groupNames map[string]bool
+
+func (seen groupNames) validate(m *mistakes, path *field.Path, name string) {
+	m.addIf(len(validation.IsDNS1123Label(strings.ToLower(name))) > 0, path, "must be letters, digits and dashes, such as gpu-workers")
+	m.addIf(seen[name], path, "is the name of another group too; give each its own")
+	seen[name] = true
+}
+
+func validateWholeSpec(m *mistakes, path *field.Path, spec rayv1.RayClusterSpec) {
+	m.addIf(spec.AuthOptions != nil, path.Child("authOptions"), "is set by rayshare; use cluster.auth")
+	m.addIf(ptr.Deref(spec.Suspend, false), path.Child("suspend"), "would keep the cluster from starting; remove it")
+	head := path.Child("headGroupSpec")
+	service := spec.HeadGroupSpec.HeadService
+	m.addIf(service != nil && service.Name != "", head.Child("headService", "metadata", "name"), "would clash between clusters; remove it")
+	validatePodTemplate(m, head.Child("template"), spec.HeadGroupSpec.Template)
+	names := groupNames{}
+	for i, group := range spec.WorkerGroupSpecs {
+		at := path.Child("workerGroupSpecs").Index(i)
+		names.validate(m, at.Child("groupName"), group.GroupName)
+		validatePodTemplate(m, at.Child("template"), group.Template)
+	}
+}
+
+func validatePodTemplate(m *mistakes, path *field.Path, template corev1.PodTemplateSpec) {
+	containers := path.Child("spec", "containers")
+	m.addIf(len(template.Spec.Containers) == 0, containers, "must have Ray's container")
+	for i, container := range template.Spec.Containers {
+		at := containers.Index(i)
+		m.addIf(container.Name == "", at.Child("name"), "is required")
+		m.addIf(container.Image == "", at.Child("image"), "is required")
+		validateResources(m, at.Child("resources"), container.Resources)
+	}
+}

@@ -1,0 +1,27 @@
+package kube
+
+import (
+	"context"
+	"reflect"
+
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// Edit reads object, which need only have its kind and key, and applies change as a
+// compare-and-swap. change reports whether there is anything to write.
+func Edit(ctx context.Context, c client.Client, object client.Object, change func() bool) error {
+	blank := object.DeepCopyObject()
+	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		// Decoding merges into what is there, which would keep the last try's change.
+		reflect.ValueOf(object).Elem().Set(reflect.ValueOf(blank.DeepCopyObject()).Elem())
+		if err := c.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
+			return err
+		}
+		before := object.DeepCopyObject().(client.Object)
+		if !change() {
+			return nil
+		}
+		return c.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	})
+}

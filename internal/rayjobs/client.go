@@ -1,0 +1,147 @@
+// Package rayjobs is a client for the Jobs and log APIs of Ray's dashboard.
+package rayjobs
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+)
+
+const (
+	callTimeout = 10 * time.Second
+	// submitTimeout is longer because Ray answers only once it has started the job's supervisor.
+	submitTimeout = 30 * time.Second
+	maxErrorBody  = 64 << 10
+	maxReplyBody  = 8 << 20
+)
+
+// ErrNotFound means that Ray itself says that it does not know the job.
+var ErrNotFound = errors.New("the cluster does not know the job")
+
+// HTTPError is an answer other than 200, from Ray or from a proxy before it.
+type HTTPError struct {
+	Code int
+	Body string
+}
+
+// Error gives only the body's last line, which is the exception when Ray sends a traceback.
+func (e *HTTPError) Error() string {
+	lines := strings.Split(strings.TrimSpace(e.Body), "\n")
+	return fmt.Sprintf("HTTP %d: %.500s", e.Code, lines[len(lines)-1])
+}
+
+// IsUnauthorized reports whether Ray refused the token, or the lack of one.
+func IsUnauthorized(err error) bool {
+	var answer *HTTPError
+	return errors.As(err, &answer) && (answer.Code == http.StatusUnauthorized || answer.Code == http.StatusForbidden)
+}
+
+// Client talks to one cluster's dashboard.
+type Client struct {
+	// URL is the dashboard's address, without a final slash.
+	URL string
+	// Token is the cluster's authentication token, if it has one.
+	Token string
+	// HTTP sends the requests. Nil means a client that connects directly.
+	HTTP *http.Client
+}
+
+// direct ignores HTTP_PROXY: the dashboard is inside the cluster, and its token is no proxy's business.
+var direct = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second}}
+
+// Session returns the name of Ray's session. It changes when the head restarts and forgets its jobs.
+func (c Client) Session(ctx context.Context) (string, error) {
+	var version struct {
+		Session string `json:"session_name"`
+	}
+	if err := c.call(ctx, callTimeout, http.MethodGet, "/api/version", nil, &version); err != nil {
+		return "", err
+	}
+	if version.Session == "" {
+		return "", errors.New("the dashboard reports no session name; use a newer Ray")
+	}
+	return version.Session, nil
+}
+
+// Job returns the job with the given submission ID, or ErrNotFound.
+func (c Client) Job(ctx context.Context, id string) (Job, error) {
+	var job Job
+	err := c.call(ctx, callTimeout, http.MethodGet, "/api/jobs/"+url.PathEscape(id), nil, &job)
+	if err == nil && job.Status == "" {
+		err = errors.New("the dashboard's answer has no job status")
+	}
+	return job, jobError(id, err)
+}
+
+// Stop asks Ray to stop a job, and does not wait. A pending job stops only once it is placed.
+// It reports whether the request reached the job.
+func (c Client) Stop(ctx context.Context, id string) (bool, error) {
+	var reply struct {
+		Stopped bool `json:"stopped"`
+	}
+	err := c.call(ctx, callTimeout, http.MethodPost, "/api/jobs/"+url.PathEscape(id)+"/stop", nil, &reply)
+	return reply.Stopped, jobError(id, err)
+}
+
+// jobError tells Ray's own 404, which names the job, from that of a proxy.
+func jobError(id string, err error) error {
+	var answer *HTTPError
+	if errors.As(err, &answer) && answer.Code == http.StatusNotFound && strings.Contains(answer.Body, id+" does not exist") {
+		return ErrNotFound
+	}
+	return err
+}
+
+func (c Client) call(ctx context.Context, timeout time.Duration, method, path string, request, reply any) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var body io.Reader
+	if request != nil {
+		encoded, err := json.Marshal(request)
+		if err != nil {
+			return err
+		}
+		body = bytes.NewReader(encoded)
+	}
+	response, err := c.open(ctx, method, path, body)
+	if err != nil {
+		return err
+	}
+	defer response.Close()
+	if err := json.NewDecoder(io.LimitReader(response, maxReplyBody)).Decode(reply); err != nil {
+		return fmt.Errorf("reading the answer to %s %s: %w", method, path, err)
+	}
+	return nil
+}
+
+func (c Client) open(ctx context.Context, method, path string, body io.Reader) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.URL+path, body)
+	if err != nil {
+		return nil, err
+	}
+	// Through the API server, the Authorization header is taken.
+	client, header := c.HTTP, "X-Ray-Authorization"
+	if client == nil {
+		client, header = direct, "Authorization"
+	}
+	if c.Token != "" {
+		request.Header.Set(header, "Bearer "+c.Token)
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode != http.StatusOK {
+		defer response.Body.Close()
+		text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody))
+		return nil, &HTTPError{Code: response.StatusCode, Body: string(text)}
+	}
+	return response.Body, nil
+}

@@ -1,0 +1,103 @@
+package rayjobs
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+)
+
+// ErrNoFile means that a node's log folder lacks the file.
+var ErrNoFile = errors.New("no such file in Ray's log folder")
+
+// WholeFile asks for all lines of a file.
+const WholeFile = -1
+
+// LogFile returns the name of the job's log in the log folder of its driver's node.
+func (j Job) LogFile() string { return "job-driver-" + j.ID + ".log" }
+
+// OpenFile returns the last lines of a file in a node's log folder, as raw bytes.
+func (c Client) OpenFile(ctx context.Context, node, name string, lines int) (io.ReadCloser, error) {
+	// Ray cuts the transfer off after its timeout, by default 30 seconds. ctx is the real limit.
+	return c.openLog(ctx, "file", url.Values{"node_id": {node}, "filename": {name}, "lines": {strconv.Itoa(lines)}, "timeout": {"3600"}})
+}
+
+// FollowFile returns a whole file and then what is appended to it, until ctx ends.
+func (c Client) FollowFile(ctx context.Context, node, name string) (io.ReadCloser, error) {
+	return c.openLog(ctx, "stream", url.Values{"node_id": {node}, "filename": {name}, "lines": {strconv.Itoa(WholeFile)}})
+}
+
+func (c Client) openLog(ctx context.Context, mode string, query url.Values) (io.ReadCloser, error) {
+	body, err := c.open(ctx, http.MethodGet, "/api/v0/logs/"+mode+"?"+query.Encode(), nil)
+	// A missing file is a 500 like any other fault, and only the text tells them apart.
+	var answer *HTTPError
+	if errors.As(err, &answer) && strings.Contains(answer.Body, "A file is not found") {
+		return nil, ErrNoFile
+	}
+	return body, err
+}
+
+// LogTail returns at most the last limit bytes of a job's log, from the start of a line where one is in reach.
+func (c Client) LogTail(ctx context.Context, job Job, limit int) (string, error) {
+	if job.DriverNode == "" {
+		return "", nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	// Ray counts lines. A thousand usually fill the limit, and a line for each byte always does.
+	var tail tailBuffer
+	for _, lines := range []int{1000, limit} {
+		body, err := c.OpenFile(ctx, job.DriverNode, job.LogFile(), lines)
+		if err != nil {
+			return "", err
+		}
+		tail = tailBuffer{limit: limit}
+		_, err = io.Copy(&tail, body)
+		if err = errors.Join(err, body.Close()); err != nil {
+			return "", err
+		}
+		if tail.cut || bytes.Count(tail.data, []byte("\n")) < lines-1 {
+			break
+		}
+	}
+	return tail.String(), nil
+}
+
+// ReadFile returns at most limit bytes of a file in a node's log folder.
+func (c Client) ReadFile(ctx context.Context, node, name string, limit int64) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	body, err := c.OpenFile(ctx, node, name, WholeFile)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	return io.ReadAll(io.LimitReader(body, limit))
+}
+
+// tailBuffer keeps the end of what is written to it.
+type tailBuffer struct {
+	limit int
+	data  []byte
+	cut   bool
+}
+
+func (t *tailBuffer) Write(p []byte) (int, error) {
+	t.data = append(t.data, p...)
+	if extra := len(t.data) - t.limit; extra > 0 {
+		t.data, t.cut = t.data[:copy(t.data, t.data[extra:])], true
+	}
+	return len(p), nil
+}
+
+func (t *tailBuffer) String() string {
+	text := string(t.data)
+	if _, rest, _ := strings.Cut(text, "\n"); t.cut && rest != "" {
+		text = rest
+	}
+	return strings.ToValidUTF8(text, "?")
+}

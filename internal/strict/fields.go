@@ -1,0 +1,50 @@
+package strict
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"strings"
+	"sync"
+
+	"github.com/agnivade/levenshtein"
+)
+
+var fieldCache sync.Map
+
+// fieldsOf returns the types of a struct's fields by their JSON names, with those of embedded structs.
+func fieldsOf(t reflect.Type) map[string]reflect.Type {
+	if cached, ok := fieldCache.Load(t); ok {
+		return cached.(map[string]reflect.Type)
+	}
+	fields := map[string]reflect.Type{}
+	for f := range t.Fields() {
+		switch name, _, _ := strings.Cut(f.Tag.Get("json"), ","); {
+		case name == "" && f.Anonymous:
+			maps.Copy(fields, fieldsOf(f.Type))
+		case name != "" && name != "-":
+			fields[name] = f.Type
+		}
+	}
+	fieldCache.Store(t, fields)
+	return fields
+}
+
+// Suggest returns advice for a name that is not among known: the nearest one, or else all of them.
+func Suggest(name string, known []string) string {
+	fold := strings.NewReplacer("_", "", "-", "")
+	nearest, limit := "", max(2, len(name)/3)+1
+	for _, candidate := range known {
+		distance := levenshtein.ComputeDistance(fold.Replace(strings.ToLower(name)), fold.Replace(strings.ToLower(candidate)))
+		if distance < limit && distance < len(candidate) {
+			nearest, limit = candidate, distance
+		}
+	}
+	switch {
+	case nearest != "":
+		return fmt.Sprintf("did you mean %q?", nearest)
+	case len(known) == 0:
+		return "there are none"
+	}
+	return "the choices are " + strings.Join(known, ", ")
+}

@@ -1,0 +1,304 @@
+package strict
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+)
+
+// Aliases can expand a small file without end, so the walk is bounded.
+const (
+	maxValues = 200_000
+	maxDepth  = 100
+)
+
+// Deferred is JSON that was checked against T but is kept as written, so that it can be merged
+// before it is decoded: T's own encoding would add the fields that its author left out.
+type Deferred[T any] struct{ json.RawMessage }
+
+func (Deferred[T]) checkedAs() reflect.Type { return reflect.TypeFor[T]() }
+
+// IsZero reports whether the value is absent.
+func (d Deferred[T]) IsZero() bool { return len(d.RawMessage) == 0 }
+
+// Decode returns the value, or T's zero value if it is absent.
+func (d Deferred[T]) Decode() (value T, err error) {
+	if d.IsZero() {
+		return value, nil
+	}
+	err = json.Unmarshal(d.RawMessage, &value)
+	return value, err
+}
+
+type deferred interface{ checkedAs() reflect.Type }
+
+// Normalize checks document against T and returns it as JSON, without the values that are mistakes.
+// Paths in errors begin with root, which may be nil.
+func Normalize[T any](document Document, root *field.Path) ([]byte, field.ErrorList) {
+	w := &walker{respelled: document.respelled, visited: new(int), errs: new(field.ErrorList)}
+	value := w.value(document.node, reflect.TypeFor[T](), root)
+	if *w.visited > maxValues {
+		return []byte("{}"), field.ErrorList{Mistake(root, "is too large or too deep once its aliases are expanded")}
+	}
+	if value == nil {
+		value = json.RawMessage("{}")
+	}
+	return value, *w.errs
+}
+
+// Mistake returns an error for the value at path. It leaves the value out, which may be a secret.
+func Mistake(path *field.Path, format string, args ...any) *field.Error {
+	return field.Invalid(path, field.OmitValueType{}, fmt.Sprintf(format, args...))
+}
+
+// Describe returns one line for each error: its path and what to do.
+func Describe(errs field.ErrorList) []string {
+	lines := make([]string, len(errs))
+	for i, err := range errs {
+		lines[i] = err.Detail
+		if err.Field != (*field.Path)(nil).String() {
+			lines[i] = err.Field + ": " + err.Detail
+		}
+	}
+	return lines
+}
+
+type walker struct {
+	respelled bool
+	depth     int
+	visited   *int
+	errs      *field.ErrorList
+}
+
+func (w walker) fail(path *field.Path, format string, args ...any) json.RawMessage {
+	*w.errs = append(*w.errs, Mistake(path, format, args...))
+	return nil
+}
+
+// descend reports whether the walk may go one level deeper.
+func (w *walker) descend() bool {
+	*w.visited++
+	if w.depth++; w.depth > maxDepth {
+		*w.visited = maxValues + 1
+	}
+	return *w.visited <= maxValues
+}
+
+// value returns node as JSON for type t, or nil if it is absent or a mistake.
+func (w walker) value(node *yaml.Node, t reflect.Type, path *field.Path) json.RawMessage {
+	if node = dealias(node); isNull(node) || !w.descend() {
+		return nil
+	}
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	switch target := reflect.New(t).Interface().(type) {
+	case deferred:
+		return w.value(node, target.checkedAs(), path)
+	case *json.RawMessage:
+		return w.untyped(node, path)
+	case json.Unmarshaler:
+		value := w.untyped(node, path)
+		if value == nil {
+			return nil
+		}
+		if err := target.UnmarshalJSON(value); err != nil {
+			return w.fail(path, "%s", explain(err))
+		}
+		return value
+	}
+	switch t.Kind() {
+	case reflect.Struct, reflect.Map:
+		return w.object(node, t, path)
+	case reflect.Slice:
+		return w.list(node, t.Elem(), path)
+	default:
+		return w.scalar(node, t, path)
+	}
+}
+
+// container returns node if it is of the given kind. Engines substitute parameters as text, so
+// text that holds such a value counts too.
+func (w *walker) container(node *yaml.Node, kind yaml.Kind) (*yaml.Node, error) {
+	if node.Kind == yaml.ScalarNode && node.ShortTag() == tagString {
+		document, err := ParseYAML([]byte(node.Value))
+		if err != nil {
+			return nil, err
+		}
+		if document.node == nil {
+			return &yaml.Node{Kind: kind}, nil
+		}
+		node, w.respelled = document.node, false
+	}
+	switch {
+	case node.Kind == kind:
+		return node, nil
+	case kind == yaml.SequenceNode:
+		return nil, errors.New("must be a list, such as [a, b]")
+	}
+	return nil, errors.New("must be an object, such as {key: value}")
+}
+
+func (w walker) object(node *yaml.Node, t reflect.Type, path *field.Path) json.RawMessage {
+	node, err := w.container(node, yaml.MappingNode)
+	if err != nil {
+		return w.fail(path, "%v", err)
+	}
+	object := map[string]json.RawMessage{}
+	entries := w.entries(node, path)
+	for _, key := range slices.Sorted(maps.Keys(entries)) {
+		var value json.RawMessage
+		if t.Kind() == reflect.Map {
+			value = w.mapValue(entries[key], t.Elem(), path.Key(key))
+		} else if fieldType, known := fieldsOf(t)[key]; known {
+			value = w.value(entries[key], fieldType, path.Child(key))
+		} else {
+			w.fail(path.Child(key), "unknown field; %s", Suggest(key, slices.Sorted(maps.Keys(fieldsOf(t)))))
+		}
+		if value != nil {
+			object[key] = value
+		}
+	}
+	return encode(object)
+}
+
+func (w walker) mapValue(node *yaml.Node, t reflect.Type, path *field.Path) json.RawMessage {
+	switch {
+	case !isNull(dealias(node)):
+		return w.value(node, t, path)
+	case t == reflect.TypeFor[json.RawMessage]():
+		return nil
+	case t.Kind() == reflect.String:
+		return w.fail(path, `has no value; write "" for empty text, and quote null to mean the word`)
+	}
+	return w.fail(path, "has no value; give it one, or remove it")
+}
+
+// entries returns a mapping's values by key, with those of its merge keys (<<).
+func (w walker) entries(node *yaml.Node, path *field.Path) map[string]*yaml.Node {
+	entries := map[string]*yaml.Node{}
+	var merged []*yaml.Node
+	for pair := range slices.Chunk(node.Content, 2) {
+		switch key, value := dealias(pair[0]), dealias(pair[1]); {
+		case key.Kind != yaml.ScalarNode:
+			w.fail(path, "has a key that is not text; put quotes around a value that begins with {{")
+		case key.ShortTag() == tagMerge && value.Kind == yaml.SequenceNode:
+			merged = append(merged, value.Content...)
+		case key.ShortTag() == tagMerge:
+			merged = append(merged, value)
+		case entries[key.Value] != nil:
+			w.fail(path.Child(key.Value), "is given twice; remove one")
+		default:
+			entries[key.Value] = value
+		}
+	}
+	for _, source := range merged {
+		inner := w
+		if source = dealias(source); source.Kind != yaml.MappingNode {
+			w.fail(path, "merges (<<) a value that is not an object")
+		} else if inner.descend() {
+			for key, value := range inner.entries(source, path) {
+				if entries[key] == nil {
+					entries[key] = value
+				}
+			}
+		}
+	}
+	return entries
+}
+
+func (w walker) list(node *yaml.Node, t reflect.Type, path *field.Path) json.RawMessage {
+	node, err := w.container(node, yaml.SequenceNode)
+	if err != nil {
+		return w.fail(path, "%v", err)
+	}
+	// A bad item becomes null, so that later errors name the right index.
+	items := make([]json.RawMessage, len(node.Content))
+	for i, item := range node.Content {
+		if isNull(dealias(item)) {
+			w.fail(path.Index(i), "is empty; remove it")
+		}
+		items[i] = w.value(item, t, path.Index(i))
+	}
+	return encode(items)
+}
+
+func (w walker) scalar(node *yaml.Node, t reflect.Type, path *field.Path) json.RawMessage {
+	// A list or an object has no Value, so it fails each of the parsers.
+	text := strings.TrimSpace(node.Value)
+	switch zero := reflect.Zero(t); {
+	case t.Kind() == reflect.String && node.Kind != yaml.ScalarNode:
+		return w.fail(path, "must be text; put quotes around it, or use a | block")
+	case t.Kind() == reflect.String && w.respelled && node.ShortTag() == tagFloat:
+		return w.fail(path, "was read as a number, which may have changed its spelling; put quotes around it")
+	case t.Kind() == reflect.String:
+		return encode(node.Value)
+	case t.Kind() == reflect.Bool:
+		// The words of YAML 1.1, which kubectl and the engines speak.
+		switch strings.ToLower(text) {
+		case "true", "yes", "on":
+			return encode(true)
+		case "false", "no", "off":
+			return encode(false)
+		}
+		return w.fail(path, "must be true or false")
+	case zero.CanInt():
+		if n, ok := parseInt(node, text); ok && !zero.OverflowInt(n) {
+			return encode(n)
+		}
+		return w.fail(path, "must be a whole number")
+	case zero.CanFloat():
+		if n, err := strconv.ParseFloat(text, 64); err == nil && !math.IsInf(n, 0) && !math.IsNaN(n) {
+			return encode(n)
+		}
+		return w.fail(path, "must be a number, such as 1 or 0.5")
+	}
+	return w.fail(path, "is not supported")
+}
+
+// parseInt reads a bare integer as YAML does (0644 is octal, as in kubectl), and text as decimal.
+func parseInt(node *yaml.Node, text string) (int64, bool) {
+	var n int64
+	if node.ShortTag() == tagInt {
+		err := node.Decode(&n)
+		return n, err == nil
+	}
+	n, err := strconv.ParseInt(strings.TrimSuffix(text, ".0"), 10, 64)
+	return n, err == nil
+}
+
+// untyped converts a value that no Go type describes.
+func (w walker) untyped(node *yaml.Node, path *field.Path) json.RawMessage {
+	switch tag := node.ShortTag(); {
+	case node.Kind == yaml.MappingNode:
+		return w.object(node, reflect.TypeFor[map[string]json.RawMessage](), path)
+	case node.Kind == yaml.SequenceNode:
+		return w.list(node, reflect.TypeFor[json.RawMessage](), path)
+	case tag == tagBool:
+		return w.scalar(node, reflect.TypeFor[bool](), path)
+	case (tag == tagInt || tag == tagFloat) && json.Valid([]byte(node.Value)):
+		return json.RawMessage(node.Value)
+	}
+	return encode(node.Value)
+}
+
+func explain(err error) string {
+	if strings.Contains(err.Error(), "quantities must match") || strings.Contains(err.Error(), "unable to parse quantity") {
+		return "must be a quantity, such as 2, 500m or 4Gi"
+	}
+	return err.Error()
+}
+
+func encode[T any](value T) json.RawMessage {
+	encoded, _ := json.Marshal(value) //nolint:errchkjson // only text, finite numbers and valid JSON get here
+	return encoded
+}

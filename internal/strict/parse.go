@@ -1,0 +1,127 @@
+// Package strict reads what users write, as YAML or JSON, against a Go type. It reports every
+// mistake with its path, and yields JSON that encoding/json decodes into that type exactly.
+package strict
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Document is a parsed value that has not been checked yet.
+type Document struct {
+	node *yaml.Node
+	// respelled is set if an engine has parsed the text before us, so that 2.50 has become 2.5.
+	respelled bool
+}
+
+// ParseYAML parses text as its author typed it. It must hold at most one document.
+func ParseYAML(text []byte) (Document, error) {
+	nodes, err := parseDocuments(text)
+	switch {
+	case err != nil || len(nodes) == 0:
+		return Document{}, err
+	case len(nodes) > 1:
+		return Document{}, fmt.Errorf("line %d: a second YAML document begins, but only one is expected", nodes[1].Line)
+	}
+	return Document{node: nodes[0]}, nil
+}
+
+// ParseJSON parses a value that an engine has read from its author's YAML and handed on.
+func ParseJSON(text []byte) (Document, error) {
+	node, err := parseJSON(text)
+	return Document{node: node, respelled: true}, err
+}
+
+// parseDocuments returns the documents in text that are not empty.
+func parseDocuments(text []byte) ([]*yaml.Node, error) {
+	// The YAML parser refuses some valid JSON, such as escaped surrogate pairs.
+	if json.Valid(text) {
+		node, err := parseJSON(text)
+		return []*yaml.Node{node}, err
+	}
+	var nodes []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return nodes, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+		}
+		if len(document.Content) > 0 && !isNull(document.Content[0]) {
+			nodes = append(nodes, document.Content[0])
+		}
+	}
+}
+
+func parseJSON(text []byte) (*yaml.Node, error) {
+	if !json.Valid(text) {
+		return nil, errors.New("not valid JSON")
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.UseNumber()
+	return nextJSONValue(decoder)
+}
+
+func nextJSONValue(decoder *json.Decoder) (*yaml.Node, error) {
+	token, err := decoder.Token()
+	if err != nil {
+		return nil, err
+	}
+	switch value := token.(type) {
+	case json.Delim:
+		node := &yaml.Node{Kind: yaml.SequenceNode}
+		if value == '{' {
+			node.Kind = yaml.MappingNode
+		}
+		for decoder.More() {
+			child, err := nextJSONValue(decoder)
+			if err != nil {
+				return nil, err
+			}
+			node.Content = append(node.Content, child)
+		}
+		_, err := decoder.Token()
+		return node, err
+	case string:
+		return scalar(tagString, value), nil
+	case bool:
+		return scalar(tagBool, strconv.FormatBool(value)), nil
+	case json.Number:
+		if strings.ContainsAny(value.String(), ".eE") {
+			return scalar(tagFloat, value.String()), nil
+		}
+		return scalar(tagInt, value.String()), nil
+	}
+	return scalar(tagNull, "null"), nil
+}
+
+const (
+	tagString = "!!str"
+	tagBool   = "!!bool"
+	tagInt    = "!!int"
+	tagFloat  = "!!float"
+	tagNull   = "!!null"
+	tagMerge  = "!!merge"
+)
+
+func scalar(tag, value string) *yaml.Node {
+	return &yaml.Node{Kind: yaml.ScalarNode, Tag: tag, Value: value}
+}
+
+func isNull(node *yaml.Node) bool {
+	return node == nil || node.Kind == yaml.ScalarNode && node.ShortTag() == tagNull
+}
+
+func dealias(node *yaml.Node) *yaml.Node {
+	if node != nil && node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}

@@ -1,0 +1,48 @@
+// Package submitter hands a job to Ray at most once, and copies its log. The same code runs in the
+// submitter pod and in the plugin.
+package submitter
+
+import (
+	"context"
+	"errors"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+)
+
+const (
+	// OrderVersion is the format version of an Order.
+	OrderVersion = 1
+	// OrderFile is the key of the order in the step's record, and so its name in the submitter pod.
+	OrderFile = "order.json"
+	// ExitRejected is the submitter's exit code when Ray finds the job invalid.
+	ExitRejected = 65
+)
+
+// ErrSessionChanged means that Ray's head has restarted and forgotten its jobs.
+var ErrSessionChanged = errors.New("the cluster's head has restarted, so Ray has lost the job; it is not submitted again")
+
+// Order is the permission to run one job in one Ray session.
+type Order struct {
+	Version    int                `json:"version"`
+	Session    string             `json:"session"`
+	Submission rayjobs.Submission `json:"submission"`
+}
+
+// Find returns a job. rayjobs.ErrNotFound means that the given session lacks it, so it has not run:
+// the only state in which anyone may submit it.
+func Find(ctx context.Context, ray rayjobs.Client, id, session string) (rayjobs.Job, error) {
+	job, err := ray.Job(ctx, id)
+	if !errors.Is(err, rayjobs.ErrNotFound) {
+		return job, err
+	}
+	// The session is read second. The other way round, a head that restarted between the two
+	// calls would pass for one that has never seen the job.
+	current, err := ray.Session(ctx)
+	switch {
+	case err != nil:
+		return job, err
+	case current != session:
+		return job, ErrSessionChanged
+	}
+	return job, rayjobs.ErrNotFound
+}

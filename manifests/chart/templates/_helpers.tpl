@@ -1,0 +1,61 @@
+{{- define "rayshare.image" -}}
+{{ required "image.repository is required: build an image with `make image`, and push it to your registry" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "rayshare.labels" -}}
+app.kubernetes.io/name: rayshare
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* The metadata of an object. Takes a list: the root context, the name, the namespace. */}}
+{{- define "rayshare.metadata" -}}
+metadata:
+  name: {{ index . 1 | quote }}
+  namespace: {{ index . 2 | quote }}
+  labels:
+    {{- include "rayshare.labels" (first .) | nindent 4 }}
+{{- end }}
+
+{{/*
+A Role and its binding. Takes a dict: root, name, namespace, rules (YAML), accounts (names),
+and accountNamespace if the accounts are not in the Role's namespace.
+*/}}
+{{- define "rayshare.role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "rayshare.metadata" (list .root .name .namespace) }}
+rules:
+  {{- .rules | trim | nindent 2 }}
+{{- if .accounts }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "rayshare.metadata" (list .root .name .namespace) }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ .name }}
+subjects:
+  {{- range .accounts }}
+  - kind: ServiceAccount
+    name: {{ . | quote }}
+    namespace: {{ $.accountNamespace | default $.namespace | quote }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* What the restricted Pod Security level asks of a container. */}}
+{{- define "rayshare.securityContext" -}}
+runAsNonRoot: true
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+seccompProfile:
+  type: RuntimeDefault
+{{- end }}
+
+{{- define "rayshare.engines" -}}
+{{ list (ternary "argo" "" .Values.argo.enabled) | compact | join "," }}
+{{- end }}

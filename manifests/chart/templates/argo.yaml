@@ -1,0 +1,60 @@
+{{- if .Values.argo.enabled }}
+{{- $argo := .Values.argo }}
+{{- if has $argo.controller.namespace .Values.namespaces }}
+{{- if not $argo.controller.namespaced }}
+{{- fail (printf "namespaces has %q, Argo's own namespace. Argo would add the plugin to the agent pods of all namespaces, and break those that lack its account. Use another namespace, or set argo.controller.namespaced if Argo runs workflows only there." $argo.controller.namespace) }}
+{{- end }}
+{{- end }}
+{{- range $namespace := uniq .Values.namespaces }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "rayshare.metadata" (list $ "rayshare-executor-plugin" $namespace) }}
+    workflows.argoproj.io/configmap-type: ExecutorPlugin
+data:
+  sidecar.automountServiceAccountToken: "true"
+  sidecar.container: |
+    name: rayshare
+    image: {{ include "rayshare.image" $ | quote }}
+    imagePullPolicy: {{ $.Values.image.pullPolicy }}
+    args:
+      - plugin
+      - --workflow=$(WORKFLOW)
+      - --port={{ $argo.plugin.port }}
+      - --lock-lifetime={{ $.Values.lockLifetime }}
+      - --image={{ include "rayshare.image" $ }}
+      - --image-pull-policy={{ $.Values.image.pullPolicy }}
+    env:
+      - name: WORKFLOW
+        valueFrom:
+          fieldRef:
+            fieldPath: metadata.labels['workflows.argoproj.io/workflow']
+    ports:
+      - containerPort: {{ $argo.plugin.port }}
+    resources:
+      {{- toYaml $argo.plugin.resources | nindent 6 }}
+    # The user is the pod's, as for Argo's own containers: only that user can read the bearer token.
+    securityContext:
+      {{- include "rayshare.securityContext" $ | nindent 6 }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "rayshare.metadata" (list $ "rayshare-executor-plugin" $namespace) }}
+{{- range concat (list "rayshare-executor-plugin") (ternary $argo.serviceAccounts list $argo.createTokenSecrets) }}
+---
+# Argo's agent pod mounts tokens from Secrets of exactly this name.
+apiVersion: v1
+kind: Secret
+{{ include "rayshare.metadata" (list $ (printf "%s.service-account-token" .) $namespace) }}
+  annotations:
+    kubernetes.io/service-account.name: {{ . | quote }}
+type: kubernetes.io/service-account-token
+{{- end }}
+{{- include "rayshare.role" (dict "root" $ "name" "rayshare-executor-plugin" "namespace" $namespace
+  "rules" (include "rayshare.rules.argoPlugin" $) "accounts" (list "rayshare-executor-plugin")) }}
+{{- include "rayshare.role" (dict "root" $ "name" "rayshare-argo-agent" "namespace" $namespace
+  "rules" (include "rayshare.rules.argoAgent" $) "accounts" $argo.serviceAccounts) }}
+{{- include "rayshare.role" (dict "root" $ "name" "rayshare-argo-controller" "namespace" $namespace
+  "rules" (include "rayshare.rules.taskSetStatus" $) "accounts" (list $argo.controller.serviceAccount) "accountNamespace" $argo.controller.namespace) }}
+{{- end }}
+{{- end }}

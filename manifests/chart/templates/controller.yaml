@@ -1,0 +1,55 @@
+{{- if not .Values.namespaces }}
+{{- fail "namespaces must list the namespaces that run steps, as in: --set 'namespaces={research}'" }}
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "rayshare.metadata" (list . "rayshare-controller" .Release.Namespace) }}
+{{- include "rayshare.role" (dict "root" . "name" "rayshare-leader-election" "namespace" .Release.Namespace
+  "rules" (include "rayshare.rules.leaderElection" .) "accounts" (list "rayshare-controller")) }}
+---
+apiVersion: apps/v1
+kind: Deployment
+{{ include "rayshare.metadata" (list . "rayshare-controller" .Release.Namespace) }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  selector:
+    matchLabels:
+      {{- include "rayshare.labels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "rayshare.labels" . | nindent 8 }}
+    spec:
+      serviceAccountName: rayshare-controller
+      containers:
+        - name: controller
+          image: {{ include "rayshare.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - controller
+            - --namespaces={{ .Values.namespaces | uniq | join "," }}
+            - --sweep-period={{ .Values.sweepPeriod }}
+            - --engines={{ include "rayshare.engines" . }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: probes, containerPort: 8081}
+          livenessProbe:
+            httpGet: {path: /healthz, port: probes}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: probes}
+            timeoutSeconds: 5
+            periodSeconds: 5
+          resources:
+            {{- toYaml .Values.controller.resources | nindent 12 }}
+          securityContext:
+            {{- include "rayshare.securityContext" . | nindent 12 }}
+      {{- with .Values.controller.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.controller.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}

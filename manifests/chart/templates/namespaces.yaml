@@ -1,0 +1,24 @@
+{{- range $name, $_ := .Values.namespaceConfig }}
+{{- if not (has $name $.Values.namespaces) }}
+{{- fail (printf "namespaceConfig has %q, which is not in namespaces" $name) }}
+{{- end }}
+{{- end }}
+{{- range $namespace := uniq .Values.namespaces }}
+---
+# Ray's token. It is empty so that no rendered manifest holds a secret; the first step fills it.
+apiVersion: v1
+kind: Secret
+{{ include "rayshare.metadata" (list $ "rayshare-ray-token" $namespace) }}
+type: Opaque
+{{- include "rayshare.role" (dict "root" $ "name" "rayshare-controller" "namespace" $namespace
+  "rules" (include "rayshare.rules.controller" $) "accounts" (list "rayshare-controller") "accountNamespace" $.Release.Namespace) }}
+{{- with (get $.Values.namespaceConfig $namespace | default $.Values.config) }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "rayshare.metadata" (list $ "rayshare" $namespace) }}
+data:
+  config.yaml: |
+    {{- toYaml . | nindent 4 }}
+{{- end }}
+{{- end }}

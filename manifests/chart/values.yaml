@@ -1,0 +1,48 @@
+image:
+  # Required. No image is published: build one with `make image`, and push it to your registry.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# Required. The namespaces that run steps. They must exist, and none may be Argo's own.
+namespaces: []
+
+# How long a lock lives unless it is renewed. An expired lock is looked into, never just dropped.
+lockLifetime: 2m
+# The time between sweeps.
+sweepPeriod: 1m
+
+# The ConfigMap "rayshare" of each namespace: defaults and profiles for steps.
+# If this is empty, the chart creates none, and you can manage your own.
+config: {}
+# The same for single namespaces, by name. An entry replaces `config` there.
+namespaceConfig: {}
+
+argo:
+  enabled: true
+  # The accounts that workflows run as, in each namespace. They must exist. Each gets the token
+  # Secret and the role that Argo's agent pod needs.
+  serviceAccounts: [default]
+  # Set this to false if those accounts already have Secrets named <account>.service-account-token.
+  createTokenSecrets: true
+  # Argo's controller. It gets the permission on workflowtasksets/status that its own role lacks.
+  controller:
+    namespace: argo
+    serviceAccount: argo
+    # Set this if Argo runs workflows only in its own namespace, which may then be in `namespaces`.
+    namespaced: false
+  plugin:
+    # Must differ from the ports of your other executor plugins.
+    port: 4368
+    resources:
+      requests: {cpu: 20m, memory: 64Mi}
+      limits: {cpu: "1", memory: 512Mi}
+
+controller:
+  replicas: 1
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []

@@ -1,0 +1,79 @@
+// Package sharing decides which RayCluster a step may use, keeps the locks that protect a cluster
+// while it is used, and deletes it once every lock has expired. It knows no workflow engine.
+//
+// All state is on the RayCluster object and every change is a compare-and-swap, so any number of
+// processes can work on one cluster and any of them can be killed at any moment.
+package sharing
+
+import (
+	"strconv"
+	"strings"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	// ManagedByLabel has the value ManagedBy on every object that rayshare creates.
+	ManagedByLabel = "app.kubernetes.io/managed-by"
+	// ManagedBy is the value of ManagedByLabel.
+	ManagedBy = "rayshare"
+	// RunLabel holds the UID of the run that an object belongs to. A cluster has it only if no
+	// other run can use that cluster.
+	RunLabel = "rayshare.dev/run"
+	// PoolLabel is the run's label that clusters are shared by, unless a step lists others.
+	PoolLabel = "rayshare.dev/pool"
+
+	keyLabel          = "rayshare.dev/key"
+	keyAnnotation     = "rayshare.dev/key-hash"
+	retiredAnnotation = "rayshare.dev/retired"
+)
+
+// Retirement says why a cluster takes no new steps. A retired cluster goes with its last step.
+type Retirement string
+
+// The reasons for retiring a cluster.
+const (
+	RetiredBroken   Retirement = "broken"
+	RetiredRunEnded Retirement = "runEnded"
+)
+
+// ClusterRef names one cluster for good: a later cluster of the same name has another UID.
+type ClusterRef struct {
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	UID       types.UID `json:"uid"`
+}
+
+// RefTo returns the reference to cluster.
+func RefTo(cluster *rayv1.RayCluster) ClusterRef {
+	return ClusterRef{Namespace: cluster.Namespace, Name: cluster.Name, UID: cluster.UID}
+}
+
+// Managed reports whether rayshare created cluster. Labels and annotations travel when people
+// copy a manifest, so the name has to match the key as well.
+func Managed(cluster *rayv1.RayCluster) bool {
+	_, named := generation(cluster)
+	return named && cluster.Labels[ManagedByLabel] == ManagedBy
+}
+
+// Retired returns why cluster takes no new steps, or "" if it does take them.
+func Retired(cluster *rayv1.RayCluster) Retirement {
+	return Retirement(cluster.Annotations[retiredAnnotation])
+}
+
+// Provisioned reports whether all of the cluster's pods have been ready at some time.
+func Provisioned(cluster *rayv1.RayCluster) bool {
+	return meta.IsStatusConditionTrue(cluster.Status.Conditions, string(rayv1.RayClusterProvisioned))
+}
+
+func generation(cluster *rayv1.RayCluster) (int, bool) {
+	key := Key{Hash: cluster.Annotations[keyAnnotation]}
+	if len(key.Hash) < shortHashLength {
+		return 0, false
+	}
+	suffix, found := strings.CutPrefix(cluster.Name, key.namePrefix())
+	n, err := strconv.Atoi(suffix)
+	return n, found && err == nil
+}

@@ -1,0 +1,151 @@
+package sharing
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+const (
+	lockPrefix  = "lock.rayshare.dev/"
+	lockVersion = 1
+	idLength    = 20
+	// annotationBudget leaves room below the API server's 256 KiB for locks to grow when released.
+	annotationBudget = 200 << 10
+)
+
+// Holder identifies one attempt of one step, and the object that tells whether it is still going.
+type Holder struct {
+	Engine  string    `json:"engine"`
+	Kind    string    `json:"kind"`
+	Name    string    `json:"name"`
+	UID     types.UID `json:"uid"`
+	Attempt string    `json:"attempt"`
+	Step    string    `json:"step"`
+}
+
+// ID returns the step ID, which names the attempt's lock, record and job.
+func (h Holder) ID() string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", h.UID, h.Attempt, h.Step))
+	return hex.EncodeToString(sum[:])[:idLength]
+}
+
+// Lock protects a cluster from deletion. It is stored as JSON in an annotation on the cluster.
+type Lock struct {
+	Version int    `json:"version"`
+	Holder  Holder `json:"holder"`
+	// Run is the UID of the run, which need not be the holder.
+	Run      types.UID `json:"run"`
+	Acquired time.Time `json:"acquired"`
+	Expires  time.Time `json:"expires"`
+	Released time.Time `json:"released,omitzero"`
+	// IdleSeconds is how long the lock outlasts its step. It is stored so that anyone can release
+	// the lock as its holder would have.
+	IdleSeconds int64 `json:"idleSeconds"`
+}
+
+// Held reports whether the lock has not been released. A held lock that has expired still protects
+// the cluster, until a sweep has found out what became of its holder.
+func (l Lock) Held() bool { return l.Released.IsZero() }
+
+// Locks returns the readable locks on cluster, oldest first, and an error for each other one.
+func Locks(cluster *rayv1.RayCluster) ([]Lock, []error) {
+	var locks []Lock
+	var unreadable []error
+	for name, value := range cluster.Annotations {
+		id, isLock := strings.CutPrefix(name, lockPrefix)
+		if !isLock {
+			continue
+		}
+		if lock, err := decodeLock(id, value); err != nil {
+			unreadable = append(unreadable, fmt.Errorf("annotation %s: %w", name, err))
+		} else {
+			locks = append(locks, lock)
+		}
+	}
+	slices.SortFunc(locks, func(a, b Lock) int {
+		if order := a.Acquired.Compare(b.Acquired); order != 0 {
+			return order
+		}
+		return cmp.Or(cmp.Compare(a.Holder.UID, b.Holder.UID), cmp.Compare(a.Holder.Step, b.Holder.Step),
+			cmp.Compare(a.Holder.Attempt, b.Holder.Attempt))
+	})
+	slices.SortFunc(unreadable, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
+	return locks, unreadable
+}
+
+// LockOf returns holder's lock on cluster, if it has a readable one.
+func LockOf(cluster *rayv1.RayCluster, holder Holder) (Lock, bool) {
+	id := holder.ID()
+	lock, err := decodeLock(id, cluster.Annotations[lockPrefix+id])
+	return lock, err == nil
+}
+
+func decodeLock(id, value string) (Lock, error) {
+	var lock Lock
+	err := json.Unmarshal([]byte(value), &lock)
+	switch {
+	case lock.Version > lockVersion:
+		return Lock{}, fmt.Errorf("format version %d is newer than this rayshare: upgrade it", lock.Version)
+	case err != nil:
+		return Lock{}, fmt.Errorf("not a lock: %w", err)
+	case lock.Version != lockVersion || lock.Expires.IsZero():
+		return Lock{}, errors.New("not a lock: it lacks a version or an expiry")
+	case lock.Holder.ID() != id:
+		return Lock{}, errors.New("the lock's holder does not match its name")
+	}
+	return lock, nil
+}
+
+func putLock(cluster *rayv1.RayCluster, lock Lock) {
+	lock.Version = lockVersion
+	for _, t := range []*time.Time{&lock.Acquired, &lock.Expires, &lock.Released} {
+		*t = t.UTC().Truncate(time.Millisecond)
+	}
+	value, _ := json.Marshal(lock) //nolint:errchkjson // only a year past 9999 fails, and durations cannot reach it
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, lockPrefix+lock.Holder.ID(), string(value))
+}
+
+func removeLock(cluster *rayv1.RayCluster, holder Holder) {
+	delete(cluster.Annotations, lockPrefix+holder.ID())
+}
+
+// releaseLock starts the lock's idle time, unless that has been done.
+func releaseLock(cluster *rayv1.RayCluster, holder Holder, now time.Time) {
+	lock, found := LockOf(cluster, holder)
+	if !found || !lock.Held() {
+		return
+	}
+	lock.Released = now
+	lock.Expires = now.Add(time.Duration(lock.IdleSeconds) * time.Second)
+	putLock(cluster, lock)
+	prune(cluster)
+}
+
+// prune removes the released locks that cannot decide when the cluster goes: all but the last to expire.
+func prune(cluster *rayv1.RayCluster) {
+	locks, _ := Locks(cluster)
+	released := slices.DeleteFunc(locks, Lock.Held)
+	slices.SortStableFunc(released, func(a, b Lock) int { return a.Expires.Compare(b.Expires) })
+	for _, lock := range released[:max(len(released)-1, 0)] {
+		removeLock(cluster, lock.Holder)
+	}
+}
+
+func hasRoomForLock(cluster *rayv1.RayCluster) bool {
+	size := 0
+	for name, value := range cluster.Annotations {
+		size += len(name) + len(value)
+	}
+	return size < annotationBudget
+}

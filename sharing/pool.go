@@ -1,0 +1,172 @@
+package sharing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/utils/clock"
+	"k8s.io/utils/keymutex"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// renewalsPerLifetime lets two heartbeats in a row fail before a lock expires.
+const renewalsPerLifetime = 3
+
+// ErrGone means that the cluster no longer exists, though another may have taken its name.
+var ErrGone = errors.New("the cluster is gone")
+
+var conflictBackoff = wait.Backoff{Steps: 10, Duration: 5 * time.Millisecond, Factor: 1.6, Jitter: 1}
+
+// Pool acquires, renews and releases locks for one process. It is safe for concurrent use.
+type Pool struct {
+	client   client.Client
+	cached   client.Reader
+	clock    clock.PassiveClock
+	lifetime time.Duration
+	// edits keeps this process's own writes to a cluster from conflicting with each other.
+	edits keymutex.KeyMutex
+
+	mu   sync.Mutex
+	held map[ClusterRef]*holdings
+}
+
+// holdings are the locks that this process renews on one cluster.
+type holdings struct {
+	locks   map[Holder]Lock
+	renewed time.Time
+}
+
+// NewPool returns a pool whose locks expire after lifetime unless renewed. Reads through c must not
+// be cached. Reads through cached may be stale: no write depends on them.
+func NewPool(c client.Client, cached client.Reader, clk clock.PassiveClock, lifetime time.Duration) *Pool {
+	return &Pool{
+		client: c, cached: cached, clock: clk, lifetime: lifetime,
+		edits: keymutex.NewHashed(64), held: map[ClusterRef]*holdings{},
+	}
+}
+
+// Hold keeps lock alive on the cluster; call it several times per lifetime. When a heartbeat is due,
+// one write renews all the locks that this process holds there.
+func (p *Pool) Hold(ctx context.Context, ref ClusterRef, lock Lock) error {
+	if !p.remember(ref, lock, time.Time{}) {
+		return nil
+	}
+	_, err := p.edit(ctx, ref, func(cluster *rayv1.RayCluster) error {
+		for _, lock := range p.remembered(ref) {
+			// A lock that somebody removed or mangled is written again; one that was released stays so.
+			if stored, found := LockOf(cluster, lock.Holder); found {
+				lock = stored
+			}
+			if lock.Held() {
+				lock.Expires = p.clock.Now().Add(p.lifetime)
+				putLock(cluster, lock)
+			}
+		}
+		return nil
+	})
+	return err
+}
+
+// Release ends holder's lock, which then lasts for its idle time. It may be repeated.
+func (p *Pool) Release(ctx context.Context, ref ClusterRef, holder Holder) error {
+	p.Forget(holder)
+	return p.editIfPresent(ctx, ref, func(cluster *rayv1.RayCluster) { releaseLock(cluster, holder, p.clock.Now()) })
+}
+
+// Forget stops renewing holder's lock without releasing it, which leaves it to the sweep.
+func (p *Pool) Forget(holder Holder) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for ref, held := range p.held {
+		if delete(held.locks, holder); len(held.locks) == 0 {
+			delete(p.held, ref)
+		}
+	}
+}
+
+// Retire sends new steps to the cluster's next generation.
+func (p *Pool) Retire(ctx context.Context, ref ClusterRef, why Retirement) error {
+	return p.editIfPresent(ctx, ref, func(cluster *rayv1.RayCluster) {
+		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, retiredAnnotation, string(why))
+	})
+}
+
+// remember adds lock to those that are renewed, and reports whether it is the caller's turn to send
+// a heartbeat. written is when the lock was last written, if that is known.
+func (p *Pool) remember(ref ClusterRef, lock Lock, written time.Time) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	held := p.held[ref]
+	if held == nil {
+		held = &holdings{locks: map[Holder]Lock{}, renewed: written}
+		p.held[ref] = held
+	}
+	held.locks[lock.Holder] = lock
+	now := p.clock.Now()
+	if !written.IsZero() || now.Sub(held.renewed) < p.lifetime/renewalsPerLifetime {
+		return false
+	}
+	held.renewed = now
+	return true
+}
+
+func (p *Pool) remembered(ref ClusterRef) map[Holder]Lock {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if held := p.held[ref]; held != nil {
+		return maps.Clone(held.locks)
+	}
+	return nil
+}
+
+// edit applies change to the cluster's current labels and annotations, as a compare-and-swap.
+func (p *Pool) edit(ctx context.Context, ref ClusterRef, change func(*rayv1.RayCluster) error) (*rayv1.RayCluster, error) {
+	p.edits.LockKey(ref.Name)
+	defer p.edits.UnlockKey(ref.Name) //nolint:errcheck // a hashed mutex returns no error
+
+	var cluster *rayv1.RayCluster
+	err := retry.RetryOnConflict(conflictBackoff, func() error {
+		cluster = &rayv1.RayCluster{}
+		if err := p.client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, cluster); err != nil {
+			return err
+		}
+		if cluster.UID != ref.UID {
+			return ErrGone
+		}
+		if !Managed(cluster) {
+			return fmt.Errorf("RayCluster %s is not managed by rayshare", ref.Name)
+		}
+		before := cluster.DeepCopy()
+		if err := change(cluster); err != nil {
+			return err
+		}
+		if maps.Equal(before.Annotations, cluster.Annotations) && maps.Equal(before.Labels, cluster.Labels) {
+			return nil
+		}
+		return p.client.Patch(ctx, cluster, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	})
+	if apierrors.IsNotFound(err) {
+		return nil, ErrGone
+	}
+	return cluster, err
+}
+
+func (p *Pool) editIfPresent(ctx context.Context, ref ClusterRef, change func(*rayv1.RayCluster)) error {
+	_, err := p.edit(ctx, ref, func(cluster *rayv1.RayCluster) error {
+		change(cluster)
+		return nil
+	})
+	if errors.Is(err, ErrGone) {
+		return nil
+	}
+	return err
+}

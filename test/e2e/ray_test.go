@@ -1,0 +1,95 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// headOnly is the cheapest cluster, for tests that need their own.
+const headOnly = `cluster: {workers: [], head: {rayStartParams: {num-cpus: "2"}}}`
+
+// ray returns a client for a cluster, through the API server.
+func (s *scenario) ray(cluster sharing.ClusterRef) rayjobs.Client {
+	var secret corev1.Secret
+	assert.NoError(s, api.Get(s.Context(), key("rayshare-ray-token"), &secret))
+	ray := rayjobs.Client{Token: string(secret.Data["auth_token"])}
+	ray.URL, ray.HTTP = route(clusterStub(cluster))
+	return ray
+}
+
+// listJobs asks Ray itself, so that tests count jobs and do not infer them.
+func (s *scenario) listJobs(cluster sharing.ClusterRef) ([]rayjobs.Job, error) {
+	ctx, cancel := context.WithTimeout(s.Context(), time.Minute)
+	defer cancel()
+	ray := s.ray(cluster)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, ray.URL+"/api/jobs/", nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("X-Ray-Authorization", "Bearer "+ray.Token)
+	response, err := ray.HTTP.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("listing the jobs of %s: %s", cluster.Name, response.Status)
+	}
+	var jobs []rayjobs.Job
+	err = json.NewDecoder(response.Body).Decode(&jobs)
+	return jobs, err
+}
+
+func (s *scenario) jobs(cluster sharing.ClusterRef, run client.Object) []rayjobs.Job {
+	s.Helper()
+	jobs, err := s.listJobs(cluster)
+	require.NoError(s, err)
+	return jobsOf(jobs, run)
+}
+
+func jobsOf(jobs []rayjobs.Job, run client.Object) []rayjobs.Job {
+	return slices.DeleteFunc(jobs, func(job rayjobs.Job) bool { return job.Metadata["rayshare.dev/run-uid"] != string(run.GetUID()) })
+}
+
+func (s *scenario) job(r record) rayjobs.Job {
+	s.Helper()
+	job, err := s.ray(r.Cluster).Job(s.Context(), r.Job)
+	require.NoError(s, err)
+	return job
+}
+
+// awaitStopped waits until Ray lists the job as stopped, and logs how long after since that was.
+func (s *scenario) awaitStopped(r record, since time.Time) {
+	s.Helper()
+	var job rayjobs.Job
+	s.eventually("job "+r.Job+" has ended", func(c *assert.CollectT) {
+		var err error
+		job, err = s.ray(r.Cluster).Job(s.Context(), r.Job)
+		require.NoError(c, err)
+		assert.True(c, job.Status.Ended(), job.Status)
+	})
+	require.Equal(s, rayjobs.Stopped, job.Status)
+	s.Logf("Ray stopped the job after %s", time.UnixMilli(job.EndTime).Sub(since).Round(100*time.Millisecond))
+}
+
+// untilOpened is an entrypoint that runs until the test calls open.
+const untilOpened = `until [ -f /tmp/$POOL ]; do sleep 0.2; done`
+
+func (s *scenario) open(cluster sharing.ClusterRef) {
+	s.Helper()
+	require.NoError(s, s.ray(cluster).Submit(s.Context(), rayjobs.Submission{ID: "open-" + s.pool, Entrypoint: "touch /tmp/" + s.pool}))
+}

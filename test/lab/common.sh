@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+# What the lab's scripts share: folders, versions and messages.
+
+LAB_DIR=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+# shellcheck disable=SC2034 # read by the scripts that source this file
+REPO=$(realpath "$LAB_DIR/../..")
+CACHE=${RAYSHARE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rayshare}
+BIN=$CACHE/bin
+# shellcheck source=test/lab/versions.sh
+source "$LAB_DIR/versions.sh"
+
+say() { echo "lab: $*" >&2; }
+
+die() {
+  say "$@"
+  exit 1
+}
+
+need() { # PROGRAM HOW_TO_GET_IT
+  command -v "$1" >/dev/null || die "$1 is not on PATH. $2"
+}
+
+need_toolchain() {
+  need go "Install Go 1.26 or later."
+  need micromamba "It installs Kubernetes, Ray and the linters. See https://mamba.readthedocs.io for how to get it."
+}
+
+# Prints the folder that holds a Go module's source.
+source_of() { # MODULE@VERSION
+  (cd / && go mod download -json "$1") | sed -n 's/^\s*"Dir": "\(.*\)",$/\1/p' | grep .
+}

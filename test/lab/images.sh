@@ -1,0 +1,73 @@
+# shellcheck shell=bash
+# Packs programs into images and hands them straight to the lab's containerd: there is no registry.
+# No tag is "latest", or the kubelet would try to pull it.
+
+import_image() { # NAME ROOT_FOLDER CONFIG_JSON [HOST_PATH]
+  local name=$1 root=$2 config=$3 host_path=${4:-} dir=$RUN/image digest
+  mkdir -p "$dir"
+  tar --create --file "$dir/layer.tar" -C "$root" . ${host_path:+-C / "${host_path#/}"}
+  digest=sha256:$(sha256sum <"$dir/layer.tar" | cut -c1-64)
+  jq -n --argjson config "$config" --arg digest "$digest" --arg arch "$(go env GOARCH)" \
+    '{architecture: $arch, os: "linux", config: $config, rootfs: {type: "layers", diff_ids: [$digest]}}' >"$dir/config.json"
+  jq -n --arg name "$name" '[{Config: "config.json", RepoTags: [$name], Layers: ["layer.tar"]}]' >"$dir/manifest.json"
+  tar --create -C "$dir" manifest.json config.json layer.tar | inside ctr --namespace k8s.io images import - >/dev/null
+  rm -r "$dir"
+}
+
+# Prints a fresh root folder with a shell and the usual commands.
+busybox_root() {
+  local root=$RUN/root applet
+  rm -rf "$root"
+  mkdir -p "$root"/{bin,etc,ko-app,root,usr/bin}
+  mkdir -m 1777 "$root/tmp"
+  cp /bin/busybox "$root/bin/"
+  for applet in $(busybox --list | grep -vx busybox); do ln -s busybox "$root/bin/$applet"; done
+  ln -s /bin/busybox "$root/usr/bin/env"
+  echo 'root:x:0:0::/root:/bin/sh' >"$root/etc/passwd"
+  echo "$root"
+}
+
+import_program_image() { # PROGRAM PATH_IN_IMAGE USER
+  local root
+  root=$(busybox_root)
+  cp "$BIN/$1" "$root$2"
+  import_image "lab.local/$1:1" "$root" "{\"Entrypoint\": [\"$2\"], \"Env\": [\"PATH=/bin\"], \"User\": \"$3\"}"
+}
+
+# KubeRay starts Ray through bash and probes it with GNU wget.
+import_ray_image() {
+  local root libc
+  root=$(busybox_root)
+  cp --remove-destination /bin/bash /usr/bin/wget "$root/bin/"
+  libc=$(ldd /bin/bash | grep -o '/lib[^ ]*/libc\.so\.6')
+  {
+    ldd /bin/bash /usr/bin/wget | grep -o '/lib[^ :]*'
+    printf '%s\n' "${libc%/*}"/lib{m.so.6,pthread.so.0,dl.so.2,rt.so.1,util.so.1,resolv.so.2}
+  } | sort -u | xargs cp --dereference --parents --target-directory "$root"
+  import_image "lab.local/ray:$RAY" "$root" \
+    "{\"Env\": [\"PATH=$CACHE/conda/ray/bin:/bin\", \"RAY_USAGE_STATS_ENABLED=0\"]}" "$CACHE/conda/ray"
+  # A second name, for tests of steps that ask for different images.
+  inside ctr --namespace k8s.io images tag "lab.local/ray:$RAY" "lab.local/ray:$RAY-next" >/dev/null
+}
+
+import_stack_images() {
+  say "importing images"
+  import_image lab.local/pause:1 "$(busybox_root)" '{"Entrypoint": ["/bin/sleep", "2147483647"]}'
+  import_image lab.local/busybox:1 "$(busybox_root)" '{"Cmd": ["/bin/sh"], "Env": ["PATH=/bin"]}'
+  import_program_image argoexec /bin/argoexec 8737
+  import_program_image workflow-controller /bin/workflow-controller 8737
+  import_program_image kuberay /manager 65532
+  import_program_image kueue /manager 65532
+  local part
+  for part in controller webhook entrypoint nop; do import_program_image "tekton-$part" "/ko-app/$part" 65532; done
+  import_ray_image
+}
+
+# The same layout as the Dockerfile's image: one static binary, and no shell.
+import_rayshare_image() { # NAME
+  local root=$RUN/root
+  rm -rf "$root"
+  mkdir -p "$root"
+  cp "$RUN/bin/rayshare" "$root/"
+  import_image "$1" "$root" '{"Entrypoint": ["/rayshare"], "User": "65532:65532"}'
+}
