@@ -100,9 +100,10 @@ func clusterTemplate(namespace string, step Spec) (*rayv1.RayCluster, error) {
 	spec, err := step.Cluster.rayClusterSpec()
 	cluster := &rayv1.RayCluster{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}, Spec: *spec.DeepCopy()}
 	head := &cluster.Spec.HeadGroupSpec
-	metav1.SetMetaDataLabel(&head.Template.ObjectMeta, watchLabel, watchedByAll)
-	for i := range cluster.Spec.WorkerGroupSpecs {
-		metav1.SetMetaDataLabel(&cluster.Spec.WorkerGroupSpecs[i].Template.ObjectMeta, watchLabel, watchedByAll)
+	for _, pod := range podTemplates(&cluster.Spec) {
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, watchLabel, watchedByAll)
+		// A pod that is still starting ignores SIGTERM, and would hold its GPUs for the default 30 seconds.
+		pod.Spec.TerminationGracePeriodSeconds = cmp.Or(pod.Spec.TerminationGracePeriodSeconds, new(int64(10)))
 	}
 	if containers := head.Template.Spec.Containers; len(containers) > 0 {
 		// Each followed log takes one of these, and Ray's default of 100 would leave none for verdicts.
@@ -110,4 +111,12 @@ func clusterTemplate(namespace string, step Spec) (*rayv1.RayCluster, error) {
 		containers[0].Env = append([]corev1.EnvVar{{Name: "RAY_STATE_SERVER_MAX_HTTP_REQUEST", Value: "1000"}}, containers[0].Env...)
 	}
 	return cluster, err
+}
+
+func podTemplates(spec *rayv1.RayClusterSpec) []*corev1.PodTemplateSpec {
+	templates := []*corev1.PodTemplateSpec{&spec.HeadGroupSpec.Template}
+	for i := range spec.WorkerGroupSpecs {
+		templates = append(templates, &spec.WorkerGroupSpecs[i].Template)
+	}
+	return templates
 }

@@ -102,7 +102,11 @@ func (e *Executor) Advance(ctx context.Context, step Step) Status {
 	ctx, cancel := context.WithTimeout(ctx, advanceTimeout)
 	defer cancel()
 	a := e.attemptOf(step.Holder)
-	status := e.statusOf(a, e.advance(ctx, a, step))
+	err := e.advance(ctx, a, step)
+	if errors.Is(err, errRecordChanged) {
+		err = e.advance(ctx, a, step)
+	}
+	status := e.statusOf(a, err)
 	if status.Phase.Final() {
 		e.forget(step.Holder)
 	}

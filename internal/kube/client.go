@@ -43,8 +43,9 @@ func staticMapper(scheme *runtime.Scheme) meta.RESTMapper {
 	mapper := meta.NewDefaultRESTMapper(scheme.PrioritizedVersionsAllGroups())
 	for kind := range scheme.AllKnownTypes() {
 		switch {
-		case kind.Version == runtime.APIVersionInternal || strings.HasSuffix(kind.Kind, "List"):
-		case clusterScoped[kind.Kind]:
+		case kind.Version == runtime.APIVersionInternal:
+		// The cache looks lists up too.
+		case clusterScoped[strings.TrimSuffix(kind.Kind, "List")]:
 			mapper.Add(kind, meta.RESTScopeRoot)
 		default:
 			mapper.Add(kind, meta.RESTScopeNamespace)

@@ -1,0 +1,207 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/testenv"
+)
+
+// lossyClient loses the reply to one write, after that has taken effect.
+type lossyClient struct {
+	client.Client
+	writes, lose int
+}
+
+func (c *lossyClient) after(err error) error {
+	if c.writes++; c.writes == c.lose {
+		return errors.New("connection reset")
+	}
+	return err
+}
+
+func (c *lossyClient) Create(ctx context.Context, object client.Object, options ...client.CreateOption) error {
+	return c.after(c.Client.Create(ctx, object, options...))
+}
+
+func (c *lossyClient) Update(ctx context.Context, object client.Object, options ...client.UpdateOption) error {
+	return c.after(c.Client.Update(ctx, object, options...))
+}
+
+func (c *lossyClient) Patch(ctx context.Context, object client.Object, patch client.Patch, options ...client.PatchOption) error {
+	return c.after(c.Client.Patch(ctx, object, patch, options...))
+}
+
+func TestJobRunsOnceWhicheverReplyIsLost(t *testing.T) {
+	const writesOfAStep = 10
+	for _, crash := range []bool{false, true} {
+		for lose := 1; lose <= writesOfAStep; lose++ {
+			t.Run(fmt.Sprintf("write %d, crash %t", lose, crash), func(t *testing.T) {
+				w := newWorld(t)
+				lossy := &lossyClient{Client: testenv.API, lose: lose}
+				w.options.Client = lossy
+				w.restart()
+				step := w.step("a", anyJob)
+				var status Status
+				for range 3 * writesOfAStep {
+					if status = w.executor.Advance(t.Context(), step); status.Phase.Final() {
+						break
+					}
+					w.startClusters()
+					if id := jobID(step); status.Phase == Running {
+						w.ray.Exit(id, 0)
+					} else if w.ray.Status(id) == rayjobs.Pending {
+						w.ray.Run(id, "")
+					}
+					if crash {
+						w.restart()
+					}
+				}
+				require.Equal(t, Succeeded, status.Phase, status.Message)
+				assert.GreaterOrEqual(t, lossy.writes, lose, "the fault happened")
+				assert.Len(t, w.ray.Accepted(), 1)
+				assert.Len(t, w.clusters(), 1)
+				assert.False(t, w.holds(step))
+			})
+		}
+	}
+}
+
+// loseSubmitReply lets a submission through, and hides that from its sender.
+func (w *world) loseSubmitReply() {
+	w.ray.Intercept(func(response http.ResponseWriter, request *http.Request, next http.Handler) {
+		if request.Method == http.MethodPost {
+			next.ServeHTTP(httptest.NewRecorder(), request)
+			http.Error(response, "upstream reset", http.StatusBadGateway)
+		} else {
+			next.ServeHTTP(response, request)
+		}
+	})
+}
+
+func TestLostJobIsNeverSubmittedAgain(t *testing.T) {
+	for message, lose := range map[string]func(*world, Step){
+		"head of cluster":  func(w *world, _ Step) { w.ray.Restart() },
+		"somebody deleted": func(w *world, step Step) { w.ray.Forget(jobID(step)) },
+		"was deleted": func(w *world, _ Step) {
+			require.NoError(w, testenv.API.Delete(w.Context(), w.cluster()))
+			w.ray.Refuse("/", http.StatusServiceUnavailable)
+		},
+	} {
+		t.Run(message, func(t *testing.T) {
+			w := newWorld(t)
+			step := w.running("a", anyJob)
+			lose(w, step)
+			w.restart()
+			w.expect(step, Error, message)
+			assert.Len(t, w.ray.Accepted(), 1)
+			assert.False(t, w.holds(step))
+		})
+	}
+	t.Run("the head restarts before the job was ever seen", func(t *testing.T) {
+		w := newWorld(t)
+		w.loseSubmitReply()
+		step := w.handOver(w.step("a", anyJob))
+		w.ray.Restart()
+		w.expect(step, Error, "restarted")
+		assert.Len(t, w.ray.Accepted(), 1)
+	})
+}
+
+func TestEvictedHeadIsAnErrorEvenIfRayBlamesTheJob(t *testing.T) {
+	w := newWorld(t)
+	step := w.step("a", anyJob)
+	w.expect(step, Pending, "")
+	cluster := w.cluster()
+	cluster.Status.Head.PodName = "head"
+	require.NoError(t, testenv.API.Status().Update(t.Context(), cluster))
+	w.handOver(step)
+	w.addPod("head", nil, corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted", Message: "low on disk"})
+	w.ray.Exit(jobID(step), 143)
+	w.expect(step, Error, "Evicted: low on disk")
+}
+
+func TestOutageOfTheDashboard(t *testing.T) {
+	w := newWorld(t)
+	step := w.running("a", anyJob)
+	// A proxy's 404 is not Ray's word that the job is unknown.
+	w.ray.Refuse("/", http.StatusNotFound)
+	first := w.expect(step, Running, "does not answer").Requeue
+	w.clock.Step(silencePatience - time.Second)
+	assert.Greater(t, w.expect(step, Running, "does not answer").Requeue, first)
+
+	w.ray.Intercept(nil)
+	w.expect(step, Running, "is running")
+
+	w.ray.Refuse("/", http.StatusServiceUnavailable)
+	w.expect(step, Running, "does not answer")
+	w.clock.Step(silencePatience)
+	w.expect(step, Running, "does not answer")
+	w.clock.Step(stopPatience)
+	w.expect(step, Error, "the controller keeps trying")
+	assert.True(t, w.holds(step), "a job that may be running keeps its lock")
+}
+
+func TestDeletedRecordIsWrittenAgain(t *testing.T) {
+	w := newWorld(t)
+	step := w.running("a", anyJob)
+	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).stored))
+	w.ray.Exit(jobID(step), 0)
+	w.expect(step, Succeeded, "")
+	assert.Equal(t, Succeeded, w.record(step).Verdict.Phase)
+}
+
+func TestCancelStopsOnlyItsJob(t *testing.T) {
+	w := newWorld(t)
+	step, other := w.running("a", anyJob), w.running("b", anyJob)
+	step.Cancel = "the run was stopped"
+	w.expect(step, Running, "stopping job")
+	w.expect(step, Failed, "the run was stopped")
+	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
+	assert.Equal(t, rayjobs.Running, w.ray.Status(jobID(other)))
+	assert.Equal(t, []bool{false, true}, []bool{w.holds(step), w.holds(other)})
+}
+
+func TestCancelFencesOffASubmissionThatIsOnItsWay(t *testing.T) {
+	w := newWorld(t)
+	w.ray.Refuse("/api/jobs/", http.StatusBadGateway)
+	step := w.handOver(w.step("a", anyJob))
+	delayed := w.record(step).order().Submission
+	w.ray.Intercept(nil)
+	step.Cancel = "the run was stopped"
+	w.expect(step, Failed, "the run was stopped")
+
+	require.NoError(t, w.ray.Client().Submit(t.Context(), delayed))
+	require.Len(t, w.ray.Accepted(), 1)
+	assert.Equal(t, "true", w.ray.Accepted()[0].Entrypoint)
+}
+
+func TestOutputsThatCannotBeUsed(t *testing.T) {
+	t.Run("not fetched", func(t *testing.T) {
+		w := newWorld(t)
+		step := w.running("a", anyJob)
+		w.ray.Exit(jobID(step), 0)
+		w.ray.Refuse("/api/v0/logs", http.StatusTooManyRequests)
+		w.expect(step, Running, "fetching the job's outputs")
+		w.clock.Step(outputsPatience)
+		w.expect(step, Error, "outputs could not be fetched")
+	})
+	t.Run("not an object", func(t *testing.T) {
+		w := newWorld(t)
+		step := w.running("a", anyJob)
+		w.ray.WriteFile(outputsFile(jobID(step)), "[1]")
+		w.ray.Exit(jobID(step), 0)
+		w.expect(step, Failed, "$RAYSHARE_OUTPUTS is not a JSON object")
+	})
+}

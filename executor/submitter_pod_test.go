@@ -1,0 +1,98 @@
+package executor
+
+import (
+	"encoding/json"
+	"testing"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/submitter"
+	"github.com/rayshare/rayshare/internal/testenv"
+)
+
+const podJob = "{entrypoint: python private.py, submitter: {mode: pod}}"
+
+// submitAsPod does what the submitter pod would, with the order in the step's record.
+func (w *world) submitAsPod(step Step) {
+	var order submitter.Order
+	require.NoError(w, json.Unmarshal([]byte(w.record(step).stored.Data[submitter.OrderFile]), &order))
+	require.NoError(w, w.ray.Client().Submit(w.Context(), order.Submission))
+}
+
+func TestPodModeLeavesSubmittingToTheRayJob(t *testing.T) {
+	w := newWorld(t)
+	step := w.handOver(w.step("a", podJob))
+	w.restart()
+	w.expect(step, Pending, "waiting for the submitter pod")
+	assert.Empty(t, w.ray.Accepted())
+	require.Len(t, w.rayJobs(), 1)
+	rayJob := w.rayJobs()[0]
+	assert.True(t, metav1.IsControlledBy(&rayJob, w.cluster()))
+	assert.Equal(t, w.run.UID, rayJob.OwnerReferences[1].UID)
+	text, err := json.Marshal(rayJob)
+	require.NoError(t, err)
+	assert.NotContains(t, string(text), "private.py", "KubeRay gets none of the user's text")
+
+	w.submitAsPod(step)
+	w.ray.Exit(jobID(step), 0)
+	w.expect(step, Succeeded, "")
+	assert.NotContains(t, w.record(step).stored.Data, submitter.OrderFile)
+	assert.Len(t, w.rayJobs(), 1, "the submitter's log stays")
+}
+
+func TestStopWaitsForASubmitterThatMayStillSubmit(t *testing.T) {
+	w := newWorld(t)
+	step := w.handOver(w.step("a", podJob))
+	late := w.record(step).order().Submission
+	pod := w.addPod("submitter", map[string]string{jobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodPending})
+	step.Cancel = "the run was stopped"
+	w.expect(step, Pending, "waiting for the submitter pod to go")
+	assert.Empty(t, w.rayJobs())
+	assert.NotContains(t, w.record(step).stored.Data, submitter.OrderFile)
+
+	// It had read its order, and gets the job out just before it dies.
+	require.NoError(t, w.ray.Client().Submit(t.Context(), late))
+	w.ray.Run(jobID(step), "")
+	require.NoError(t, testenv.API.Delete(t.Context(), pod))
+	w.expect(step, Pending, "stopping job")
+	w.expect(step, Failed, "the run was stopped")
+	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
+}
+
+func TestStopBeforeTheSubmitterExistsSubmitsNothing(t *testing.T) {
+	w := newWorld(t)
+	step := w.handOver(w.step("a", podJob))
+	step.Cancel = "the run was stopped"
+	w.expect(step, Failed, "the run was stopped")
+	assert.Empty(t, w.ray.Accepted())
+	assert.Empty(t, w.rayJobs())
+}
+
+func TestSubmitterThatFails(t *testing.T) {
+	exited := func(code int32, message string) corev1.PodStatus {
+		return corev1.PodStatus{Phase: corev1.PodFailed, ContainerStatuses: []corev1.ContainerStatus{
+			{Name: "main", State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error", Message: message}}},
+		}}
+	}
+	t.Run("because Ray rejects the job", func(t *testing.T) {
+		w := newWorld(t)
+		step := w.handOver(w.step("a", podJob))
+		w.addPod("submitter", map[string]string{jobLabel: jobID(step)}, exited(submitter.ExitRejected, "Ray rejected the job"))
+		w.expect(step, Failed, "Ray rejected the job")
+	})
+	t.Run("until KubeRay gives up", func(t *testing.T) {
+		w := newWorld(t)
+		step := w.handOver(w.step("a", podJob))
+		w.addPod("submitter", map[string]string{jobLabel: jobID(step)}, exited(1, "no route"))
+		w.expect(step, Pending, "no route")
+		rayJob := w.rayJobs()[0]
+		rayJob.Status.JobDeploymentStatus = rayv1.JobDeploymentStatusFailed
+		require.NoError(t, testenv.API.Status().Update(t.Context(), &rayJob))
+		w.expect(step, Error, "no route")
+	})
+}

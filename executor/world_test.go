@@ -1,0 +1,182 @@
+package executor
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"time"
+
+	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clocktesting "k8s.io/utils/clock/testing"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/rayjobs/raytest"
+	"github.com/rayshare/rayshare/internal/testenv"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m, testenv.Ray, testenv.Argo) }
+
+const testConfig = `
+defaults:
+  cluster: {image: "rayproject/ray:2.54.0"}
+  submitter: {mode: inline}
+`
+
+// world is a namespace with one run, on a real API server and a stand-in for Ray.
+type world struct {
+	*testing.T
+	run      Run
+	object   *wfv1.Workflow
+	clock    *clocktesting.FakeClock
+	ray      *raytest.Ray
+	engine   *testEngine
+	options  Options
+	executor *Executor
+}
+
+func newWorld(t *testing.T) *world {
+	t.Parallel()
+	w := &world{T: t, ray: raytest.Start(t), clock: clocktesting.NewFakeClock(time.Now().UTC()), engine: &testEngine{}}
+	w.object = &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: testenv.Namespace(t), Name: "train"}}
+	require.NoError(t, testenv.API.Create(t.Context(), w.object))
+	w.run = Run{APIVersion: "argoproj.io/v1alpha1", Kind: "Workflow", Namespace: w.object.Namespace, Name: w.object.Name, UID: w.object.UID}
+	w.options = Options{Client: testenv.API, Clock: w.clock, Route: w.ray.Route, Submitter: Image{Name: "rayshare:test"}}
+	w.configure(testConfig)
+	w.restart()
+	return w
+}
+
+// restart replaces the executor, as after a crash.
+func (w *world) restart() { w.executor = New(w.run, w.options) }
+
+func (w *world) janitor() *Janitor { return NewJanitor(w.options, w.engine) }
+
+func (w *world) meta(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: w.run.Namespace, Name: name}
+}
+
+func (w *world) configure(config string) {
+	configMap := &corev1.ConfigMap{ObjectMeta: w.meta(configMapName), Data: map[string]string{configKey: config}}
+	require.NoError(w, client.IgnoreNotFound(testenv.API.Delete(w.Context(), configMap)))
+	require.NoError(w, testenv.API.Create(w.Context(), configMap))
+}
+
+func (w *world) step(name, text string) Step {
+	return Step{
+		Holder: sharing.Holder{Engine: w.engine.Name(), Kind: w.run.Kind, Name: w.run.Name, UID: w.run.UID, Attempt: "0", Step: name},
+		Name:   name, Source: Source{Text: []byte(text)}, RunLabels: map[string]string{sharing.PoolLabel: "test"},
+	}
+}
+
+func jobID(step Step) string { return objectName(step.Holder) }
+
+// expect advances step once, and checks its phase and that its message has text.
+func (w *world) expect(step Step, phase Phase, text string) Status {
+	w.Helper()
+	status := w.executor.Advance(w.Context(), step)
+	require.Equal(w, phase, status.Phase, status.Message)
+	require.Contains(w, status.Message, text)
+	return status
+}
+
+func (w *world) clusters() []rayv1.RayCluster { return testenv.Clusters(w, w.run.Namespace) }
+
+func (w *world) cluster() *rayv1.RayCluster {
+	w.Helper()
+	clusters := w.clusters()
+	require.Len(w, clusters, 1)
+	return &clusters[0]
+}
+
+// startClusters plays KubeRay.
+func (w *world) startClusters() {
+	for _, cluster := range w.clusters() {
+		if !sharing.Provisioned(&cluster) {
+			testenv.MakeReady(w, &cluster)
+		}
+	}
+}
+
+// handOver takes a new step to where its job is handed over: pending on Ray, if it is inline.
+func (w *world) handOver(step Step) Step {
+	w.Helper()
+	w.expect(step, Pending, "")
+	w.startClusters()
+	w.expect(step, Pending, "")
+	require.NotZero(w, w.record(step).HandedOver)
+	return step
+}
+
+// running takes a new inline step to where its job runs.
+func (w *world) running(name, text string) Step {
+	w.Helper()
+	step := w.handOver(w.step(name, text))
+	w.ray.Run(jobID(step), "epoch 1\n")
+	w.expect(step, Running, "is running on cluster")
+	return step
+}
+
+func (w *world) record(step Step) *record {
+	r, err := readRecord(w.Context(), testenv.API, w.run.Namespace, step.Holder)
+	require.NoError(w, err)
+	return r
+}
+
+func (w *world) holds(step Step) bool {
+	for _, cluster := range w.clusters() {
+		if lock, found := sharing.LockOf(&cluster, step.Holder); found && lock.Held() {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *world) rayJobs() []rayv1.RayJob {
+	var list rayv1.RayJobList
+	require.NoError(w, testenv.API.List(w.Context(), &list, client.InNamespace(w.run.Namespace)))
+	return list.Items
+}
+
+// addPod plays the kubelet.
+func (w *world) addPod(name string, labels map[string]string, status corev1.PodStatus) *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: w.meta(name), Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "main", Image: "any"}}}}
+	pod.Labels = labels
+	require.NoError(w, testenv.API.Create(w.Context(), pod))
+	pod.Status = status
+	require.NoError(w, testenv.API.Status().Update(w.Context(), pod))
+	return pod
+}
+
+// testEngine calls every step alive until the test ends it.
+type testEngine struct {
+	over sync.Map
+	err  error
+}
+
+func (*testEngine) Name() string { return "test" }
+
+func (e *testEngine) Alive(_ context.Context, reader client.Reader, _ string, holder sharing.Holder) (bool, error) {
+	if _, stale := reader.(staleCache); stale {
+		return false, nil
+	}
+	_, over := e.over.Load(holder)
+	return !over, e.err
+}
+
+func (*testEngine) Kinds() []RunKind {
+	return []RunKind{{Run: &wfv1.Workflow{}, Finished: func(run client.Object) time.Time { return run.(*wfv1.Workflow).Status.FinishedAt.Time }}}
+}
+
+func (e *testEngine) end(steps ...Step) {
+	for _, step := range steps {
+		e.over.Store(step.Holder, true)
+	}
+}
+
+// staleCache is a cache in which testEngine finds no step alive.
+type staleCache struct{ client.Reader }

@@ -1,0 +1,213 @@
+// Package raytest is a stand-in for Ray's dashboard, for faults that are hard to cause on a real one.
+// Its answers, the odd ones too, are those of Ray 2.54. Jobs do nothing until a test moves them on.
+package raytest
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+)
+
+// Node is the ID of the node that drivers run on.
+const Node = "node-1"
+
+// Ray is a running stand-in.
+type Ray struct {
+	URL string
+
+	mu        sync.Mutex
+	session   int
+	jobs      map[string]*rayjobs.Job
+	files     map[string]string
+	accepted  []rayjobs.Submission
+	intercept func(http.ResponseWriter, *http.Request, http.Handler)
+}
+
+// Start returns a Ray that lives as long as the test.
+func Start(tb testing.TB) *Ray {
+	r := &Ray{jobs: map[string]*rayjobs.Job{}, files: map[string]string{}}
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /api/version", r.version)
+	routes.HandleFunc("POST /api/jobs/{$}", r.submit)
+	routes.HandleFunc("GET /api/jobs/{id}", r.withJob(func(job *rayjobs.Job) any { return job }))
+	routes.HandleFunc("POST /api/jobs/{id}/stop", r.withJob(stop))
+	routes.HandleFunc("GET /api/v0/logs/{mode}", r.file)
+	locked := http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		routes.ServeHTTP(w, request)
+	})
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		r.mu.Lock()
+		intercept := r.intercept
+		r.mu.Unlock()
+		if intercept == nil {
+			locked.ServeHTTP(w, request)
+		} else {
+			intercept(w, request, locked)
+		}
+	}))
+	tb.Cleanup(server.Close)
+	r.URL = server.URL
+	return r
+}
+
+// Route sends every cluster's requests here.
+func (r *Ray) Route(*rayv1.RayCluster) (string, *http.Client) { return r.URL, nil }
+
+// Client returns a client for this Ray.
+func (r *Ray) Client() rayjobs.Client { return rayjobs.Client{URL: r.URL} }
+
+// Intercept puts a function before every request, which may pass it on. Nil removes it.
+func (r *Ray) Intercept(intercept func(w http.ResponseWriter, request *http.Request, next http.Handler)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.intercept = intercept
+}
+
+// Refuse answers requests whose path begins with prefix with an HTTP status.
+func (r *Ray) Refuse(prefix string, status int) {
+	r.Intercept(func(w http.ResponseWriter, request *http.Request, next http.Handler) {
+		if strings.HasPrefix(request.URL.Path, prefix) {
+			http.Error(w, "refused by the test", status)
+		} else {
+			next.ServeHTTP(w, request)
+		}
+	})
+}
+
+// Restart makes the head forget everything, and begin a new session.
+func (r *Ray) Restart() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.session++
+	clear(r.jobs)
+	clear(r.files)
+}
+
+// Forget deletes one job, as a caller of the Jobs API can.
+func (r *Ray) Forget(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.jobs, id)
+}
+
+// Accepted returns the submissions that started a job, in all sessions.
+func (r *Ray) Accepted() []rayjobs.Submission {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.accepted)
+}
+
+// Status returns a job's status, or "" if there is no such job.
+func (r *Ray) Status(id string) rayjobs.Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if job := r.jobs[id]; job != nil {
+		return job.Status
+	}
+	return ""
+}
+
+// Update changes a job.
+func (r *Ray) Update(id string, change func(*rayjobs.Job)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(r.jobs[id])
+}
+
+// Run starts a job's driver, if need be, which then prints text.
+func (r *Ray) Run(id, text string) {
+	r.Update(id, func(job *rayjobs.Job) {
+		job.Status, job.DriverNode = rayjobs.Running, Node
+		r.files[job.LogFile()] += text
+	})
+}
+
+// Exit ends a job as its entrypoint would.
+func (r *Ray) Exit(id string, code int) {
+	r.Run(id, "")
+	r.Update(id, func(job *rayjobs.Job) {
+		if job.Status, job.ExitCode = rayjobs.Succeeded, &code; code != 0 {
+			job.Status, job.ErrorType = rayjobs.Failed, "JOB_ENTRYPOINT_COMMAND_ERROR"
+		}
+	})
+}
+
+// WriteFile puts a file into the log folder.
+func (r *Ray) WriteFile(name, text string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.files[name] = text
+}
+
+func reply(w http.ResponseWriter, value any) {
+	if err := json.NewEncoder(w).Encode(value); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+	}
+}
+
+func (r *Ray) version(w http.ResponseWriter, _ *http.Request) {
+	reply(w, map[string]string{"session_name": "session_" + strconv.Itoa(r.session)})
+}
+
+func (r *Ray) submit(w http.ResponseWriter, request *http.Request) {
+	var submission rayjobs.Submission
+	if err := json.NewDecoder(request.Body).Decode(&submission); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	if r.jobs[submission.ID] != nil {
+		http.Error(w, fmt.Sprintf("RuntimeError: Request failed with status code 400: ValueError: Job with submission_id %s already exists.", submission.ID),
+			http.StatusInternalServerError)
+		return
+	}
+	r.accepted = append(r.accepted, submission)
+	r.jobs[submission.ID] = &rayjobs.Job{ID: submission.ID, Status: rayjobs.Pending, Metadata: submission.Metadata}
+	reply(w, map[string]string{"submission_id": submission.ID})
+}
+
+func (r *Ray) withJob(answer func(*rayjobs.Job) any) http.HandlerFunc {
+	return func(w http.ResponseWriter, request *http.Request) {
+		if job := r.jobs[request.PathValue("id")]; job != nil {
+			reply(w, answer(job))
+		} else {
+			http.Error(w, fmt.Sprintf("Job %s does not exist", request.PathValue("id")), http.StatusNotFound)
+		}
+	}
+}
+
+// stop leaves a pending job pending: Ray delivers the stop only once the job is placed.
+func stop(job *rayjobs.Job) any {
+	reached := !job.Status.Ended()
+	if job.Status == rayjobs.Running {
+		job.Status = rayjobs.Stopped
+	}
+	return map[string]bool{"stopped": reached}
+}
+
+// file serves a stream like a file, which is how a stream looks whose connection breaks.
+func (r *Ray) file(w http.ResponseWriter, request *http.Request) {
+	name := request.URL.Query().Get("filename")
+	text, found := r.files[name]
+	if !found {
+		http.Error(w, "A file is not found at: /tmp/ray/session_latest/logs/"+name, http.StatusInternalServerError)
+		return
+	}
+	lines := slices.Collect(strings.Lines(text))
+	if n, _ := strconv.Atoi(request.URL.Query().Get("lines")); n > 0 {
+		lines = lines[max(len(lines)-n, 0):]
+	}
+	w.Header().Set("Content-Type", "text/plain")
+	_, _ = w.Write([]byte(strings.Join(lines, "")))
+}

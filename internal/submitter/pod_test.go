@@ -1,0 +1,108 @@
+package submitter
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/rayjobs/raytest"
+)
+
+// goldenOrder is the stored format.
+const goldenOrder = `{"version":1,"session":"session_0","submission":{"submission_id":"job","entrypoint":"echo $$ \"x y\"","entrypoint_num_gpus":0.5}}`
+
+type output struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (o *output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.Write(p)
+}
+
+func (o *output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.String()
+}
+
+func newPod(t *testing.T) (Pod, *raytest.Ray, *output) {
+	ray, out := raytest.Start(t), &output{}
+	pod := Pod{Ray: ray.Client(), OrderPath: filepath.Join(t.TempDir(), OrderFile), Out: out, Notes: out}
+	require.NoError(t, os.WriteFile(pod.OrderPath, []byte(goldenOrder), 0o600))
+	return pod, ray, out
+}
+
+func await(t *testing.T, condition func() bool) {
+	t.Helper()
+	require.Eventually(t, condition, time.Minute, 10*time.Millisecond)
+}
+
+func TestLogHasNoGapOrRepeatAcrossConnections(t *testing.T) {
+	pod, ray, out := newPod(t)
+	done := make(chan error)
+	go func() { done <- pod.Run(t.Context()) }()
+	await(t, func() bool { return ray.Status("job") != "" })
+	assert.Equal(t, []rayjobs.Submission{{ID: "job", Entrypoint: `echo $$ "x y"`, GPUs: 0.5}}, ray.Accepted())
+
+	// The stand-in ends each stream at the end of the file.
+	ray.Run("job", "one\ntw")
+	await(t, func() bool { return out.String() == "one\ntw" })
+	ray.Run("job", "o\n")
+	await(t, func() bool { return out.String() == "one\ntwo\n" })
+	ray.Refuse("/api/v0/logs/stream", http.StatusBadGateway)
+	ray.Run("job", "three\n")
+	ray.Exit("job", 3)
+	require.NoError(t, <-done, "a failed job is no reason to start the pod again")
+	assert.Equal(t, "one\ntwo\nthree\n", out.String())
+
+	require.NoError(t, pod.Run(t.Context()))
+	assert.Len(t, ray.Accepted(), 1, "a second pod only prints the log")
+}
+
+func TestHeadThatRestartsAtAnyMomentGetsNoSecondJob(t *testing.T) {
+	for restartBefore := range 2 {
+		pod, ray, out := newPod(t)
+		require.NoError(t, ray.Client().Submit(t.Context(), rayjobs.Submission{ID: "job"}))
+		var requests atomic.Int64
+		ray.Intercept(func(w http.ResponseWriter, request *http.Request, next http.Handler) {
+			if requests.Add(1) == int64(restartBefore+1) {
+				ray.Restart()
+			}
+			next.ServeHTTP(w, request)
+		})
+		require.NoError(t, pod.Run(t.Context()))
+		assert.Len(t, ray.Accepted(), 1)
+		assert.Contains(t, out.String(), "head has restarted")
+	}
+}
+
+func TestWithdrawnOrderSubmitsNothing(t *testing.T) {
+	pod, ray, _ := newPod(t)
+	require.NoError(t, os.Remove(pod.OrderPath))
+	require.NoError(t, pod.Run(t.Context()))
+	assert.Empty(t, ray.Accepted())
+}
+
+func TestRejectedJobEndsThePod(t *testing.T) {
+	pod, ray, _ := newPod(t)
+	ray.Intercept(func(w http.ResponseWriter, request *http.Request, next http.Handler) {
+		if request.Method == http.MethodPost {
+			http.Error(w, "Traceback:\nTypeError: unexpected keyword", http.StatusBadRequest)
+		} else {
+			next.ServeHTTP(w, request)
+		}
+	})
+	assert.EqualError(t, pod.Run(t.Context()), "Ray rejected the job: HTTP 400: TypeError: unexpected keyword")
+}
