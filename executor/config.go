@@ -98,6 +98,8 @@ type Source struct {
 	// FromEngine is set if Text is JSON that an engine made of its author's YAML. Numbers have lost
 	// their spelling on the way, so one with a fraction is refused where text is expected.
 	FromEngine bool
+	// Entrypoint, if set, is the step's entrypoint, given apart from Text so that it needs no quoting.
+	Entrypoint string
 }
 
 func (s Source) parse() (strict.Document, error) {
@@ -117,6 +119,14 @@ func (c Config) Effective(source Source) (Spec, error) {
 	}
 	normalized, errs := strict.Normalize[Spec](document, nil)
 	step := strict.Deferred[Spec]{RawMessage: normalized}
+	if source.Entrypoint != "" {
+		if own, _ := step.Decode(); own.Entrypoint != "" {
+			errs = append(errs, strict.Mistake(field.NewPath("entrypoint"), "is given both in the step and apart from it; remove one"))
+		}
+		if step.RawMessage, err = withEntrypoint(normalized, source.Entrypoint); err != nil {
+			return Spec{}, invalid(subject, strict.Mistake(nil, "%v", err))
+		}
+	}
 	profile, mistake := c.profileFor(step)
 	if mistake != nil {
 		return Spec{}, invalid(subject, append(errs, mistake)...)

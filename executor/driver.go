@@ -3,7 +3,6 @@ package executor
 import (
 	"context"
 	"fmt"
-	"reflect"
 	"sync"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -36,6 +35,8 @@ type Driver struct {
 type driven struct {
 	step   Step
 	status Status
+	// advanced is closed once the step has a status.
+	advanced chan struct{}
 }
 
 // StartDriver returns a driver that works until ctx ends. Its steps are not stopped by that: a
@@ -68,21 +69,61 @@ func StartDriver(ctx context.Context, config *rest.Config, run Run, options Opti
 	return d, nil
 }
 
-// Drive starts to advance step, or tells the driver what has changed about it. It returns the
+// Drive starts to advance step, or passes on its cancellation. It returns the
 // step's latest status, whose phase is empty until the step has been advanced once.
 func (d *Driver) Drive(step Step) Status {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	known := d.steps[step.Holder]
 	if known == nil {
-		known = &driven{}
+		known = &driven{step: step, advanced: make(chan struct{})}
 		d.steps[step.Holder] = known
+		d.queue.Add(step.Holder)
 	}
-	if !known.status.Phase.Final() && !reflect.DeepEqual(known.step, step) {
-		known.step = step
+	// Nothing else about a step can change once it has begun, and a cancellation is for good.
+	if known.step.Cancel == "" && step.Cancel != "" {
+		known.step.Cancel = step.Cancel
 		d.queue.Add(step.Holder)
 	}
 	return known.status
+}
+
+// Await is like Drive, but waits until the step has been advanced once.
+func (d *Driver) Await(ctx context.Context, step Step) (Status, error) {
+	d.Drive(step)
+	d.mu.Lock()
+	advanced := d.steps[step.Holder].advanced
+	d.mu.Unlock()
+	select {
+	case <-advanced:
+		return d.Drive(step), nil
+	case <-ctx.Done():
+		return Status{}, ctx.Err()
+	}
+}
+
+// CancelAll ends all steps, and waits until they have ended or ctx has. Nobody else may receive
+// from Changed meanwhile.
+func (d *Driver) CancelAll(ctx context.Context, reason string) error {
+	for {
+		unfinished := false
+		d.mu.Lock()
+		for holder, known := range d.steps {
+			if unfinished = unfinished || !known.status.Phase.Final(); known.step.Cancel == "" {
+				known.step.Cancel = reason
+				d.queue.Add(holder)
+			}
+		}
+		d.mu.Unlock()
+		if !unfinished {
+			return nil
+		}
+		select {
+		case <-d.changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 // Forget drops a step whose phase is final.
@@ -128,6 +169,9 @@ func (d *Driver) advanceNext(ctx context.Context) bool {
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if known.status.Phase == "" {
+		close(known.advanced)
+	}
 	if status.Phase != known.status.Phase || status.Message != known.status.Message {
 		select {
 		case d.changed <- struct{}{}:

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -84,6 +85,7 @@ type Executor struct {
 type attempt struct {
 	*record
 	ray       *rayjobs.Client
+	log       *submitter.Log
 	firstSeen time.Time
 	// failures counts the advances in a row that ended in an error, the first of them at failingSince.
 	failures     int
@@ -101,7 +103,7 @@ func New(run Run, options Options) *Executor {
 func (e *Executor) Advance(ctx context.Context, step Step) Status {
 	ctx, cancel := context.WithTimeout(ctx, advanceTimeout)
 	defer cancel()
-	a := e.attemptOf(step.Holder)
+	a := e.attemptOf(step)
 	err := e.advance(ctx, a, step)
 	if errors.Is(err, errRecordChanged) {
 		err = e.advance(ctx, a, step)
@@ -165,33 +167,50 @@ func (e *Executor) work(ctx context.Context, a *attempt, step Step) error {
 
 // heartbeat never fails a step: a sweep keeps the cluster of a live holder, renewed or not.
 func (e *Executor) heartbeat(ctx context.Context, a *attempt) {
-	if a.Cluster == nil || a.Verdict != nil {
+	if a.Verdict != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, advanceTimeout/3)
 	defer cancel()
+	if a.Run.ownerless() && e.now().Sub(a.Heartbeat) >= terminalHeartbeat {
+		if err := a.save(ctx, e.Client, func(r *record) { r.Heartbeat = e.now() }); err != nil {
+			e.logFor(a.record).Warn("could not renew the step's record", "error", err)
+		}
+	}
+	if a.Cluster == nil {
+		return
+	}
 	if err := e.pool.Hold(ctx, *a.Cluster, a.lock()); err != nil && !errors.Is(err, sharing.ErrGone) {
 		e.logFor(a.record).Warn("could not renew the lock", "error", err)
 	}
 }
 
-// release does not hold the verdict back: if it fails, the controller releases the lock.
+// release does not hold the verdict back: what fails here, the controller does later.
 func (e *Executor) release(ctx context.Context, a *attempt) {
-	if a.Cluster == nil {
-		return
+	var err error
+	if a.Cluster != nil {
+		err = e.pool.Release(ctx, *a.Cluster, a.Holder)
 	}
-	if err := e.pool.Release(ctx, *a.Cluster, a.Holder); err != nil {
-		e.logFor(a.record).Warn("could not release the lock, which leaves it to the controller", "error", err)
+	if err == nil && a.Run.ownerless() {
+		err = e.endOwnerless(ctx, a.record)
+	}
+	if err != nil {
+		e.logFor(a.record).Warn("could not clean up after the step, which leaves that to the controller", "error", err)
 	}
 }
 
-func (e *Executor) attemptOf(holder sharing.Holder) *attempt {
+func (e *Executor) attemptOf(step Step) *attempt {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.attempts[holder] == nil {
-		e.attempts[holder] = &attempt{firstSeen: e.now()}
+	a := e.attempts[step.Holder]
+	if a == nil {
+		a = &attempt{firstSeen: e.now()}
+		if step.JobLog != nil {
+			a.log = submitter.NewLog(step.JobLog)
+		}
+		e.attempts[step.Holder] = a
 	}
-	return e.attempts[holder]
+	return a
 }
 
 func (e *Executor) forget(holder sharing.Holder) {

@@ -81,6 +81,9 @@ func (e *Executor) follow(ctx context.Context, a *attempt, job rayjobs.Job) erro
 	if job.Status.Ended() {
 		return e.conclude(ctx, a, job, a.failingFor(e.now()) < outputsPatience)
 	}
+	if a.log != nil && a.ray != nil {
+		a.log.Follow(context.WithoutCancel(ctx), *a.ray, job)
+	}
 	if running := job.Status == rayjobs.Running; !a.Seen || running && a.Started.IsZero() {
 		err := a.save(ctx, e.Client, func(r *record) {
 			if r.Seen = true; running {

@@ -33,7 +33,7 @@ type Janitor struct {
 // NewJanitor returns a janitor. It leaves the steps of other engines than these alone.
 func NewJanitor(options Options, engines ...Engine) *Janitor {
 	j := &Janitor{site: newSite(options), engines: map[string]Engine{}}
-	for _, engine := range engines {
+	for _, engine := range append([]Engine{terminal{j.Clock}}, engines...) {
 		j.engines[engine.Name()] = engine
 	}
 	return j

@@ -108,3 +108,11 @@ func groupName(group json.RawMessage) string {
 	worker, _ := strict.Deferred[WorkerSpec]{RawMessage: group}.Decode()
 	return cmp.Or(worker.Name, defaultGroupName)
 }
+
+func withEntrypoint(step []byte, entrypoint string) ([]byte, error) {
+	patch, err := json.Marshal(Spec{Entrypoint: entrypoint})
+	if err != nil {
+		return nil, err
+	}
+	return jsonpatch.MergePatch(step, patch)
+}

@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
+	"slices"
 	"strconv"
 	"unicode/utf8"
 
@@ -50,15 +52,26 @@ func (o Outputs) Lookup(name string) (string, bool) {
 	if value, found := o.BuiltIn[name]; found {
 		return value, true
 	}
-	var values map[string]json.RawMessage
-	if json.Unmarshal(o.Object, &values) != nil || values[name] == nil {
-		return "", false
-	}
+	value, found := o.values()[name]
 	var text string
-	if value := values[name]; value[0] != '"' || json.Unmarshal(value, &text) != nil {
-		return string(value), true
+	if !found || value[0] != '"' || json.Unmarshal(value, &text) != nil {
+		return string(value), found
 	}
 	return text, true
+}
+
+// Names returns the names of all outputs, sorted.
+func (o Outputs) Names() []string {
+	names := slices.AppendSeq(slices.Collect(maps.Keys(o.BuiltIn)), maps.Keys(o.values()))
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (o Outputs) values() map[string]json.RawMessage {
+	var values map[string]json.RawMessage
+	// The object was checked when it was fetched, so this fails only if there is none.
+	_ = json.Unmarshal(o.Object, &values)
+	return values
 }
 
 // Require turns a success into a failure if the job did not write all the named outputs.

@@ -40,6 +40,8 @@ type record struct {
 	Holder   sharing.Holder `json:"holder"`
 	StepName string         `json:"stepName"`
 	Created  time.Time      `json:"created"`
+	// Heartbeat is the last sign of life of a run that has no object.
+	Heartbeat time.Time `json:"heartbeat,omitzero"`
 	// Step is the effective step, frozen.
 	Step Spec        `json:"step"`
 	Key  sharing.Key `json:"key,omitzero"`
@@ -91,10 +93,12 @@ func (r *record) lock() sharing.Lock {
 func (r *record) encode() (*corev1.ConfigMap, error) {
 	configMap := r.stored.DeepCopy()
 	if configMap == nil {
-		configMap = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
-			Namespace: r.Run.Namespace, Name: r.name(), Labels: r.labels(),
-			OwnerReferences: []metav1.OwnerReference{r.Run.ownerReference()},
-		}}
+		configMap = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.Run.Namespace, Name: r.name(), Labels: r.labels()}}
+		if r.Run.ownerless() {
+			configMap.Labels[ownerlessLabel] = "true"
+		} else {
+			configMap.OwnerReferences = []metav1.OwnerReference{r.Run.ownerReference()}
+		}
 	}
 	text, err := json.Marshal(r)
 	if err != nil {

@@ -23,6 +23,9 @@ const (
 	callTimeout = 25 * time.Second
 )
 
+// ErrBadCall marks an error of Server.Execute as the caller's mistake.
+var ErrBadCall = errors.New("bad call")
+
 // Call is a template.execute request for one of our steps.
 type Call struct {
 	// Name is the template's name.
@@ -58,6 +61,21 @@ type Parameter struct {
 	Value string `json:"value"`
 }
 
+// Reply returns the status as the answer to a caller that polls.
+func (s Status) Reply() Reply {
+	node := &Node{Phase: s.Phase, Message: s.Message}
+	if !s.Phase.Final() {
+		// Callers sleep in whole seconds.
+		return Reply{Node: node, Requeue: &metav1.Duration{Duration: max(s.Requeue.Round(time.Second), time.Second)}}
+	}
+	node.Outputs = &NodeOutputs{Result: s.Outputs.JSON()}
+	for _, name := range s.Outputs.Names() {
+		value, _ := s.Outputs.Lookup(name)
+		node.Outputs.Parameters = append(node.Outputs.Parameters, Parameter{Name: name, Value: value})
+	}
+	return Reply{Node: node}
+}
+
 type executeRequest struct {
 	Template *struct {
 		Name   string                     `json:"name"`
@@ -69,7 +87,7 @@ type executeRequest struct {
 type Server struct {
 	// Token is the bearer token that callers must send. If it is empty, none is asked for.
 	Token string
-	// Execute answers a call for one of our steps. An error makes the caller try again.
+	// Execute answers a call for one of our steps. Any error but ErrBadCall makes the caller try again.
 	Execute func(context.Context, Call) (Reply, error)
 }
 
@@ -112,7 +130,9 @@ func (s Server) execute(c echo.Context) error {
 		return c.JSON(http.StatusOK, Reply{})
 	}
 	reply, err := s.Execute(c.Request().Context(), Call{Name: request.Template.Name, Step: step})
-	if err != nil {
+	if errors.Is(err, ErrBadCall) {
+		return echo.NewHTTPError(http.StatusBadRequest, err.Error())
+	} else if err != nil {
 		// Argo's agent retries 503, and fails the node on any other error.
 		return echo.NewHTTPError(http.StatusServiceUnavailable, err.Error())
 	}

@@ -34,7 +34,11 @@ func (e *Executor) open(ctx context.Context, a *attempt, step Step) (err error) 
 	if err != nil {
 		return err
 	}
-	e.finalizer.Do(func() { e.addFinalizer(ctx) })
+	if e.run.ownerless() {
+		fresh.Heartbeat = fresh.Created
+	} else {
+		e.finalizer.Do(func() { e.addFinalizer(ctx) })
+	}
 	if err := fresh.create(ctx, e.Client); err != nil {
 		return err
 	}
@@ -50,6 +54,9 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record, error) {
 	spec, err := config.Effective(step.Source)
 	if err != nil {
 		return nil, err
+	}
+	if step.JobLog != nil {
+		spec.Submitter = SubmitterSpec{Mode: SubmitInline}
 	}
 	cluster, err := spec.Cluster.rayClusterSpec()
 	if err != nil {

@@ -140,6 +140,13 @@ func (e *Executor) statusOf(a *attempt, err error) Status {
 	now := e.now()
 	if verdict, over := a.verdictFor(err, now); over {
 		status := Status{Phase: verdict.Phase, Message: verdict.Message, ExitCode: verdict.ExitCode}
+		if a.log != nil {
+			a.log.Close()
+		}
+		// Where the log has been shown, its last lines would be a repeat.
+		if verdict.LastLines != "" && (a.log == nil || !a.log.Started()) {
+			status.Message += "\nLast log lines:\n" + verdict.LastLines
+		}
 		if a.record != nil {
 			status.Outputs = a.outputs()
 		}

@@ -4,6 +4,7 @@
 package executor
 
 import (
+	"io"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,6 +38,9 @@ type Step struct {
 	Cancel string
 	// Timeout, if set, is the engine's limit on the whole step.
 	Timeout time.Duration
+	// JobLog, if set, gets the job's log as it is written. This process is then the submitter,
+	// whatever the step says under submitter.
+	JobLog io.Writer
 }
 
 // Phase is how far a step has come.

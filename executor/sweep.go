@@ -54,11 +54,12 @@ var ours = client.MatchingLabels{sharing.ManagedByLabel: sharing.ManagedBy}
 // every cluster, and any other object that it acts on. With dryRun it changes nothing.
 func (j *Janitor) Sweep(ctx context.Context, namespace string, dryRun bool) ([]Swept, error) {
 	// Clusters are listed last, so that they include the cluster of every record and RayJob.
-	var records corev1.ConfigMapList
+	var records, ownerless corev1.ConfigMapList
 	var rayJobs rayv1.RayJobList
 	var clusters rayv1.RayClusterList
 	if err := errors.Join(
 		j.Client.List(ctx, &records, client.InNamespace(namespace), client.MatchingLabels{recordLabel: recordOpen}),
+		j.Client.List(ctx, &ownerless, client.InNamespace(namespace), client.MatchingLabels{recordLabel: recordClosed, ownerlessLabel: "true"}),
 		j.Client.List(ctx, &rayJobs, client.InNamespace(namespace), ours),
 		j.Client.List(ctx, &clusters, client.InNamespace(namespace), ours),
 	); err != nil {
@@ -78,6 +79,9 @@ func (j *Janitor) Sweep(ctx context.Context, namespace string, dryRun bool) ([]S
 	}
 	for i := range rayJobs.Items {
 		report = append(report, j.sweepRayJob(ctx, &rayJobs.Items[i], dryRun)...)
+	}
+	for i := range ownerless.Items {
+		report = append(report, j.sweepOwnerless(ctx, &ownerless.Items[i], dryRun)...)
 	}
 	return report, nil
 }

@@ -22,10 +22,12 @@ const (
 
 // verdict is how a step ended.
 type verdict struct {
-	Phase    Phase     `json:"phase"`
-	Message  string    `json:"message"`
-	ExitCode *int      `json:"exitCode,omitempty"`
-	At       time.Time `json:"at"`
+	Phase   Phase  `json:"phase"`
+	Message string `json:"message"`
+	// LastLines are the end of the log of a job that did not succeed.
+	LastLines string    `json:"lastLines,omitempty"`
+	ExitCode  *int      `json:"exitCode,omitempty"`
+	At        time.Time `json:"at"`
 }
 
 // conclude stores the verdict, log tail and outputs of an ended job. While patient, it returns an
@@ -40,6 +42,15 @@ func (s *site) conclude(ctx context.Context, a *attempt, job rayjobs.Job, patien
 	var fetching sync.WaitGroup
 	if job.Status == rayjobs.Succeeded {
 		fetching.Go(func() { outputs, outputsErr = fetchOutputs(ctx, ray, job) })
+	}
+	if a.log != nil {
+		// Before the lock is released, since the cluster may then go at once. A long log may take
+		// longer than an advance.
+		fetching.Go(func() {
+			if err := a.log.Finish(context.WithoutCancel(ctx), ray, job); err != nil {
+				s.logFor(a.record).Warn("the log may be incomplete", "error", err)
+			}
+		})
 	}
 	logTail, err := ray.LogTail(ctx, job, maxLogTail)
 	if err != nil {
@@ -94,9 +105,7 @@ func (r *record) judge(job rayjobs.Job, logTail string) verdict {
 		}
 		result.Message = fmt.Sprintf("job %s failed (%s): %s", job.ID, cmp.Or(job.ErrorType, string(job.Status)), excerpt(job.Message))
 	}
-	if lines := lastLines(logTail); lines != "" {
-		result.Message += "\nLast log lines:\n" + lines
-	}
+	result.LastLines = lastLines(logTail)
 	return result
 }
 

@@ -7,15 +7,17 @@ import (
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/spf13/pflag"
+	pipelinev1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/rayshare/rayshare/argo"
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/tekton"
 )
 
-var engines = []executor.Engine{argo.Engine{}}
+var engines = []executor.Engine{argo.Engine{}, tekton.Engine{}}
 
 // kubeFlags are kubectl's flags for choosing a Kubernetes cluster and a namespace.
 type kubeFlags struct {
@@ -52,7 +54,7 @@ func (f *kubeFlags) connect() (target, error) {
 	if t.namespace, _, err = loader.Namespace(); err != nil {
 		return target{}, fmt.Errorf("finding the namespace: %w", err)
 	}
-	if t.Connection, err = kube.Connect(config, wfv1.AddToScheme); err != nil {
+	if t.Connection, err = kube.Connect(config, wfv1.AddToScheme, pipelinev1.AddToScheme); err != nil {
 		return target{}, err
 	}
 	t.options.Client = t.Client

@@ -66,7 +66,7 @@ func newRootCommand() *cobra.Command {
 		},
 	}
 	root.AddGroup(&cobra.Group{ID: peopleGroup, Title: "Commands:"}, &cobra.Group{ID: clusterGroup, Title: "Commands that the chart runs:"})
-	root.AddCommand(newSweepCommand(), newVersionCommand(), newPluginCommand(), newControllerCommand(), newSubmitCommand())
+	root.AddCommand(newRunCommand(), newSweepCommand(), newVersionCommand(), newPluginCommand(), newControllerCommand(), newSubmitCommand())
 	return root
 }
 

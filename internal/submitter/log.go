@@ -21,8 +21,9 @@ const (
 // Log copies a job's log to a writer, each byte once, in constant memory. Ray starts from the top
 // on every connection, so Log skips what it has already written. It is not safe for concurrent use.
 type Log struct {
-	out     io.Writer
-	written int64
+	out      io.Writer
+	written  int64
+	finished bool
 	// stop ends the running copy, and waits for it.
 	stop func()
 }
@@ -33,7 +34,7 @@ func NewLog(out io.Writer) *Log { return &Log{out: out} }
 // Follow starts to copy the log in the background, reconnecting as needed, unless it already does
 // or the job has no driver yet.
 func (l *Log) Follow(ctx context.Context, ray rayjobs.Client, job rayjobs.Job) {
-	if l.stop != nil || job.DriverNode == "" {
+	if l.stop != nil || l.finished || job.DriverNode == "" {
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -51,6 +52,9 @@ func (l *Log) Follow(ctx context.Context, ray rayjobs.Client, job rayjobs.Job) {
 	}()
 }
 
+// Started reports whether anything has been copied. Call it after Finish or Close.
+func (l *Log) Started() bool { return l.written > 0 }
+
 // Close stops following.
 func (l *Log) Close() {
 	if l.stop != nil {
@@ -62,9 +66,10 @@ func (l *Log) Close() {
 // Finish copies the rest of an ended job's log. Ray's stream does not end with the job.
 func (l *Log) Finish(ctx context.Context, ray rayjobs.Client, job rayjobs.Job) error {
 	l.Close()
-	if job.DriverNode == "" {
+	if job.DriverNode == "" || l.finished {
 		return nil
 	}
+	l.finished = true
 	ctx, cancel := context.WithTimeout(ctx, finishTimeout)
 	defer cancel()
 	var last error

@@ -18,6 +18,7 @@ import (
 	"github.com/go-logr/logr"
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"github.com/stretchr/testify/require"
+	pipelinev1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -47,6 +48,7 @@ var (
 	Argo = CRDs{"github.com/argoproj/argo-workflows/v3", []string{
 		"manifests/base/crds/minimal/argoproj.io_workflows.yaml", "manifests/base/crds/minimal/argoproj.io_workflowtasksets.yaml",
 	}}
+	Tekton = CRDs{"github.com/tektoncd/pipeline", []string{"config/300-crds/300-pipelinerun.yaml", "config/300-crds/300-taskrun.yaml"}}
 )
 
 // API is the administrator's connection. Main sets it.
@@ -74,7 +76,7 @@ func run(m *testing.M, crds []CRDs) (code int, err error) {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, environment.Stop()) }()
-	if API, err = kube.Connect(config, wfv1.AddToScheme); err != nil {
+	if API, err = kube.Connect(config, wfv1.AddToScheme, pipelinev1.AddToScheme); err != nil {
 		return 0, err
 	}
 	if err := Install(context.Background(), crds...); err != nil {

@@ -39,6 +39,15 @@ argo:
       requests: {cpu: 20m, memory: 64Mi}
       limits: {cpu: "1", memory: 512Mi}
 
+tekton:
+  # The StepAction and the Task are installed only where Tekton is. If you add Tekton later, upgrade the release.
+  enabled: true
+  # The accounts that TaskRuns with Ray steps run as, in each namespace. A step acts with its
+  # TaskRun's account, so these can then create RayClusters and read Ray's token.
+  serviceAccounts: []
+  # The bytes of results that Tekton takes from a step. Raise it if Tekton reads results from sidecar logs.
+  resultsLimit: 3800
+
 controller:
   replicas: 1
   resources:

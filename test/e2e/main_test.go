@@ -14,6 +14,7 @@ import (
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/go-logr/logr"
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	pipelinev1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -63,7 +64,7 @@ func connect() error {
 	if err != nil {
 		return err
 	}
-	if api, err = kube.Connect(config, wfv1.AddToScheme); err != nil {
+	if api, err = kube.Connect(config, wfv1.AddToScheme, pipelinev1.AddToScheme); err != nil {
 		return err
 	}
 	route, err = executor.ThroughAPIServer(api.Config)

@@ -53,7 +53,7 @@ import_ray_image() {
 import_stack_images() {
   say "importing images"
   import_image lab.local/pause:1 "$(busybox_root)" '{"Entrypoint": ["/bin/sleep", "2147483647"]}'
-  import_image lab.local/busybox:1 "$(busybox_root)" '{"Cmd": ["/bin/sh"], "Env": ["PATH=/bin"]}'
+  import_image lab.local/busybox:1 "$(busybox_root)" '{"Cmd": ["/bin/sh"], "Env": ["PATH=/bin"], "User": "65532"}'
   import_program_image argoexec /bin/argoexec 8737
   import_program_image workflow-controller /bin/workflow-controller 8737
   import_program_image kuberay /manager 65532
@@ -70,4 +70,6 @@ import_rayshare_image() { # NAME
   mkdir -p "$root"
   cp "$RUN/bin/rayshare" "$root/"
   import_image "$1" "$root" '{"Entrypoint": ["/rayshare"], "User": "65532:65532"}'
+  # The name that the sidecar example uses.
+  inside ctr --namespace k8s.io images tag --force "$1" lab.local/rayshare:current >/dev/null
 }

@@ -6,6 +6,9 @@ namespaces: [demo]
 argo:
   serviceAccounts: [workflow]
 
+tekton:
+  serviceAccounts: [workflow]
+
 # Shorter than the defaults, so that tests can outlast them.
 lockLifetime: 30s
 sweepPeriod: 10s

@@ -57,5 +57,10 @@ seccompProfile:
 {{- end }}
 
 {{- define "rayshare.engines" -}}
-{{ list (ternary "argo" "" .Values.argo.enabled) | compact | join "," }}
+{{ list (ternary "argo" "" .Values.argo.enabled) (ternary "tekton" "" .Values.tekton.enabled) | compact | join "," }}
+{{- end }}
+
+{{/* "true" unless the cluster is known to lack Tekton. Rendered offline, Helm knows no kinds at all. */}}
+{{- define "rayshare.hasTekton" -}}
+{{ or (.Capabilities.APIVersions.Has "tekton.dev/v1beta1/StepAction") (not (.Capabilities.APIVersions.Has "apps/v1/Deployment")) }}
 {{- end }}

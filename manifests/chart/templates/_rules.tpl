@@ -52,6 +52,27 @@
 {{- include "rayshare.rules.taskSetStatus" . }}
 {{- end }}
 
+{{- define "rayshare.rules.tektonStep" }}
+{{- include "rayshare.rules.step" . }}
+# A step finds its run, and adds the finalizer.
+- apiGroups: [tekton.dev]
+  resources: [pipelineruns, taskruns]
+  verbs: [get, patch]
+{{- end }}
+
+{{/* For people who use `rayshare run` from outside the cluster. */}}
+{{- define "rayshare.rules.user" }}
+{{- include "rayshare.rules.step" . }}
+# Such a run deletes its own record.
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [delete]
+# It reaches Ray's dashboard through the API server.
+- apiGroups: [""]
+  resources: [services/proxy]
+  verbs: [get, create, update]
+{{- end }}
+
 {{- define "rayshare.rules.controller" }}
 - apiGroups: [ray.io]
   resources: [rayclusters]
@@ -61,7 +82,7 @@
   verbs: [list, patch, delete]
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get, list, watch, update]
+  verbs: [get, list, watch, update, delete]
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list]
@@ -76,6 +97,11 @@
 - apiGroups: [argoproj.io]
   resources: [workflowtasksets]
   verbs: [get, list, watch]
+{{- end }}
+{{- if .Values.tekton.enabled }}
+- apiGroups: [tekton.dev]
+  resources: [pipelineruns, taskruns]
+  verbs: [get, list, watch, patch]
 {{- end }}
 {{- end }}
 

@@ -1,6 +1,9 @@
 {{- if not .Values.namespaces }}
 {{- fail "namespaces must list the namespaces that run steps, as in: --set 'namespaces={research}'" }}
 {{- end }}
+{{- if not (include "rayshare.engines" .) }}
+{{- fail "argo.enabled and tekton.enabled are both false; enable the engine that you use" }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "rayshare.metadata" (list . "rayshare-controller" .Release.Namespace) }}

@@ -12,6 +12,7 @@ kind: Secret
 type: Opaque
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-controller" "namespace" $namespace
   "rules" (include "rayshare.rules.controller" $) "accounts" (list "rayshare-controller") "accountNamespace" $.Release.Namespace) }}
+{{- include "rayshare.role" (dict "root" $ "name" "rayshare-user" "namespace" $namespace "rules" (include "rayshare.rules.user" $)) }}
 {{- with (get $.Values.namespaceConfig $namespace | default $.Values.config) }}
 ---
 apiVersion: v1

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/tekton"
+)
+
+const (
+	// exitInfrastructure is what container runtimes use for their own failures, so jobs rarely do.
+	exitInfrastructure = 125
+	// tektonStepMarker exists in the containers of a task's steps.
+	tektonStepMarker = "/tekton/bin/entrypoint"
+)
+
+type runFlags struct {
+	stepFlags
+	file, entrypoint string
+	labels           map[string]string
+	action           tekton.Action
+}
+
+func newRunCommand() *cobra.Command {
+	var f runFlags
+	command := &cobra.Command{
+		Use:   "run -f STEP.yaml",
+		Short: "Run one step to its end, and print its job's log",
+		Long: `Run finds or starts the step's cluster, submits the job, and prints its log on standard output.
+What it waits for goes to standard error. SIGTERM and Ctrl-C stop the job.
+
+The exit code is the job's own; 1 if the step failed without one (it is invalid, timed out or
+was stopped); or 125 if the cluster was lost or never started, so that another try may help.`,
+		Example: `  rayshare run -f step.yaml --label rayshare.dev/pool=experiments
+  echo 'entrypoint: python -V' | rayshare run -f -`,
+		GroupID: peopleGroup,
+		RunE: func(command *cobra.Command, args []string) error {
+			f.action.Results = args
+			return f.run(command)
+		},
+	}
+	flags := command.Flags()
+	f.addTo(flags)
+	flags.StringVarP(&f.file, "filename", "f", "", "file with the step, or - for standard input")
+	flags.StringVar(&f.entrypoint, "entrypoint", "", "the step's entrypoint, given apart from its YAML")
+	flags.StringToStringVar(&f.labels, "label", nil, "a label of the run, as key=value, to share a cluster by; may be repeated")
+	flags.StringVar(&f.action.OutputsPath, "step-action", "", `for the StepAction: the path of its result "outputs"`)
+	flags.IntVar(&f.action.ResultsLimit, "results-limit", tekton.DefaultResultsLimit, "for the StepAction: the bytes of results that Tekton takes")
+	flags.Lookup("step-action").Hidden, flags.Lookup("results-limit").Hidden = true, true
+	return command
+}
+
+func (f *runFlags) isAction() bool { return f.action.OutputsPath != "" }
+
+func (f *runFlags) run(command *cobra.Command) error {
+	source, err := f.readSource(command.InOrStdin())
+	if err != nil {
+		return err
+	}
+	t, err := f.connect()
+	if err != nil {
+		return &exitError{code: exitInfrastructure, cause: err}
+	}
+	run, step, err := f.describe(command.Context(), t, source)
+	if err != nil {
+		return err
+	}
+	step.JobLog = command.OutOrStdout()
+	say := func(status executor.Status) { command.PrintErrln("rayshare:", status.Message) }
+	status, err := executor.RunStep(command.Context(), t.Config, run, step, t.options, say)
+	if err == nil && f.isAction() {
+		status, err = f.action.WriteResults(status)
+	}
+	if err != nil {
+		return &exitError{code: exitInfrastructure, cause: err}
+	}
+	if say(status); status.Phase == executor.Succeeded {
+		return nil
+	}
+	return &exitError{code: exitCodeOf(status)}
+}
+
+func (f *runFlags) readSource(stdin io.Reader) (source executor.Source, err error) {
+	source.Entrypoint = f.entrypoint
+	switch {
+	case f.isAction():
+	case len(f.action.Results) > 0:
+		err = fmt.Errorf("run takes no arguments; did you mean -f %s?", f.action.Results[0])
+	case f.file == "" && f.entrypoint == "":
+		err = errors.New("give the step with -f FILE, or with -f - on standard input")
+	case f.file != "":
+		source.Text, err = readInput(f.file, stdin)
+	}
+	if errs := metav1validation.ValidateLabels(f.labels, field.NewPath("--label")); len(errs) > 0 {
+		err = errors.Join(err, errs.ToAggregate())
+	}
+	return source, err
+}
+
+func readInput(path string, stdin io.Reader) ([]byte, error) {
+	if path == "-" {
+		return io.ReadAll(stdin)
+	}
+	return os.ReadFile(path)
+}
+
+// describe returns the run that this process is part of, and its step.
+func (f *runFlags) describe(ctx context.Context, t target, source executor.Source) (executor.Run, executor.Step, error) {
+	name := strings.TrimSuffix(filepath.Base(f.file), filepath.Ext(f.file))
+	if f.file == "" || f.file == "-" {
+		name = "run"
+	}
+	if _, err := os.Stat(tektonStepMarker); !f.isAction() && (err != nil || !inCluster(t.Config)) {
+		run, holder := executor.TerminalRun(t.namespace)
+		return run, executor.Step{Holder: holder, Name: name, Source: source, RunLabels: f.labels}, nil
+	}
+	if len(f.labels) > 0 {
+		return executor.Run{}, executor.Step{}, errors.New("--label is for runs outside Tekton; here, put the labels on the PipelineRun or TaskRun")
+	}
+	task, err := f.identify(ctx, t)
+	if err != nil {
+		return executor.Run{}, executor.Step{}, &exitError{code: exitInfrastructure, cause: err}
+	}
+	if !f.isAction() {
+		// A script may call rayshare any number of times, and means a new job each time.
+		return task.Run, task.Step("script/"+rand.String(10), name, source), nil
+	}
+	step, err := f.action.Step(task)
+	return task.Run, step, errors.Join(err, f.action.Check(task))
+}
+
+func exitCodeOf(status executor.Status) int {
+	switch code := status.ExitCode; {
+	case status.Phase == executor.Error:
+		return exitInfrastructure
+	case code == nil || *code == 0:
+		return 1
+	case *code < 0:
+		// Ray gives the negated number of the signal that ended the job; shells add 128.
+		return 128 - *code
+	default:
+		return *code
+	}
+}

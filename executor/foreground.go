@@ -1,0 +1,42 @@
+package executor
+
+import (
+	"context"
+	"time"
+
+	"k8s.io/client-go/rest"
+)
+
+// CancelPatience is how long a process that is told to end waits for its jobs to stop. It is less
+// than a pod's default grace period. The controller finishes what is left.
+const CancelPatience = 25 * time.Second
+
+// RunStep drives one step to its end, and calls progress whenever it has something new to say.
+// If ctx ends first, the step is cancelled.
+func RunStep(ctx context.Context, config *rest.Config, run Run, step Step, options Options, progress func(Status)) (Status, error) {
+	lifetime, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	driver, err := StartDriver(lifetime, config, run, options)
+	if err != nil {
+		return Status{}, err
+	}
+	interrupted := ctx.Done()
+	var outOfPatience <-chan time.Time
+	for said := ""; ; {
+		status := driver.Drive(step)
+		if status.Phase.Final() {
+			return status, nil
+		}
+		if status.Message != said {
+			said = status.Message
+			progress(status)
+		}
+		select {
+		case <-driver.Changed():
+		case <-interrupted:
+			step.Cancel, interrupted, outOfPatience = "the step was interrupted", nil, time.After(CancelPatience)
+		case <-outOfPatience:
+			return Status{Phase: Error, Message: "the step was interrupted, and its job could not be seen to stop; the controller keeps trying"}, nil
+		}
+	}
+}

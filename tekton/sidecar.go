@@ -1,0 +1,75 @@
+package tekton
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"path"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/rayshare/rayshare/executor"
+)
+
+// Sidecar runs the steps that a task's containers ask for with template.execute.
+type Sidecar struct {
+	task   *Task
+	driver *executor.Driver
+	// texts holds each step's JSON by its name.
+	texts sync.Map
+}
+
+// StartSidecar returns a sidecar that works until ctx ends. If options names no image for
+// submitter pods, it is the sidecar's own.
+func StartSidecar(ctx context.Context, config *rest.Config, task *Task, options executor.Options) (*Sidecar, error) {
+	if options.Submitter.Name == "" {
+		options.Submitter = ownImage(task.pod)
+	}
+	driver, err := executor.StartDriver(ctx, config, task.Run, options)
+	return &Sidecar{task: task, driver: driver}, err
+}
+
+func ownImage(pod *corev1.Pod) executor.Image {
+	var image executor.Image
+	// Tekton may run sidecars as init containers.
+	for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		words := slices.Concat(container.Command, container.Args)
+		if i := slices.Index(words, "plugin"); i == 0 || i == 1 && path.Base(words[0]) == "rayshare" {
+			image.Name, image.PullPolicy = container.Image, container.ImagePullPolicy
+		}
+	}
+	for _, secret := range pod.Spec.ImagePullSecrets {
+		image.PullSecrets = append(image.PullSecrets, secret.Name)
+	}
+	return image
+}
+
+// Execute starts the step that the call names, unless it has, and answers with its status.
+func (s *Sidecar) Execute(ctx context.Context, call executor.Call) (executor.Reply, error) {
+	if call.Name == "" {
+		return executor.Reply{}, fmt.Errorf("%w: template.name is required; it tells this step from the task's others", executor.ErrBadCall)
+	}
+	var text bytes.Buffer
+	if err := json.Compact(&text, call.Step); err != nil {
+		return executor.Reply{}, fmt.Errorf("%w: %w", executor.ErrBadCall, err)
+	}
+	if first, _ := s.texts.LoadOrStore(call.Name, text.String()); first != text.String() {
+		return executor.Reply{}, fmt.Errorf("%w: template.name %q has been used for another step; give each step its own", executor.ErrBadCall, call.Name)
+	}
+	status, err := s.driver.Await(ctx, s.task.Step("sidecar/"+call.Name, call.Name, executor.Source{Text: call.Step}))
+	return status.Reply(), err
+}
+
+// Stop ends the steps that nobody has waited for.
+func (s *Sidecar) Stop(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, executor.CancelPatience)
+	defer cancel()
+	if err := s.driver.CancelAll(ctx, "the task has ended"); err != nil {
+		return fmt.Errorf("a job could not be seen to stop, and the controller keeps trying: %w", err)
+	}
+	return nil
+}
