@@ -15,7 +15,7 @@ E2E_NEEDS := lab-up
 endif
 E2E += -tags e2e -count 1 -v ./test/e2e
 
-.PHONY: help build image test lint e2e soak bench demo lab-up lab-install lab-down
+.PHONY: help build image generate test lint e2e soak bench demo lab-up lab-install lab-down
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -25,6 +25,9 @@ build: ## Build bin/rayshare
 
 image: ## Build the image named IMAGE, with Docker
 	docker build --tag '$(IMAGE)' .
+
+generate: ## Write the JSON Schemas and the field reference from the Go types
+	go run ./internal/docgen
 
 test: ## Run the unit, property and API server tests
 	tools=$$($(TOOLS) test) && KUBEBUILDER_ASSETS="$$tools" go test -race ./... $(ARGS)

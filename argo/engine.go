@@ -9,6 +9,7 @@ import (
 
 	"github.com/argoproj/argo-workflows/v3/pkg/apis/workflow"
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+	"github.com/argoproj/argo-workflows/v3/workflow/packer"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -81,4 +82,16 @@ func trim(object client.Object) {
 		}
 		object.Status = wfv1.WorkflowTaskSetStatus{}
 	}
+}
+
+// NodeNames returns what Argo's UI calls a workflow's nodes, by their IDs, as far as the workflow says.
+func NodeNames(ctx context.Context, reader client.Reader, key client.ObjectKey) map[string]string {
+	var wf wfv1.Workflow
+	names := map[string]string{}
+	if reader.Get(ctx, key, &wf) == nil && packer.DecompressWorkflow(&wf) == nil {
+		for id, node := range wf.Status.Nodes {
+			names[id] = node.DisplayName
+		}
+	}
+	return names
 }

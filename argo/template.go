@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/argoproj/argo-workflows/v3/pkg/apis/workflow"
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 
 	"github.com/rayshare/rayshare/executor"
@@ -36,6 +37,9 @@ func stepOf(wf *wfv1.Workflow, holder sharing.Holder, template *wfv1.Template) (
 	return executor.Step{
 		Holder: holder, Name: cmp.Or(template.Name, holder.Step), RunLabels: wf.Labels,
 		Source: executor.Source{Text: text, FromEngine: true}, Timeout: timeoutOf(template),
+		// "argo logs" and Argo's UI find pods by this label. Argo's controller looks only at pods
+		// that also have workflows.argoproj.io/completed, so it leaves the submitter alone.
+		SubmitterLabels: map[string]string{workflow.WorkflowFullName + "/workflow": wf.Name},
 	}, ours
 }
 

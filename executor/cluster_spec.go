@@ -2,7 +2,6 @@ package executor
 
 import (
 	"cmp"
-	"maps"
 	"reflect"
 	"regexp"
 
@@ -10,6 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
+
+	"github.com/rayshare/rayshare/internal/queueing"
 )
 
 const firstTokenVersion = "2.52.0"
@@ -46,6 +47,9 @@ func (c ClusterSpec) forms() []string {
 	if !c.Spec.IsZero() {
 		forms = append(forms, "spec")
 	}
+	if c.Existing != "" {
+		forms = append(forms, "existing")
+	}
 	return forms
 }
 
@@ -62,43 +66,12 @@ func (c ClusterSpec) rayClusterSpec() (rayv1.RayClusterSpec, error) {
 	return spec, err
 }
 
-func (s ShortForm) expand() rayv1.RayClusterSpec {
-	spec := rayv1.RayClusterSpec{
-		RayVersion:    s.RayVersion,
-		HeadGroupSpec: rayv1.HeadGroupSpec{RayStartParams: s.startParams(s.Head), Template: s.podTemplate("ray-head", s.Head)},
-	}
-	hasWorkers := false
-	for _, worker := range s.Workers {
-		hasWorkers = hasWorkers || *worker.Replicas > 0
-		spec.WorkerGroupSpecs = append(spec.WorkerGroupSpecs, rayv1.WorkerGroupSpec{
-			GroupName: worker.Name, Replicas: worker.Replicas, MinReplicas: worker.Replicas, MaxReplicas: worker.Replicas,
-			RayStartParams: s.startParams(worker.GroupSpec), Template: s.podTemplate("ray-worker", worker.GroupSpec),
-		})
-	}
-	// A task that exhausts the head would take every job on the cluster with it.
-	if params := spec.HeadGroupSpec.RayStartParams; hasWorkers && params["num-cpus"] == "" {
-		params["num-cpus"] = "0"
-	}
-	return spec
-}
-
-func (s ShortForm) startParams(group GroupSpec) map[string]string {
-	params := map[string]string{}
-	maps.Copy(params, group.RayStartParams)
-	return params
-}
-
-func (s ShortForm) podTemplate(container string, group GroupSpec) corev1.PodTemplateSpec {
-	return corev1.PodTemplateSpec{Spec: corev1.PodSpec{
-		Containers: []corev1.Container{{Name: container, Image: s.Image, Resources: group.Resources}},
-	}}
-}
-
 // clusterTemplate returns the RayCluster to create for a step. What it adds to the step's own spec
 // is the same for every step, and so no part of the key.
 func clusterTemplate(namespace string, step Spec) (*rayv1.RayCluster, error) {
 	spec, err := step.Cluster.rayClusterSpec()
 	cluster := &rayv1.RayCluster{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}, Spec: *spec.DeepCopy()}
+	cluster.Labels = queueing.Labels(step.Queue.Name, step.Queue.WorkloadPriorityClass)
 	head := &cluster.Spec.HeadGroupSpec
 	for _, pod := range podTemplates(&cluster.Spec) {
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, watchLabel, watchedByAll)

@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -31,6 +30,8 @@ type Config struct {
 	Defaults strict.Deferred[Spec] `json:"defaults,omitzero"`
 	// Profiles are named sets of step fields. A step that names none gets the one called default.
 	Profiles map[string]strict.Deferred[Spec] `json:"profiles,omitempty"`
+	// Limits are what no step may exceed.
+	Limits Limits `json:"limits,omitzero"`
 }
 
 // InvalidError lists all the mistakes in a step or a configuration.
@@ -62,9 +63,10 @@ func ParseConfig(text []byte) (Config, error) {
 	if err != nil {
 		return Config{}, invalid(subject, strict.Mistake(nil, "%v", err))
 	}
-	normalized, errs := strict.Normalize[Config](document, nil)
+	read := strict.Normalize[Config](document)
+	errs := read.Errors
 	var config Config
-	if err := json.Unmarshal(normalized, &config); err != nil {
+	if err := json.Unmarshal(read.JSON, &config); err != nil {
 		errs = append(errs, strict.Mistake(nil, "%v", err))
 	}
 	if config.Version < 0 || config.Version > configVersion {
@@ -76,7 +78,7 @@ func ParseConfig(text []byte) (Config, error) {
 				"a profile cannot name another; put what they share under defaults"))
 		}
 	}
-	return config, invalid(subject, errs...)
+	return config, invalid(subject, append(errs, config.Limits.validate()...)...)
 }
 
 func loadConfig(ctx context.Context, reader client.Reader, namespace string) (Config, error) {
@@ -89,76 +91,4 @@ func loadConfig(ctx context.Context, reader client.Reader, namespace string) (Co
 		return Config{}, invalid("ConfigMap "+configMapName, strict.Mistake(field.NewPath("data"), "must have the key %s", configKey))
 	}
 	return ParseConfig([]byte(text))
-}
-
-// Source is the text of a step.
-type Source struct {
-	// Text is YAML or JSON.
-	Text []byte
-	// FromEngine is set if Text is JSON that an engine made of its author's YAML. Numbers have lost
-	// their spelling on the way, so one with a fraction is refused where text is expected.
-	FromEngine bool
-	// Entrypoint, if set, is the step's entrypoint, given apart from Text so that it needs no quoting.
-	Entrypoint string
-}
-
-func (s Source) parse() (strict.Document, error) {
-	if s.FromEngine {
-		return strict.ParseJSON(s.Text)
-	}
-	return strict.ParseYAML(s.Text)
-}
-
-// Effective returns the step that source asks for: the built-in defaults, the platform's defaults,
-// the profile and source itself, of which later ones win. Its error is an *InvalidError.
-func (c Config) Effective(source Source) (Spec, error) {
-	const subject = "step"
-	document, err := source.parse()
-	if err != nil {
-		return Spec{}, invalid(subject, strict.Mistake(nil, "%v", err))
-	}
-	normalized, errs := strict.Normalize[Spec](document, nil)
-	step := strict.Deferred[Spec]{RawMessage: normalized}
-	if source.Entrypoint != "" {
-		if own, _ := step.Decode(); own.Entrypoint != "" {
-			errs = append(errs, strict.Mistake(field.NewPath("entrypoint"), "is given both in the step and apart from it; remove one"))
-		}
-		if step.RawMessage, err = withEntrypoint(normalized, source.Entrypoint); err != nil {
-			return Spec{}, invalid(subject, strict.Mistake(nil, "%v", err))
-		}
-	}
-	profile, mistake := c.profileFor(step)
-	if mistake != nil {
-		return Spec{}, invalid(subject, append(errs, mistake)...)
-	}
-	spec, err := merge(c.Defaults, profile, step)
-	if err != nil {
-		return Spec{}, invalid(subject, append(errs, strict.Mistake(nil, "%v", err))...)
-	}
-	spec.applyDefaults()
-	for _, mistake := range spec.validate() {
-		// A value that could not be read is missing now, which is no second mistake.
-		if !slices.ContainsFunc(errs, func(earlier *field.Error) bool { return within(mistake.Field, earlier.Field) }) {
-			errs = append(errs, mistake)
-		}
-	}
-	return spec, invalid(subject, errs...)
-}
-
-func (c Config) profileFor(step strict.Deferred[Spec]) (strict.Deferred[Spec], *field.Error) {
-	own, _ := step.Decode()
-	defaults, _ := c.Defaults.Decode()
-	name := cmp.Or(own.Profile, defaults.Profile, defaultProfile)
-	profile, found := c.Profiles[name]
-	if !found && name != defaultProfile {
-		return profile, strict.Mistake(field.NewPath("profile"), "the ConfigMap %s has no profile %q; %s",
-			configMapName, name, strict.Suggest(name, slices.Sorted(maps.Keys(c.Profiles))))
-	}
-	return profile, nil
-}
-
-// within reports whether the field at path is parent or lies below it.
-func within(path, parent string) bool {
-	rest, found := strings.CutPrefix(path, parent)
-	return found && (rest == "" || rest[0] == '.' || rest[0] == '[')
 }

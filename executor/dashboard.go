@@ -25,6 +25,7 @@ const (
 	// tokenSecretName is fixed, so that no role needs to read other Secrets.
 	tokenSecretName = "rayshare-ray-token" //nolint:gosec // a name, not a credential
 	tokenKey        = "auth_token"
+	tokenVariable   = "RAY_AUTH_TOKEN" //nolint:gosec // a name, not a credential
 )
 
 // ensureToken fills the namespace's token Secret if it is empty. The chart creates it empty, so that
@@ -45,18 +46,41 @@ func ensureToken(ctx context.Context, c client.Client, namespace string) error {
 	return err
 }
 
+// tokenSource returns where a cluster's token is, or nil if it has none.
+func tokenSource(cluster *rayv1.RayCluster) *corev1.SecretKeySelector {
+	for _, variable := range headContainer(cluster).Env {
+		if variable.Name == tokenVariable && variable.ValueFrom != nil {
+			return variable.ValueFrom.SecretKeyRef
+		}
+	}
+	if auth := cluster.Spec.AuthOptions; auth != nil && auth.Mode == rayv1.AuthModeToken {
+		// Unless told otherwise, KubeRay generates a Secret with the cluster's name.
+		name := cmp.Or(ptr.Deref(auth.SecretName, ""), cluster.Name)
+		return &corev1.SecretKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: name}, Key: tokenKey}
+	}
+	return nil
+}
+
+func headContainer(cluster *rayv1.RayCluster) corev1.Container {
+	if containers := cluster.Spec.HeadGroupSpec.Template.Spec.Containers; len(containers) > 0 {
+		return containers[0]
+	}
+	return corev1.Container{}
+}
+
 func readToken(ctx context.Context, reader client.Reader, cluster *rayv1.RayCluster) (string, error) {
-	auth := cluster.Spec.AuthOptions
-	if auth == nil || auth.Mode != rayv1.AuthModeToken {
+	source := tokenSource(cluster)
+	if source == nil {
 		return "", nil
 	}
-	// Unless told otherwise, KubeRay generates a Secret with the cluster's name.
-	name := cmp.Or(ptr.Deref(auth.SecretName, ""), cluster.Name)
 	var secret corev1.Secret
-	if err := reader.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: name}, &secret); err != nil {
+	err := reader.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: source.Name}, &secret)
+	if apierrors.IsForbidden(err) && source.Name != tokenSecretName {
+		return "", fmt.Errorf("list the Secret %s under existingClusterSecrets in rayshare's chart: %w", source.Name, err)
+	} else if err != nil {
 		return "", fmt.Errorf("reading the token of cluster %s: %w", cluster.Name, err)
 	}
-	return strings.TrimSpace(string(secret.Data[tokenKey])), nil
+	return strings.TrimSpace(string(secret.Data[source.Key])), nil
 }
 
 // dashboard returns the client for the attempt's cluster, or sharing.ErrGone.
@@ -78,13 +102,10 @@ func (s *site) dashboard(ctx context.Context, a *attempt) (rayjobs.Client, error
 }
 
 func dashboardService(cluster *rayv1.RayCluster) (name, port string) {
-	head := cluster.Spec.HeadGroupSpec
-	port = cmp.Or(head.RayStartParams["dashboard-port"], "8265")
-	for _, container := range head.Template.Spec.Containers[:min(1, len(head.Template.Spec.Containers))] {
-		for _, exposed := range container.Ports {
-			if exposed.Name == "dashboard" {
-				port = strconv.Itoa(int(exposed.ContainerPort))
-			}
+	port = cmp.Or(cluster.Spec.HeadGroupSpec.RayStartParams["dashboard-port"], "8265")
+	for _, exposed := range headContainer(cluster).Ports {
+		if exposed.Name == "dashboard" {
+			port = strconv.Itoa(int(exposed.ContainerPort))
 		}
 	}
 	return cmp.Or(cluster.Status.Head.ServiceName, cluster.Name+"-head-svc"), port

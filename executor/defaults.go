@@ -13,6 +13,7 @@ import (
 const (
 	defaultStartTimeout = Duration(15 * time.Minute)
 	defaultIdleTimeout  = Duration(5 * time.Minute)
+	defaultKeepFor      = Duration(day)
 	defaultGroupName    = "workers"
 )
 
@@ -20,12 +21,14 @@ func (s *Spec) applyDefaults() {
 	s.StartTimeout = cmp.Or(s.StartTimeout, new(defaultStartTimeout))
 	s.Sharing.Scope = cmp.Or(s.Sharing.Scope, sharing.ScopeLabels)
 	s.Sharing.IdleTimeout = cmp.Or(s.Sharing.IdleTimeout, new(defaultIdleTimeout))
+	s.Sharing.Keep = cmp.Or(s.Sharing.Keep, KeepNever)
+	s.Sharing.KeepFor = cmp.Or(s.Sharing.KeepFor, &KeepDuration{Duration: defaultKeepFor})
 	s.Submitter.Mode = cmp.Or(s.Submitter.Mode, SubmitFromPod)
 	defaultSubmitterResources(&s.Submitter.Resources)
 	for i := range s.Cluster.Workers {
 		worker := &s.Cluster.Workers[i]
 		worker.Name = cmp.Or(worker.Name, defaultGroupName)
-		worker.Replicas = cmp.Or(worker.Replicas, new(int32(1)))
+		worker.Replicas = cmp.Or(worker.Replicas, worker.MinReplicas, new(int32(1)))
 	}
 }
 

@@ -13,8 +13,10 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 
 	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/queueing"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -52,6 +54,7 @@ func StartDriver(ctx context.Context, config *rest.Config, run Run, options Opti
 	options.Cached, err = kube.Watch(ctx, kube.Connection{Client: options.Client, Config: config}, run.Namespace, map[client.Object]cache.ByObject{
 		&rayv1.RayCluster{}: {Label: labels.SelectorFromSet(labels.Set{sharing.ManagedByLabel: sharing.ManagedBy})},
 		&rayv1.RayJob{}:     {Label: labels.SelectorFromSet(labels.Set{sharing.RunLabel: string(run.UID)})},
+		&kueue.Workload{}:   {Transform: queueing.Trim},
 		&corev1.Pod{}:       {Label: pods},
 		&corev1.Event{}:     {Field: fields.OneTermEqualSelector("type", corev1.EventTypeWarning)},
 	}, d.wakePending)

@@ -3,6 +3,7 @@ package executor
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -63,4 +64,32 @@ func (d Duration) String() string {
 // passed reports whether a limit is set, and that much time lies between since and now.
 func (d *Duration) passed(since, now time.Time) bool {
 	return d != nil && now.Sub(since) >= time.Duration(*d)
+}
+
+// KeepDuration is a Duration, or the word forever.
+type KeepDuration struct {
+	Duration Duration
+	Forever  bool
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (k *KeepDuration) UnmarshalJSON(data []byte) error {
+	if *k = (KeepDuration{Forever: strings.EqualFold(string(data), `"forever"`)}); k.Forever {
+		return nil
+	}
+	err := k.Duration.UnmarshalJSON(data)
+	if errors.Is(err, errNotDuration) {
+		return fmt.Errorf("%w, or forever", err)
+	}
+	return err
+}
+
+// MarshalJSON implements json.Marshaler.
+func (k KeepDuration) MarshalJSON() ([]byte, error) { return json.Marshal(k.String()) }
+
+func (k KeepDuration) String() string {
+	if k.Forever {
+		return "forever"
+	}
+	return k.Duration.String()
 }

@@ -84,8 +84,11 @@ type Executor struct {
 // attempt is a record together with what is only worth knowing while this process lives.
 type attempt struct {
 	*record
-	ray       *rayjobs.Client
-	log       *submitter.Log
+	ray *rayjobs.Client
+	log *submitter.Log
+	// shipped is when the job's code was last made sure of on the cluster, and code its URIs.
+	shipped   time.Time
+	code      RuntimeEnv
 	firstSeen time.Time
 	// failures counts the advances in a row that ended in an error, the first of them at failingSince.
 	failures     int
@@ -123,6 +126,7 @@ func (e *Executor) advance(ctx context.Context, a *attempt, step Step) error {
 	e.heartbeat(ctx, a)
 	if a.active() {
 		if err := e.work(ctx, a, step); err != nil {
+			e.trackQueue(ctx, a, err)
 			verdict, hopeless := e.giveUp(ctx, a, err)
 			if !hopeless {
 				return err
@@ -147,6 +151,12 @@ func (e *Executor) work(ctx context.Context, a *attempt, step Step) error {
 	if a.HandedOver.IsZero() {
 		cluster, err := e.lock(ctx, a)
 		if err != nil {
+			return err
+		}
+		if a.Step.Prewarm {
+			return e.close(ctx, a, verdict{Phase: Succeeded, Message: "cluster " + cluster.Name + " is held until the run ends"}, func(*record) {})
+		}
+		if err := e.awaitAdmission(ctx, cluster); err != nil {
 			return err
 		}
 		if err := e.awaitPods(ctx, cluster); err != nil {
@@ -177,7 +187,7 @@ func (e *Executor) heartbeat(ctx context.Context, a *attempt) {
 			e.logFor(a.record).Warn("could not renew the step's record", "error", err)
 		}
 	}
-	if a.Cluster == nil {
+	if a.Cluster == nil || a.borrowed() || a.Step.Prewarm {
 		return
 	}
 	if err := e.pool.Hold(ctx, *a.Cluster, a.lock()); err != nil && !errors.Is(err, sharing.ErrGone) {
@@ -188,8 +198,12 @@ func (e *Executor) heartbeat(ctx context.Context, a *attempt) {
 // release does not hold the verdict back: what fails here, the controller does later.
 func (e *Executor) release(ctx context.Context, a *attempt) {
 	var err error
-	if a.Cluster != nil {
-		err = e.pool.Release(ctx, *a.Cluster, a.Holder)
+	switch {
+	case a.Cluster == nil:
+		err = e.pool.LeaveLine(ctx, a.Key, a.lock())
+	case a.borrowed(), a.Step.Prewarm && !a.Run.ownerless():
+	default:
+		err = e.pool.Release(ctx, *a.Cluster, a.lock().Holder, a.Verdict.KeptUntil)
 	}
 	if err == nil && a.Run.ownerless() {
 		err = e.endOwnerless(ctx, a.record)

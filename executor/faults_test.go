@@ -177,7 +177,7 @@ func TestCancelFencesOffASubmissionThatIsOnItsWay(t *testing.T) {
 	w := newWorld(t)
 	w.ray.Refuse("/api/jobs/", http.StatusBadGateway)
 	step := w.handOver(w.step("a", anyJob))
-	delayed := w.record(step).order().Submission
+	delayed := w.record(step).order(RuntimeEnv{}).Submission
 	w.ray.Intercept(nil)
 	step.Cancel = "the run was stopped"
 	w.expect(step, Failed, "the run was stopped")

@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/internal/queueing"
 	"github.com/rayshare/rayshare/internal/rayjobs"
 	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/sharing"
@@ -58,6 +59,14 @@ func (s *site) loss(ctx context.Context, r *record) (string, error) {
 		return fmt.Sprintf("cluster %s was deleted", r.Cluster.Name), nil
 	case err != nil:
 		return "", err
+	}
+	// Kueue may have admitted the cluster again by now, so its Workload is asked first.
+	if eviction, err := queueing.Eviction(ctx, s.Client, cluster, r.HandedOver); eviction != "" {
+		return fmt.Sprintf("cluster %s was %s", cluster.Name, eviction), nil
+	} else if err != nil {
+		s.logFor(r).Warn("could not read the cluster's Workload", "error", err)
+	}
+	switch {
 	case ptr.Deref(cluster.Spec.Suspend, false):
 		return fmt.Sprintf("cluster %s was suspended", cluster.Name), nil
 	case r.HeadPod == "" || cluster.Spec.GcsFaultToleranceOptions != nil:

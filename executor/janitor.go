@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/internal/queueing"
 	"github.com/rayshare/rayshare/internal/rayjobs"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -70,11 +72,15 @@ const stepOver = "the step or its run ended while the job was still wanted, so t
 
 // settle stops the job of a step that is over. It returns nil once the record has a verdict.
 func (j *Janitor) settle(ctx context.Context, a *attempt) error {
-	if err := j.beginStop(ctx, a, verdict{Phase: Failed, Message: stepOver}); err != nil {
+	if err := j.beginStop(ctx, a, verdict{Phase: Failed, Message: stepOver, Cancelled: true}); err != nil {
 		return err
 	}
 	return j.stop(ctx, a)
 }
+
+// rivalPoll is how often an idle cluster in a queue looks for waiting work. That may be in any
+// namespace, and watching all Workloads would cost more than asking while such a cluster exists.
+const rivalPoll = 3 * time.Second
 
 // auditor answers a sweep's questions.
 type auditor struct {
@@ -88,14 +94,38 @@ func (j auditor) Audit(ctx context.Context, cluster *rayv1.RayCluster, lock shar
 	ctx, cancel := context.WithTimeout(ctx, advanceTimeout)
 	defer cancel()
 	// A cache that lags could call a live step over, and cost somebody a day of training.
-	alive, err := j.alive(ctx, j.Client, cluster.Namespace, lock.Holder)
+	alive, err := j.alive(ctx, j.Client, cluster.Namespace, lock.Subject())
+	switch {
+	case err != nil, lock.Purpose != "" && alive:
+		return sharing.StillNeeded, err
+	case lock.Purpose != "":
+		return sharing.Settled, nil
+	}
+	a, err := j.attemptBehind(ctx, cluster, lock)
 	if err != nil {
 		return sharing.StillNeeded, err
 	}
-	a, err := j.attemptBehind(ctx, cluster, lock)
+	finding, err := j.auditJob(ctx, a, alive)
+	if finding == sharing.Settled && !j.dryRun && !a.Verdict.KeptUntil.IsZero() {
+		// The sweep would release the lock without its keep.
+		err = j.pool.Release(ctx, sharing.RefTo(cluster), lock.Holder, a.Verdict.KeptUntil)
+	}
+	return finding, err
+}
+
+func (j auditor) Wanted(ctx context.Context, cluster *rayv1.RayCluster) (string, time.Duration, error) {
+	if !queueing.Queued(cluster) {
+		return "", 0, nil
+	}
+	rival, err := queueing.Rival(ctx, j.Client, cluster)
+	if err != nil {
+		return "", 0, fmt.Errorf("looking for work that waits for the cluster's quota: %w", err)
+	}
+	return rival, rivalPoll, nil
+}
+
+func (j auditor) auditJob(ctx context.Context, a *attempt, alive bool) (sharing.Finding, error) {
 	switch {
-	case err != nil:
-		return sharing.StillNeeded, err
 	case a.Verdict != nil, !alive && j.dryRun:
 		return sharing.Settled, nil
 	case alive:

@@ -62,6 +62,9 @@ func overlay(base strict.Deferred[Spec], laterJSON []byte, later Spec) ([]byte, 
 // outdated returns merge patches that remove what a later source makes untrue.
 func outdated(earlier, later Spec) []string {
 	var removals []string
+	if later.Entrypoint != "" || later.Python != "" || later.Prewarm {
+		removals = append(removals, `{"entrypoint": null, "python": null, "prewarm": null}`)
+	}
 	before, after := earlier.Cluster.forms(), later.Cluster.forms()
 	if len(before) > 0 && len(after) > 0 && !slices.Equal(before, after) {
 		removals = append(removals, `{"cluster": null}`)

@@ -92,9 +92,11 @@ func (s Status) Require(names ...string) Status {
 
 func (r *record) outputs() Outputs {
 	outputs := Outputs{BuiltIn: map[string]string{}}
+	if r.Cluster != nil {
+		outputs.BuiltIn[OutputCluster] = r.Cluster.Name
+	}
 	if !r.HandedOver.IsZero() {
 		outputs.BuiltIn[OutputJobID] = r.name()
-		outputs.BuiltIn[OutputCluster] = r.Cluster.Name
 		outputs.BuiltIn[OutputDashboardURL] = r.Dashboard
 	}
 	if r.Verdict != nil {
@@ -111,14 +113,13 @@ func outputsFile(jobID string) string { return jobID + "-outputs.json" }
 // logFolder returns Ray's log folder, whose files the dashboard serves from any node. That makes
 // it the one place where a driver can leave something without a shared volume.
 func logFolder(cluster *rayv1.RayCluster) string {
-	head := cluster.Spec.HeadGroupSpec
 	temp := "/tmp/ray"
-	for _, variable := range head.Template.Spec.Containers[0].Env {
+	for _, variable := range headContainer(cluster).Env {
 		if variable.Value != "" && (variable.Name == "RAY_TMPDIR" || variable.Name == "TMPDIR" && temp == "/tmp/ray") {
 			temp = path.Join(variable.Value, "ray")
 		}
 	}
-	if given := head.RayStartParams["temp-dir"]; given != "" {
+	if given := cluster.Spec.HeadGroupSpec.RayStartParams["temp-dir"]; given != "" {
 		temp = given
 	}
 	return path.Join(temp, "session_latest", "logs")

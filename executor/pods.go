@@ -34,6 +34,17 @@ const (
 // awaitPods returns nil once the cluster can take a job, and else says what holds it up.
 func (e *Executor) awaitPods(ctx context.Context, cluster *rayv1.RayCluster) error {
 	conditions := cluster.Status.Conditions
+	var pods corev1.PodList
+	if err := e.Cached.List(ctx, &pods, client.InNamespace(cluster.Namespace), client.MatchingLabels{rayClusterLabel: cluster.Name}); err != nil {
+		return err
+	}
+	for i := range pods.Items {
+		// After a delete in the background, as kubectl's is, KubeRay takes the dying head of a
+		// namesake for this cluster's, and calls it ready.
+		if owner := metav1.GetControllerOf(&pods.Items[i]); owner != nil && owner.Kind == "RayCluster" && owner.UID != cluster.UID {
+			return waitFor("the pods of an earlier cluster named %s to go", cluster.Name)
+		}
+	}
 	// Provisioned stays true without a head; HeadPodReady is live.
 	if sharing.Provisioned(cluster) && meta.IsStatusConditionTrue(conditions, string(rayv1.HeadPodReady)) {
 		return nil
@@ -51,10 +62,6 @@ func (e *Executor) awaitPods(ctx context.Context, cluster *rayv1.RayCluster) err
 			return podsRefused("cluster "+cluster.Name, warning.Message)
 		}
 		return waitFor("KubeRay's operator to take up cluster %s", cluster.Name)
-	}
-	var pods corev1.PodList
-	if err := e.Cached.List(ctx, &pods, client.InNamespace(cluster.Namespace), client.MatchingLabels{rayClusterLabel: cluster.Name}); err != nil {
-		return err
 	}
 	return waitFor("cluster %s: %s", cluster.Name, e.describeStart(ctx, cluster, pods.Items))
 }

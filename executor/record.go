@@ -5,12 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/sharing"
@@ -23,6 +26,7 @@ const (
 	outputsKey    = "outputs.json"
 	maxLogTail    = 64 << 10
 
+	runNameLabel = "rayshare.dev/run-name"
 	// recordLabel is "open" until the record has a verdict, and then "closed".
 	recordLabel  = "rayshare.dev/record"
 	recordOpen   = "open"
@@ -45,6 +49,19 @@ type record struct {
 	// Step is the effective step, frozen.
 	Step Spec        `json:"step"`
 	Key  sharing.Key `json:"key,omitzero"`
+
+	// Elastic is set if Kueue has to be told that the cluster changes its size.
+	Elastic bool `json:"elastic,omitempty"`
+	// SubmitterLabels go on the submitter pod. SubmitterContainer is set if the engine's own
+	// container is the submitter.
+	SubmitterLabels    map[string]string `json:"submitterLabels,omitempty"`
+	SubmitterContainer *Container        `json:"submitterContainer,omitempty"`
+
+	// QueuedSince is set while the step waits for quota or a job slot. QueuedFor sums its earlier
+	// waits, and Dequeued is the end of the last, from which startTimeout counts.
+	QueuedSince time.Time `json:"queuedSince,omitzero"`
+	QueuedFor   Duration  `json:"queuedFor,omitempty"`
+	Dequeued    time.Time `json:"dequeued,omitzero"`
 
 	Cluster *sharing.ClusterRef `json:"cluster,omitempty"`
 	// HandedOver is written before any submitter may act. From then on the attempt is bound to this
@@ -85,15 +102,28 @@ func (r *record) labels() map[string]string {
 	return map[string]string{sharing.ManagedByLabel: sharing.ManagedBy, sharing.RunLabel: string(r.Run.UID)}
 }
 
+// borrowed reports whether the step runs on somebody else's cluster, which gets no locks.
+func (r *record) borrowed() bool { return r.Step.Cluster.Existing != "" }
+
 func (r *record) lock() sharing.Lock {
-	idle := time.Duration(*r.Step.Sharing.IdleTimeout)
-	return sharing.Lock{Holder: r.Holder, Run: r.Run.UID, Acquired: r.Created, IdleSeconds: int64((idle + time.Second - 1) / time.Second)}
+	lock := sharing.Lock{Holder: r.Holder, Run: r.Run.UID, Acquired: r.Created}
+	if r.Step.Sharing.Scope != sharing.ScopeStep {
+		lock.IdleSeconds = int64(math.Ceil(time.Duration(*r.Step.Sharing.IdleTimeout).Seconds()))
+	}
+	if r.Step.Prewarm {
+		lock.Holder.Kind, lock.Holder.Name, lock.Holder.UID = r.Run.Kind, r.Run.Name, r.Run.UID
+		return lock.For(sharing.ForPrewarm)
+	}
+	return lock
 }
 
 func (r *record) encode() (*corev1.ConfigMap, error) {
 	configMap := r.stored.DeepCopy()
 	if configMap == nil {
 		configMap = &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: r.Run.Namespace, Name: r.name(), Labels: r.labels()}}
+		if len(validation.IsValidLabelValue(r.Run.Name)) == 0 {
+			configMap.Labels[runNameLabel] = r.Run.Name
+		}
 		if r.Run.ownerless() {
 			configMap.Labels[ownerlessLabel] = "true"
 		} else {
@@ -106,14 +136,19 @@ func (r *record) encode() (*corev1.ConfigMap, error) {
 	}
 	configMap.Data = map[string]string{recordKey: string(text)}
 	metav1.SetMetaDataLabel(&configMap.ObjectMeta, recordLabel, recordOpen)
+	// On a borrowed cluster only the record leads to the job, so it must outlast a deleted run.
+	if r.borrowed() && r.Verdict == nil && !r.HandedOver.IsZero() && configMap.DeletionTimestamp == nil {
+		controllerutil.AddFinalizer(configMap, Finalizer)
+	}
 	switch {
 	case r.Verdict != nil:
+		controllerutil.RemoveFinalizer(configMap, Finalizer)
 		configMap.Labels[recordLabel] = recordClosed
 		configMap.Data[logKey] = r.logTail
 		configMap.Data[outputsKey] = string(r.outputsObject)
 	case r.active() && !r.HandedOver.IsZero() && r.usesPod():
 		// Only now is there an order, so a submitter pod that starts too late has nothing to submit.
-		if text, err = json.Marshal(r.order()); err != nil {
+		if text, err = json.Marshal(r.order(r.Step.RuntimeEnv)); err != nil {
 			return nil, err
 		}
 		configMap.Data[submitter.OrderFile] = string(text)

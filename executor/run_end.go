@@ -108,8 +108,11 @@ func (j *Janitor) over(ctx context.Context, namespace string, holder sharing.Hol
 }
 
 func (j *Janitor) releaseIfOver(ctx context.Context, cluster *rayv1.RayCluster, lock sharing.Lock) error {
-	if over, err := j.over(ctx, cluster.Namespace, lock.Holder); !over {
+	if over, err := j.over(ctx, cluster.Namespace, lock.Subject()); !over {
 		return err
+	}
+	if lock.Purpose != "" {
+		return j.pool.Release(ctx, sharing.RefTo(cluster), lock.Holder, time.Time{})
 	}
 	a, err := j.attemptBehind(ctx, cluster, lock)
 	if err != nil {
@@ -118,7 +121,7 @@ func (j *Janitor) releaseIfOver(ctx context.Context, cluster *rayv1.RayCluster, 
 	if err := j.settle(ctx, a); err != nil {
 		return err
 	}
-	return j.pool.Release(ctx, sharing.RefTo(cluster), lock.Holder)
+	return j.pool.Release(ctx, sharing.RefTo(cluster), lock.Holder, a.Verdict.KeptUntil)
 }
 
 func (j *Janitor) closeIfOver(ctx context.Context, r *record) error {

@@ -15,6 +15,10 @@ import (
 type Spec struct {
 	// Entrypoint is a shell line. It runs on the cluster exactly as written.
 	Entrypoint string `json:"entrypoint,omitempty"`
+	// Python is source code to run in place of an entrypoint. It is shipped with the job.
+	Python string `json:"python,omitempty"`
+	// Prewarm runs no job: the step starts the cluster, locks it until the run ends, and succeeds at once.
+	Prewarm bool `json:"prewarm,omitempty"`
 	// RuntimeEnv is Ray's runtime environment. Anyone who can read the job can read it, so it is no place for secrets.
 	RuntimeEnv RuntimeEnv `json:"runtimeEnv,omitzero"`
 	// Driver is what Ray reserves for the entrypoint. With nothing reserved, it runs on the head.
@@ -23,6 +27,8 @@ type Spec struct {
 	JobTimeout *Duration `json:"jobTimeout,omitempty"`
 	// StartTimeout limits the wait for pods to start and the time that Ray calls PENDING, together. Default: 15m.
 	StartTimeout *Duration `json:"startTimeout,omitempty"`
+	// QueueTimeout limits the wait for Kueue's quota and for a job slot, together. Default: none.
+	QueueTimeout *Duration `json:"queueTimeout,omitempty"`
 	// Profile names a set of these fields in the namespace's rayshare ConfigMap. Default: default.
 	Profile string `json:"profile,omitempty"`
 	// Cluster is the RayCluster that the job needs.
@@ -31,23 +37,33 @@ type Spec struct {
 	Sharing SharingSpec `json:"sharing,omitzero"`
 	// Submitter says what hands the job to Ray.
 	Submitter SubmitterSpec `json:"submitter,omitzero"`
+	// Queue puts the cluster into a queue of Kueue's.
+	Queue QueueSpec `json:"queue,omitzero"`
+}
+
+// QueueSpec says how Kueue admits the cluster.
+type QueueSpec struct {
+	// Name is a LocalQueue in the step's namespace.
+	Name string `json:"name,omitempty"`
+	// WorkloadPriorityClass is the cluster's priority in the queue.
+	WorkloadPriorityClass string `json:"workloadPriorityClass,omitempty"`
 }
 
 // RuntimeEnv is Ray's runtime environment. Raw values go to Ray as they are.
 type RuntimeEnv struct {
 	// EnvVars are environment variables for the driver, tasks and actors.
 	EnvVars map[string]string `json:"env_vars,omitempty"`
-	// WorkingDir is the job's working directory: the URI of a zip file.
+	// WorkingDir is the job's working directory: the URI of a zip file or, for rayshare run, a local folder or zip file.
 	WorkingDir string `json:"working_dir,omitempty"`
-	// PyModules are Python modules to make importable: URIs of zip or wheel files.
+	// PyModules are Python modules to make importable: URIs or, for rayshare run, local folders, .py files and wheels.
 	PyModules []string `json:"py_modules,omitempty"`
 	// Excludes are .gitignore patterns for files that are not uploaded.
 	Excludes []string `json:"excludes,omitempty"`
-	// Pip is a list of requirements, or Ray's object form.
+	// Pip is a list of requirements, Ray's object form or, for rayshare run, a local requirements file.
 	Pip json.RawMessage `json:"pip,omitempty"`
-	// UV is like pip, installed with uv.
+	// UV is the same as pip, installed with uv.
 	UV json.RawMessage `json:"uv,omitempty"`
-	// Conda is a conda environment, or the name of one in the image.
+	// Conda is a conda environment, the name of one in the image or, for rayshare run, a local YAML file.
 	Conda json.RawMessage `json:"conda,omitempty"`
 	// PyExecutable is the command that starts Ray's workers.
 	PyExecutable string `json:"py_executable,omitempty"`
@@ -89,13 +105,15 @@ type DriverSpec struct {
 	CustomResources map[string]float64 `json:"customResources,omitempty"`
 }
 
-// ClusterSpec describes a cluster, in the short form or as a whole RayClusterSpec.
+// ClusterSpec describes a cluster, in the short form, as a whole RayClusterSpec, or by the name of one that exists.
 type ClusterSpec struct {
 	ShortForm
-	// Auth is token or none. Default: token, where the Ray version has it (2.52 and later).
+	// Auth is how Ray checks its callers: token or none. Default: token, where the Ray version has it (2.52 and later).
 	Auth AuthMode `json:"auth,omitempty"`
 	// Spec is a whole KubeRay RayClusterSpec, in place of the short form.
 	Spec strict.Deferred[rayv1.RayClusterSpec] `json:"spec,omitzero"`
+	// Existing names somebody's RayCluster in this namespace, which is used and never changed or deleted.
+	Existing string `json:"existing,omitempty"`
 }
 
 // ShortForm describes a cluster in a few fields.
@@ -108,22 +126,55 @@ type ShortForm struct {
 	Head GroupSpec `json:"head,omitzero"`
 	// Workers are the worker groups. They merge by name; an empty list removes those of the profile.
 	Workers []WorkerSpec `json:"workers,omitzero"`
+	// Autoscaling lets Ray add and remove workers, between each group's minReplicas and maxReplicas. Default: false.
+	Autoscaling *bool `json:"autoscaling,omitempty"`
+	PodOptions
+}
+
+// PodOptions apply to all pods of a cluster, or to those of one group. A group's are added to the
+// cluster's, and win where both have the same name, key or path.
+type PodOptions struct {
+	// RayStartParams are options of "ray start", without the dashes in front.
+	RayStartParams map[string]string `json:"rayStartParams,omitempty"`
+	// Env are variables of Ray's container, as in a pod.
+	Env []corev1.EnvVar `json:"env,omitempty"`
+	// EnvFrom takes variables from Secrets and ConfigMaps. This is the way to give a job a password.
+	EnvFrom []corev1.EnvFromSource `json:"envFrom,omitempty"`
+	// Volumes are as in a pod.
+	Volumes []corev1.Volume `json:"volumes,omitempty"`
+	// VolumeMounts are those of Ray's container.
+	VolumeMounts []corev1.VolumeMount `json:"volumeMounts,omitempty"`
+	// ServiceAccountName is the account that the pods run as.
+	ServiceAccountName string `json:"serviceAccountName,omitempty"`
+	// NodeSelector is as in a pod.
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+	// Tolerations are as in a pod.
+	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+	// ImagePullSecrets are as in a pod.
+	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
+	// Labels go on the pods.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Annotations go on the pods.
+	Annotations map[string]string `json:"annotations,omitempty"`
 }
 
 // GroupSpec describes the head, or the pods of a worker group.
 type GroupSpec struct {
 	// Resources are the Kubernetes requests and limits of each pod.
 	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
-	// RayStartParams are options of "ray start", without the dashes in front.
-	RayStartParams map[string]string `json:"rayStartParams,omitempty"`
+	PodOptions
 }
 
 // WorkerSpec describes a worker group.
 type WorkerSpec struct {
 	// Name is the group's name. Default: workers.
 	Name string `json:"name,omitempty"`
-	// Replicas is the number of pods. Default: 1.
+	// Replicas is the number of pods, at first if there is autoscaling. Default: minReplicas, or else 1.
 	Replicas *int32 `json:"replicas,omitempty"`
+	// MinReplicas is the fewest pods that autoscaling leaves. Default: 0.
+	MinReplicas *int32 `json:"minReplicas,omitempty"`
+	// MaxReplicas is the most pods that autoscaling starts. Default: replicas.
+	MaxReplicas *int32 `json:"maxReplicas,omitempty"`
 	GroupSpec
 }
 
@@ -138,17 +189,35 @@ const (
 
 // SharingSpec says which steps share a cluster, and how long it stays.
 type SharingSpec struct {
-	// Scope is labels (runs with equal sharing labels) or run (the steps of this run). Default: labels.
+	// Scope is who shares the cluster: labels (runs with equal sharing labels), run (the steps of this run) or step (a dedicated cluster). Default: labels.
 	Scope sharing.Scope `json:"scope,omitempty"`
 	// LabelKeys are the run's labels to share by; the run must have them all. Default: rayshare.dev/pool, if the run has it.
 	LabelKeys []string `json:"labelKeys,omitzero"`
 	// IdleTimeout is how long the step's lock outlasts the step. Default: 5m.
 	IdleTimeout *Duration `json:"idleTimeout,omitempty"`
+	// MaxJobs is how many jobs the cluster runs at once; further steps wait their turn. Default: no limit.
+	MaxJobs *int32 `json:"maxJobs,omitempty"`
+	// MaxAge is the age at which a cluster takes no new steps. Default: none.
+	MaxAge *Duration `json:"maxAge,omitempty"`
+	// Keep is when the cluster stays for people to look at: never, onFailure or always. Default: never.
+	Keep KeepPolicy `json:"keep,omitempty"`
+	// KeepFor is how long a kept cluster stays, or forever. Default: 24h.
+	KeepFor *KeepDuration `json:"keepFor,omitempty"`
 }
+
+// KeepPolicy says after which steps a cluster is kept.
+type KeepPolicy string
+
+// The values of sharing.keep.
+const (
+	KeepNever     KeepPolicy = "never"
+	KeepOnFailure KeepPolicy = "onFailure"
+	KeepAlways    KeepPolicy = "always"
+)
 
 // SubmitterSpec says what hands the job to Ray.
 type SubmitterSpec struct {
-	// Mode is pod (a pod whose log is the job's log) or inline (the plugin itself, which is faster). Default: pod.
+	// Mode is what submits: pod (a pod whose log is the job's log) or inline (the plugin itself, which is faster). Default: pod.
 	Mode SubmitterMode `json:"mode,omitempty"`
 	// Resources are the submitter pod's. Default: requests of 10m and 64Mi, and a limit of 128Mi.
 	Resources corev1.ResourceRequirements `json:"resources,omitzero"`

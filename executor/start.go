@@ -10,10 +10,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/queueing"
 	"github.com/rayshare/rayshare/internal/rayjobs"
 	"github.com/rayshare/rayshare/internal/strict"
 	"github.com/rayshare/rayshare/sharing"
@@ -58,18 +60,30 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record, error) {
 	if step.JobLog != nil {
 		spec.Submitter = SubmitterSpec{Mode: SubmitInline}
 	}
+	r := &record{
+		Version: recordVersion, Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.now(), Step: spec,
+		SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
+	}
+	if err := r.Step.RuntimeEnv.readLocalFiles(); err != nil {
+		return nil, err
+	}
+	if r.borrowed() {
+		_, err := e.existing(ctx, spec.Cluster.Existing)
+		return r, err
+	}
 	cluster, err := spec.Cluster.rayClusterSpec()
 	if err != nil {
 		return nil, err
 	}
-	key, err := sharing.NewKey(sharing.Request{
-		Namespace: e.run.Namespace, Run: e.run.UID, RunLabels: step.RunLabels,
-		Scope: spec.Sharing.Scope, LabelKeys: spec.Sharing.LabelKeys, Spec: cluster,
+	r.Key, err = sharing.NewKey(sharing.Request{
+		Namespace: e.run.Namespace, Run: e.run.UID, RunLabels: step.RunLabels, StepID: step.Holder.ID(),
+		Scope: spec.Sharing.Scope, LabelKeys: spec.Sharing.LabelKeys, MaxJobs: int(ptr.Deref(spec.Sharing.MaxJobs, 0)),
+		Queue: spec.Queue.Name, PriorityClass: spec.Queue.WorkloadPriorityClass, Spec: cluster,
 	})
 	if err != nil {
 		return nil, invalid("step", strict.Mistake(field.NewPath("sharing", "labelKeys"), "%v", err))
 	}
-	return &record{Version: recordVersion, Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.now(), Step: spec, Key: key}, nil
+	return r, e.checkQueue(ctx, r)
 }
 
 // addFinalizer only makes clean-up prompt: without the finalizer, the sweep does the same later.
@@ -89,6 +103,9 @@ func (e *Executor) addFinalizer(ctx context.Context) {
 // lock returns the attempt's cluster, with its lock on it. Until the job is handed over, a cluster
 // that goes away or is found broken is simply replaced.
 func (e *Executor) lock(ctx context.Context, a *attempt) (*rayv1.RayCluster, error) {
+	if a.borrowed() {
+		return e.borrow(ctx, a)
+	}
 	if a.Cluster != nil {
 		cluster, err := e.cluster(ctx, *a.Cluster)
 		if err == nil && cluster.DeletionTimestamp == nil && sharing.Retired(cluster) != sharing.RetiredBroken {
@@ -97,7 +114,7 @@ func (e *Executor) lock(ctx context.Context, a *attempt) (*rayv1.RayCluster, err
 		if err != nil && !errors.Is(err, sharing.ErrGone) {
 			return nil, err
 		}
-		if err := e.pool.Release(ctx, *a.Cluster, a.Holder); err != nil {
+		if err := e.pool.Release(ctx, *a.Cluster, a.lock().Holder, time.Time{}); err != nil {
 			return nil, err
 		}
 		if err := a.save(ctx, e.Client, func(r *record) { r.Cluster = nil }); err != nil {
@@ -127,10 +144,18 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 		}
 		e.tokenReady.Store(true)
 	}
-	cluster, err := e.pool.Acquire(ctx, sharing.Claim{Key: a.Key, Lock: a.lock(), Template: template})
+	if a.Elastic {
+		queueing.MakeElastic(template)
+	}
+	claim := sharing.Claim{Key: a.Key, Lock: a.lock(), Template: template, MaxAge: time.Duration(ptr.Deref(a.Step.Sharing.MaxAge, 0))}
+	if !a.Step.Prewarm {
+		claim.MaxJobs = int(ptr.Deref(a.Step.Sharing.MaxJobs, 0))
+	}
+	cluster, err := e.pool.Acquire(ctx, claim)
+	wait, waiting := errors.AsType[*sharing.WaitError](err)
 	switch {
-	case is[*sharing.WaitError](err):
-		return nil, waitFor("%v", err)
+	case waiting:
+		return nil, &waitError{message: "waiting for " + wait.Error(), queued: wait.Queued}
 	case apierrors.IsNotFound(err):
 		return nil, end(Error, "this Kubernetes cluster has no RayCluster resource; install KubeRay (%v)", err)
 	case err != nil:
@@ -177,7 +202,9 @@ func (e *Executor) handOver(ctx context.Context, a *attempt, cluster *rayv1.RayC
 
 // tokenRefused handles a cluster that started with another token than the Secret holds now.
 func (e *Executor) tokenRefused(ctx context.Context, a *attempt, cluster *rayv1.RayCluster) error {
-	a.ray = nil
+	if a.ray = nil; a.borrowed() {
+		return end(Error, "cluster %s refuses the token; rayshare reads it from the Secret that the cluster's authOptions or RAY_AUTH_TOKEN name", cluster.Name)
+	}
 	if err := e.pool.Retire(ctx, *a.Cluster, sharing.RetiredBroken); err != nil {
 		return err
 	}

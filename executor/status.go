@@ -32,6 +32,8 @@ type (
 		message string
 		// pollingSince is set if only asking Ray again can end the wait.
 		pollingSince time.Time
+		// queued is set if the step waits for its turn, which counts against queueTimeout.
+		queued bool
 	}
 	// endError means that the step ends with this verdict, once its job is stopped.
 	endError struct{ verdict verdict }
@@ -65,7 +67,7 @@ func is[T error](err error) bool {
 func (s Step) cutOff(created, now time.Time) error {
 	switch {
 	case s.Cancel != "":
-		return end(Failed, "%s", s.Cancel)
+		return &endError{verdict{Phase: Failed, Message: s.Cancel, Cancelled: true}}
 	case s.Timeout > 0 && now.Sub(created) >= s.Timeout:
 		return end(Failed, "the step exceeded its timeout of %s", Duration(s.Timeout))
 	}
@@ -100,15 +102,22 @@ func (e *Executor) giveUp(ctx context.Context, a *attempt, err error) (verdict, 
 	if verdict, found := final(err); found && (!a.Seen || is[*endError](err)) {
 		return verdict, true
 	}
-	switch {
+	switch now := e.now(); {
 	case errors.Is(err, errRecordChanged):
 	case is[*silenceError](err) && !a.HandedOver.IsZero():
 		// The job may be running for all we know, so startTimeout has no say.
-		if a.failingFor(e.now()) >= silencePatience {
+		if a.failingFor(now) >= silencePatience {
+			e.retireIfBroken(ctx, a)
 			return verdict{Phase: Error, Message: fmt.Sprintf("cluster %s was lost: for %s, %v", a.Cluster.Name, Duration(silencePatience), err)}, true
 		}
-	case a.Started.IsZero() && (!a.Seen || is[*waitError](err)) && a.Step.StartTimeout.passed(a.Created, e.now()):
-		e.retireIfBroken(ctx, a)
+	case !a.QueuedSince.IsZero():
+		if isQueued(err) && a.Step.QueueTimeout.passed(a.QueuedSince.Add(-time.Duration(a.QueuedFor)), now) {
+			return verdict{Phase: Error, Message: fmt.Sprintf("the step's turn did not come within queueTimeout (%s): %s", a.Step.QueueTimeout, describe(err))}, true
+		}
+	case a.Started.IsZero() && !isQueued(err) && (!a.Seen || is[*waitError](err)) && a.Step.StartTimeout.passed(cmp.Or(a.Dequeued, a.Created), now):
+		if a.HandedOver.IsZero() {
+			e.retireIfBroken(ctx, a)
+		}
 		return verdict{Phase: Error, Message: fmt.Sprintf("the job did not start within startTimeout (%s): %s", a.Step.StartTimeout, describe(err))}, true
 	}
 	return verdict{}, false
@@ -116,7 +125,7 @@ func (e *Executor) giveUp(ctx context.Context, a *attempt, err error) (verdict, 
 
 // retireIfBroken keeps later steps off a cluster that once worked and has not come back.
 func (e *Executor) retireIfBroken(ctx context.Context, a *attempt) {
-	if a.Cluster == nil || !a.HandedOver.IsZero() {
+	if a.Cluster == nil || a.borrowed() {
 		return
 	}
 	cluster, err := e.cluster(ctx, *a.Cluster)
@@ -139,18 +148,7 @@ func (a *attempt) failingFor(now time.Time) time.Duration {
 func (e *Executor) statusOf(a *attempt, err error) Status {
 	now := e.now()
 	if verdict, over := a.verdictFor(err, now); over {
-		status := Status{Phase: verdict.Phase, Message: verdict.Message, ExitCode: verdict.ExitCode}
-		if a.log != nil {
-			a.log.Close()
-		}
-		// Where the log has been shown, its last lines would be a repeat.
-		if verdict.LastLines != "" && (a.log == nil || !a.log.Started()) {
-			status.Message += "\nLast log lines:\n" + verdict.LastLines
-		}
-		if a.record != nil {
-			status.Outputs = a.outputs()
-		}
-		return status
+		return a.finalStatus(verdict)
 	}
 	status := Status{Phase: Pending, Message: describe(err), Requeue: watchedRequeue}
 	if a.record != nil && !a.Started.IsZero() {

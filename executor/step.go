@@ -41,6 +41,16 @@ type Step struct {
 	// JobLog, if set, gets the job's log as it is written. This process is then the submitter,
 	// whatever the step says under submitter.
 	JobLog io.Writer
+	// Container, if set, is the container whose log is JobLog.
+	Container *Container
+	// SubmitterLabels are labels that the engine wants on the submitter pod.
+	SubmitterLabels map[string]string
+}
+
+// Container names a container in the run's namespace.
+type Container struct {
+	Pod  string `json:"pod"`
+	Name string `json:"name"`
 }
 
 // Phase is how far a step has come.

@@ -30,7 +30,7 @@ func (e *Executor) submitFromPod(ctx context.Context, a *attempt) error {
 	rayJob := &rayv1.RayJob{}
 	err := e.Cached.Get(ctx, a.key(), rayJob)
 	if apierrors.IsNotFound(err) {
-		if rayJob, err = e.newRayJob(a.record); err != nil {
+		if rayJob, err = e.newRayJob(ctx, a.record); err != nil {
 			return err
 		}
 		err = client.IgnoreAlreadyExists(e.Client.Create(ctx, rayJob))
@@ -73,8 +73,17 @@ func submitterPods(ctx context.Context, reader client.Reader, r *record) ([]core
 	return pods.Items, err
 }
 
-func (e *Executor) newRayJob(r *record) (*rayv1.RayJob, error) {
+func (e *Executor) newRayJob(ctx context.Context, r *record) (*rayv1.RayJob, error) {
+	cluster, err := e.cluster(ctx, *r.Cluster)
+	if err != nil {
+		return nil, err
+	}
 	template, err := submitterTemplate(r, e.Submitter)
+	// KubeRay passes a token on only if it manages it.
+	if source := tokenSource(cluster); source != nil && cluster.Spec.AuthOptions == nil {
+		container := &template.Spec.Containers[0]
+		container.Env = append(container.Env, corev1.EnvVar{Name: tokenVariable, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: source}})
+	}
 	return &rayv1.RayJob{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: r.Run.Namespace, Name: r.name(), Labels: r.labels(),
@@ -102,6 +111,7 @@ func submitterTemplate(r *record, image Image) (corev1.PodTemplateSpec, error) {
 	}
 	metav1.SetMetaDataLabel(&template.ObjectMeta, jobLabel, r.name())
 	template.Labels[watchLabel] = string(r.Run.UID)
+	maps.Copy(template.Labels, r.SubmitterLabels)
 	maps.Copy(template.Labels, r.labels())
 
 	pod := &template.Spec

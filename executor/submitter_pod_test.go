@@ -48,7 +48,7 @@ func TestPodModeLeavesSubmittingToTheRayJob(t *testing.T) {
 func TestStopWaitsForASubmitterThatMayStillSubmit(t *testing.T) {
 	w := newWorld(t)
 	step := w.handOver(w.step("a", podJob))
-	late := w.record(step).order().Submission
+	late := w.record(step).order(RuntimeEnv{}).Submission
 	pod := w.addPod("submitter", map[string]string{jobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodPending})
 	step.Cancel = "the run was stopped"
 	w.expect(step, Pending, "waiting for the submitter pod to go")

@@ -151,7 +151,7 @@ func (j auditor) Objection(ctx context.Context, cluster *rayv1.RayCluster) (stri
 	for i := range records.Items {
 		// Somebody has removed this step's lock. Its next heartbeat puts it back.
 		if r, err := decodeRecord(&records.Items[i]); err == nil && r.active() && r.Cluster != nil && r.Cluster.UID == cluster.UID {
-			if _, locked := sharing.LockOf(cluster, r.Holder); !locked {
+			if _, locked := sharing.LockOf(cluster, r.lock().Holder); !locked {
 				return fmt.Sprintf("in use by %s %s, whose lock is missing", r.Run.Kind, r.Run.Name), nil
 			}
 		}

@@ -27,6 +27,17 @@ func (m *mistakes) addIf(wrong bool, path *field.Path, format string, args ...an
 	}
 }
 
+// requireIf is for a value that is missing, which a platform's configuration could supply.
+func (m *mistakes) requireIf(missing bool, path *field.Path, detail string) {
+	if missing {
+		*m = append(*m, field.Required(path, detail))
+	}
+}
+
+func (m *mistakes) objectName(path *field.Path, name string) {
+	m.addIf(name != "" && len(validation.IsDNS1123Subdomain(name)) > 0, path, "must be the name of an object in this namespace: lower-case letters, digits, - and .")
+}
+
 func oneOf[T ~string](m *mistakes, path *field.Path, value T, choices ...T) {
 	names := make([]string, len(choices))
 	for i, choice := range choices {
@@ -42,10 +53,8 @@ func (m *mistakes) positive(path *field.Path, limit *Duration) {
 // validate returns the mistakes in an effective step.
 func (s *Spec) validate() field.ErrorList {
 	var m mistakes
-	entrypoint := field.NewPath("entrypoint")
-	m.addIf(strings.TrimSpace(s.Entrypoint) == "", entrypoint, "is required: the shell line to run, such as python train.py")
-	m.addIf(strings.ContainsRune(s.Entrypoint, 0), entrypoint, "must not contain a NUL character")
-	m.addIf(len(s.Entrypoint) > maxJobText, entrypoint, "must be at most %d KiB; put the script in the image or the working_dir", maxJobText>>10)
+	s.validateJob(&m)
+	m.positive(field.NewPath("queueTimeout"), s.QueueTimeout)
 	m.positive(field.NewPath("jobTimeout"), s.JobTimeout)
 	m.positive(field.NewPath("startTimeout"), s.StartTimeout)
 	s.RuntimeEnv.validate(&m, field.NewPath("runtimeEnv"))
@@ -53,7 +62,22 @@ func (s *Spec) validate() field.ErrorList {
 	s.Cluster.validate(&m, field.NewPath("cluster"))
 	s.Sharing.validate(&m, field.NewPath("sharing"))
 	s.Submitter.validate(&m, field.NewPath("submitter"))
+	m.objectName(field.NewPath("queue", "name"), s.Queue.Name)
+	m.objectName(field.NewPath("queue", "workloadPriorityClass"), s.Queue.WorkloadPriorityClass)
 	return field.ErrorList(m)
+}
+
+func (s *Spec) validateJob(m *mistakes) {
+	entrypoint, python, prewarm := field.NewPath("entrypoint"), field.NewPath("python"), field.NewPath("prewarm")
+	hasEntrypoint, hasPython := strings.TrimSpace(s.Entrypoint) != "", strings.TrimSpace(s.Python) != ""
+	m.requireIf(!hasEntrypoint && !hasPython && !s.Prewarm, entrypoint, "is required, unless there is python or prewarm: the shell line to run, such as python train.py")
+	m.addIf(hasEntrypoint && hasPython, python, "excludes entrypoint; keep one")
+	m.addIf(s.Prewarm && (hasEntrypoint || hasPython), prewarm, "runs no job, so it excludes entrypoint and python; give it a step of its own")
+	m.addIf(s.Prewarm && s.Sharing.Scope == sharing.ScopeStep, prewarm, "is of no use to a dedicated cluster; set sharing.scope to run or labels")
+	m.addIf(s.Prewarm && s.Cluster.Existing != "", prewarm, "is of no use with cluster.existing; remove the step")
+	m.addIf(strings.ContainsRune(s.Entrypoint, 0), entrypoint, "must not contain a NUL character")
+	m.addIf(len(s.Entrypoint) > maxJobText, entrypoint, "must be at most %d KiB; put the script in the image or the working_dir", maxJobText>>10)
+	m.addIf(len(s.Python) > maxJobText, python, "must be at most %d KiB; put the code in the image or the working_dir", maxJobText>>10)
 }
 
 func (r RuntimeEnv) validate(m *mistakes, path *field.Path) {
@@ -78,7 +102,11 @@ func (d DriverSpec) validate(m *mistakes, path *field.Path) {
 }
 
 func (s SharingSpec) validate(m *mistakes, path *field.Path) {
-	oneOf(m, path.Child("scope"), s.Scope, sharing.ScopeLabels, sharing.ScopeRun)
+	oneOf(m, path.Child("scope"), s.Scope, sharing.ScopeLabels, sharing.ScopeRun, sharing.ScopeStep)
+	oneOf(m, path.Child("keep"), s.Keep, KeepNever, KeepOnFailure, KeepAlways)
+	m.addIf(s.MaxJobs != nil && *s.MaxJobs < 1, path.Child("maxJobs"), "must be at least 1; leave it out for no limit")
+	m.positive(path.Child("maxAge"), s.MaxAge)
+	m.addIf(*s.KeepFor == KeepDuration{}, path.Child("keepFor"), "must be longer than zero; to keep nothing, set sharing.keep to never")
 	keys := path.Child("labelKeys")
 	m.addIf(s.LabelKeys != nil && len(s.LabelKeys) == 0, keys, "must list a label; to share within the run only, set sharing.scope to run")
 	for _, key := range s.LabelKeys {

@@ -18,6 +18,10 @@ func (c ClusterSpec) validate(m *mistakes, path *field.Path) {
 		m.addIf(true, path, "has both %s; keep one", strings.Join(forms, " and "))
 		return
 	}
+	if c.Existing != "" {
+		m.objectName(path.Child("existing"), c.Existing)
+		return
+	}
 	spec, err := c.rayClusterSpec()
 	m.addIf(err != nil, path.Child("spec"), "%v", err)
 	versionPath := path.Child("rayVersion")
@@ -33,29 +37,67 @@ func (c ClusterSpec) validate(m *mistakes, path *field.Path) {
 	}
 	_, err = version.ParseGeneric(spec.RayVersion)
 	m.addIf(spec.RayVersion != "" && err != nil, versionPath, "must be a version, such as 2.54.0")
-	m.addIf(spec.RayVersion == "" && c.Auth != AuthNone && headImage(spec) != "", versionPath,
+	m.requireIf(spec.RayVersion == "" && c.Auth != AuthNone && headImage(spec) != "", versionPath,
 		"is needed to know whether the image's Ray has token authentication; give it, or set cluster.auth to none")
 	m.addIf(err == nil && c.Auth == AuthToken && !hasTokenAuth(spec.RayVersion), path.Child("auth"),
 		"token needs Ray %s or later, not %s; use a newer image, or set it to none", firstTokenVersion, spec.RayVersion)
 }
 
 func (s ShortForm) validate(m *mistakes, path *field.Path) {
-	m.addIf(s.Image == "", path.Child("image"), "is required, such as rayproject/ray:2.54.0, unless a profile gives it")
+	m.requireIf(s.Image == "", path.Child("image"), "is required, such as rayproject/ray:2.54.0, unless a profile gives it")
 	m.addIf(strings.ContainsAny(s.Image, " \t\r\n"), path.Child("image"), "must not contain spaces")
+	s.PodOptions.validate(m, path)
+	m.requireIf(ptr.Deref(s.Autoscaling, false) && len(s.Workers) == 0, path.Child("workers"), "is required for autoscaling: a group with a maxReplicas")
 	s.Head.validate(m, path.Child("head"))
 	names := groupNames{}
 	for i, worker := range s.Workers {
 		at := path.Child("workers").Index(i)
 		names.validate(m, at.Child("name"), worker.Name)
-		m.addIf(*worker.Replicas < 0, at.Child("replicas"), "must not be negative")
+		worker.validateSize(m, at, s.Autoscaling)
 		worker.validate(m, at)
+	}
+}
+
+func (w WorkerSpec) validateSize(m *mistakes, path *field.Path, autoscaling *bool) {
+	least, most := w.bounds()
+	switch {
+	case *w.Replicas < 0 || least < 0 || most < 0:
+		m.addIf(true, path, "must not have a negative number of replicas")
+	case autoscaling == nil:
+		m.requireIf(least != *w.Replicas && w.MinReplicas != nil || most != *w.Replicas, field.NewPath("cluster", "autoscaling"),
+			"must be true for minReplicas and maxReplicas to count")
+	case *autoscaling:
+		m.addIf(least > *w.Replicas || *w.Replicas > most, path.Child("replicas"), "must be between minReplicas (%d) and maxReplicas (%d)", least, most)
 	}
 }
 
 func (g GroupSpec) validate(m *mistakes, path *field.Path) {
 	validateResources(m, path.Child("resources"), g.Resources)
-	for _, name := range slices.Sorted(maps.Keys(g.RayStartParams)) {
+	g.PodOptions.validate(m, path)
+}
+
+func (o PodOptions) validate(m *mistakes, path *field.Path) {
+	for _, name := range slices.Sorted(maps.Keys(o.RayStartParams)) {
 		m.addIf(strings.HasPrefix(name, "-"), path.Child("rayStartParams").Key(name), "must be written without the dashes in front")
+	}
+	for i, variable := range o.Env {
+		m.addIf(variable.Name == "", path.Child("env").Index(i).Child("name"), "is required")
+	}
+	for i, volume := range o.Volumes {
+		m.addIf(volume.Name == "", path.Child("volumes").Index(i).Child("name"), "is required")
+	}
+	for i, mount := range o.VolumeMounts {
+		m.addIf(mount.Name == "" || mount.MountPath == "", path.Child("volumeMounts").Index(i), "needs a name and a mountPath")
+	}
+	m.objectName(path.Child("serviceAccountName"), o.ServiceAccountName)
+	m.labels(path.Child("labels"), o.Labels)
+	m.labels(path.Child("nodeSelector"), o.NodeSelector)
+}
+
+func (m *mistakes) labels(path *field.Path, labels map[string]string) {
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		m.addIf(len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(labels[key])) > 0, path.Key(key),
+			"is not a valid label: at most 63 letters, digits, -, _ and . in the key's name and in the value")
 	}
 }
 

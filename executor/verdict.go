@@ -25,8 +25,12 @@ type verdict struct {
 	Phase   Phase  `json:"phase"`
 	Message string `json:"message"`
 	// LastLines are the end of the log of a job that did not succeed.
-	LastLines string    `json:"lastLines,omitempty"`
-	ExitCode  *int      `json:"exitCode,omitempty"`
+	LastLines string `json:"lastLines,omitempty"`
+	ExitCode  *int   `json:"exitCode,omitempty"`
+	// Cancelled is set if somebody ended the step, which is no failure to look into.
+	Cancelled bool `json:"cancelled,omitempty"`
+	// KeptUntil is set if the cluster is kept.
+	KeptUntil time.Time `json:"keptUntil,omitzero"`
 	At        time.Time `json:"at"`
 }
 
@@ -73,7 +77,11 @@ func (s *site) conclude(ctx context.Context, a *attempt, job rayjobs.Job, patien
 // close stores the verdict, with whatever else belongs to it.
 func (s *site) close(ctx context.Context, a *attempt, result verdict, more func(*record)) error {
 	result.At = s.now()
-	err := a.save(ctx, s.Client, func(r *record) {
+	var err error
+	if result.KeptUntil, err = s.keepUntil(ctx, a.record, result); err != nil {
+		return err
+	}
+	err = a.save(ctx, s.Client, func(r *record) {
 		r.Stopping, r.Verdict = nil, &result
 		more(r)
 	})
@@ -84,6 +92,31 @@ func (s *site) close(ctx context.Context, a *attempt, result verdict, more func(
 	return err
 }
 
+// finalStatus tells all that is known about how the step ended.
+func (a *attempt) finalStatus(result verdict) Status {
+	status := Status{Phase: result.Phase, Message: result.Message, ExitCode: result.ExitCode}
+	if a.log != nil {
+		a.log.Close()
+	}
+	if a.record == nil {
+		return status
+	}
+	status.Outputs = a.outputs()
+	// Where the log has been shown, its last lines would be a repeat.
+	if shown := a.log != nil && a.log.Started(); result.Phase != Succeeded && !shown {
+		if result.LastLines != "" {
+			status.Message += "\nLast log lines:\n" + result.LastLines
+		}
+		if a.Seen && !a.Run.ownerless() {
+			status.Message += fmt.Sprintf("\nThe whole log: rayshare logs -n %s %s %s", a.Run.Namespace, a.Run.Name, a.name())
+		}
+	}
+	if !result.KeptUntil.IsZero() {
+		status.Message += "\n" + a.keepNotice(result.KeptUntil)
+	}
+	return status
+}
+
 // judge turns Ray's account of an ended job into the step's verdict.
 func (r *record) judge(job rayjobs.Job, logTail string) verdict {
 	result := verdict{Phase: Failed, ExitCode: job.ExitCode}
@@ -91,7 +124,7 @@ func (r *record) judge(job rayjobs.Job, logTail string) verdict {
 	case job.Status == rayjobs.Succeeded:
 		return verdict{Phase: Succeeded, ExitCode: new(0), Message: fmt.Sprintf("job %s succeeded on cluster %s", job.ID, r.Cluster.Name)}
 	case job.Status == rayjobs.Stopped && r.Stopping != nil:
-		result.Phase, result.Message = r.Stopping.Phase, r.Stopping.Message
+		result = *r.Stopping
 	case job.Status == rayjobs.Stopped:
 		result.Message = fmt.Sprintf("job %s was stopped by somebody else, on Ray or by deleting its RayJob", job.ID)
 	case job.ExitCode != nil:

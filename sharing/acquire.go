@@ -29,10 +29,18 @@ type Claim struct {
 	Lock Lock
 	// Template gives the namespace, and the spec and further metadata if the cluster must be created.
 	Template *rayv1.RayCluster
+	// MaxJobs, if set, is how many jobs' locks may be held on the cluster at once. It must be the key's.
+	MaxJobs int
+	// MaxAge, if set, is the age at which the cluster takes no more steps.
+	MaxAge time.Duration
 }
 
 // WaitError means that a claim cannot be granted yet. Its text says what it waits for.
-type WaitError struct{ reason string }
+type WaitError struct {
+	reason string
+	// Queued is set if the claim waits for its turn, and not for something to start or stop.
+	Queued bool
+}
 
 func (e *WaitError) Error() string { return e.reason }
 
@@ -56,7 +64,9 @@ func (p *Pool) Acquire(ctx context.Context, claim Claim) (*rayv1.RayCluster, err
 		}
 		cluster, err := p.lockOrCreate(ctx, name, known[name], claim)
 		if err == nil {
-			p.remember(RefTo(cluster), claim.Lock, p.clock.Now())
+			if p.Forget(claim.Lock.Holder); claim.Lock.Purpose == "" {
+				p.remember(RefTo(cluster), claim.Lock, p.clock.Now())
+			}
 			return cluster, nil
 		}
 		if !errors.Is(err, errRaceLost) && !errors.Is(err, ErrGone) && !apierrors.IsAlreadyExists(err) {
@@ -82,10 +92,10 @@ func resolve(known map[string]*rayv1.RayCluster, claim Claim, now time.Time) (st
 		if deleted := cluster.DeletionTimestamp; deleted != nil && claim.matches(cluster) && now.Sub(deleted.Time) < dyingPatience {
 			dying = cluster
 		}
-		if !claim.mayUse(cluster) {
+		if !claim.mayUse(cluster, now) {
 			continue
 		}
-		if lock, found := LockOf(cluster, claim.Lock.Holder); found && lock.Held() {
+		if claim.holds(cluster) {
 			return cluster.Name, nil
 		}
 		if n, _ := generation(cluster); n > newestGeneration {
@@ -93,10 +103,10 @@ func resolve(known map[string]*rayv1.RayCluster, claim Claim, now time.Time) (st
 		}
 	}
 	if newest != nil {
-		return newest.Name, admit(newest)
+		return newest.Name, nil
 	}
 	if dying != nil {
-		return "", &WaitError{fmt.Sprintf("cluster %s to finish shutting down, before a fresh one starts", dying.Name)}
+		return "", &WaitError{reason: fmt.Sprintf("cluster %s to finish shutting down, before a fresh one starts", dying.Name)}
 	}
 	for n := 0; ; n++ {
 		if name := claim.Key.clusterName(n); known[name] == nil {
@@ -109,38 +119,63 @@ func (c Claim) matches(cluster *rayv1.RayCluster) bool {
 	return Managed(cluster) && cluster.Annotations[keyAnnotation] == c.Key.Hash
 }
 
-func (c Claim) mayUse(cluster *rayv1.RayCluster) bool {
-	return c.matches(cluster) && cluster.DeletionTimestamp == nil && Retired(cluster) == ""
+func (c Claim) holds(cluster *rayv1.RayCluster) bool {
+	lock, found := LockOf(cluster, c.Lock.Holder)
+	return found && lock.Held()
 }
 
-func admit(cluster *rayv1.RayCluster) error {
-	if !hasRoomForLock(cluster) {
-		return &WaitError{fmt.Sprintf("another step to end: cluster %s has no room for more locks", cluster.Name)}
-	}
-	return nil
+func (c Claim) mayUse(cluster *rayv1.RayCluster, now time.Time) bool {
+	return c.matches(cluster) && cluster.DeletionTimestamp == nil && Retired(cluster) == "" &&
+		(!outlived(cluster, c.MaxAge, now) || c.holds(cluster))
 }
 
 func (p *Pool) lockOrCreate(ctx context.Context, name string, existing *rayv1.RayCluster, claim Claim) (*rayv1.RayCluster, error) {
-	lock := claim.Lock
-	lock.Expires = p.clock.Now().Add(p.lifetime)
 	if existing == nil {
 		cluster := newCluster(name, claim)
 		// Born with its lock, a cluster is never without protection.
-		putLock(cluster, lock)
+		p.grant(cluster, claim)
 		return cluster, p.client.Create(ctx, cluster, client.FieldValidation(metav1.FieldValidationStrict))
 	}
-	return p.edit(ctx, RefTo(existing), func(cluster *rayv1.RayCluster) error {
-		if !claim.mayUse(cluster) {
+	// A step that has to wait, and has nothing to write, troubles only the cache.
+	trial := existing.DeepCopy()
+	if wait := p.admit(trial, claim); wait != nil && maps.Equal(trial.Annotations, existing.Annotations) {
+		return nil, wait
+	}
+	var wait *WaitError
+	cluster, err := p.edit(ctx, RefTo(existing), func(cluster *rayv1.RayCluster) error {
+		if !claim.mayUse(cluster, p.clock.Now()) {
 			return errRaceLost
 		}
-		if stored, found := LockOf(cluster, lock.Holder); !found || !stored.Held() {
-			if err := admit(cluster); err != nil {
-				return err
-			}
-		}
-		putLock(cluster, lock)
+		wait = p.admit(cluster, claim)
 		return nil
 	})
+	if err == nil && wait != nil {
+		return nil, wait
+	}
+	return cluster, err
+}
+
+// admit puts the claim's lock on cluster, or else says what it has to wait for.
+func (p *Pool) admit(cluster *rayv1.RayCluster, claim Claim) *WaitError {
+	if !claim.holds(cluster) {
+		if !hasRoomForLock(cluster) {
+			return &WaitError{Queued: true, reason: fmt.Sprintf("another step to end: cluster %s has no room for more locks; set sharing.maxJobs", cluster.Name)}
+		}
+		if claim.MaxJobs > 0 && !p.takeSlot(cluster, claim) {
+			return &WaitError{Queued: true, reason: fmt.Sprintf("a job slot on cluster %s, which runs %d at once (sharing.maxJobs)", cluster.Name, claim.MaxJobs)}
+		}
+	}
+	p.grant(cluster, claim)
+	return nil
+}
+
+func (p *Pool) grant(cluster *rayv1.RayCluster, claim Claim) {
+	lock := claim.Lock
+	lock.Expires = p.clock.Now().Add(p.lifetime)
+	putLock(cluster, lock)
+	if maxAge := shorterMaxAge(cluster, claim.MaxAge); maxAge > 0 {
+		cluster.Annotations[maxAgeAnnotation] = maxAge.String()
+	}
 }
 
 func newCluster(name string, claim Claim) *rayv1.RayCluster {
@@ -151,6 +186,7 @@ func newCluster(name string, claim Claim) *rayv1.RayCluster {
 	maps.Copy(labels, claim.Key.Labels)
 	maps.Copy(labels, cluster.Labels)
 	labels[ManagedByLabel], labels[keyLabel] = ManagedBy, claim.Key.short()
+	delete(labels, KeepLabel)
 	if delete(labels, RunLabel); claim.Key.Run != "" {
 		labels[RunLabel] = string(claim.Key.Run)
 	}

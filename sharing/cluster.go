@@ -8,6 +8,7 @@ package sharing
 import (
 	"strconv"
 	"strings"
+	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -24,7 +25,10 @@ const (
 	RunLabel = "rayshare.dev/run"
 	// PoolLabel is the run's label that clusters are shared by, unless a step lists others.
 	PoolLabel = "rayshare.dev/pool"
+	// KeepLabel is "true" on a cluster that is kept, while no step uses it.
+	KeepLabel = "rayshare.dev/keep"
 
+	maxAgeAnnotation  = "rayshare.dev/max-age"
 	keyLabel          = "rayshare.dev/key"
 	keyAnnotation     = "rayshare.dev/key-hash"
 	retiredAnnotation = "rayshare.dev/retired"
@@ -66,6 +70,19 @@ func Retired(cluster *rayv1.RayCluster) Retirement {
 // Provisioned reports whether all of the cluster's pods have been ready at some time.
 func Provisioned(cluster *rayv1.RayCluster) bool {
 	return meta.IsStatusConditionTrue(cluster.Status.Conditions, string(rayv1.RayClusterProvisioned))
+}
+
+// outlived reports whether the cluster is past a maxAge: the given one, or that of a step that has used it.
+func outlived(cluster *rayv1.RayCluster, maxAge time.Duration, now time.Time) bool {
+	limit := shorterMaxAge(cluster, maxAge)
+	return limit > 0 && now.Sub(cluster.CreationTimestamp.Time) >= limit
+}
+
+func shorterMaxAge(cluster *rayv1.RayCluster, maxAge time.Duration) time.Duration {
+	if stored, _ := time.ParseDuration(cluster.Annotations[maxAgeAnnotation]); stored > 0 && (maxAge == 0 || stored < maxAge) {
+		return stored
+	}
+	return maxAge
 }
 
 func generation(cluster *rayv1.RayCluster) (int, bool) {

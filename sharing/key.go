@@ -27,6 +27,8 @@ const (
 	ScopeLabels Scope = "labels"
 	// ScopeRun shares between the steps of one run.
 	ScopeRun Scope = "run"
+	// ScopeStep gives each attempt of a step a cluster of its own.
+	ScopeStep Scope = "step"
 )
 
 // Request is everything that decides which cluster a step gets.
@@ -38,7 +40,11 @@ type Request struct {
 	// LabelKeys lists the labels that the run must have. If it is empty, PoolLabel is used where
 	// the run has it.
 	LabelKeys []string
-	Spec      rayv1.RayClusterSpec
+	// StepID counts only in ScopeStep.
+	StepID               string
+	MaxJobs              int
+	Queue, PriorityClass string
+	Spec                 rayv1.RayClusterSpec
 }
 
 // Key identifies the steps that share a cluster.
@@ -53,10 +59,14 @@ type Key struct {
 // hashed is the input of a key's hash. A new field must be left out while it is unset, or the
 // release that adds it stops sharing with running clusters.
 type hashed struct {
-	Namespace string            `json:"namespace"`
-	Labels    map[string]string `json:"labels,omitempty"`
-	Run       types.UID         `json:"run,omitempty"`
-	Spec      json.RawMessage   `json:"spec"`
+	Namespace     string            `json:"namespace"`
+	Labels        map[string]string `json:"labels,omitempty"`
+	Run           types.UID         `json:"run,omitempty"`
+	StepID        string            `json:"stepID,omitempty"`
+	MaxJobs       int               `json:"maxJobs,omitempty"`
+	Queue         string            `json:"queue,omitempty"`
+	PriorityClass string            `json:"priorityClass,omitempty"`
+	Spec          json.RawMessage   `json:"spec"`
 }
 
 // NewKey returns the key for request. It fails if the run lacks a label that LabelKeys lists,
@@ -74,7 +84,13 @@ func NewKey(request Request) (Key, error) {
 	if err != nil {
 		return Key{}, fmt.Errorf("encoding the cluster spec: %w", err)
 	}
-	input, err := json.Marshal(hashed{Namespace: request.Namespace, Labels: labels, Run: key.Run, Spec: spec})
+	if request.Scope != ScopeStep {
+		request.StepID = ""
+	}
+	input, err := json.Marshal(hashed{
+		Namespace: request.Namespace, Labels: labels, Run: key.Run, StepID: request.StepID,
+		MaxJobs: request.MaxJobs, Queue: request.Queue, PriorityClass: request.PriorityClass, Spec: spec,
+	})
 	if err != nil {
 		return Key{}, fmt.Errorf("encoding the sharing key: %w", err)
 	}

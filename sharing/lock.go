@@ -52,7 +52,47 @@ type Lock struct {
 	// IdleSeconds is how long the lock outlasts its step. It is stored so that anyone can release
 	// the lock as its holder would have.
 	IdleSeconds int64 `json:"idleSeconds"`
+	// Purpose is empty for the lock of a job.
+	Purpose Purpose `json:"purpose,omitempty"`
+	// Kept marks a released lock whose step asked to keep the cluster until the lock expires.
+	Kept bool `json:"kept,omitempty"`
 }
+
+// Purpose is what a lock is held for, other than a job.
+type Purpose string
+
+const (
+	// ForPrewarm holds a cluster until the run ends. It is not renewed.
+	ForPrewarm Purpose = "prewarm"
+	// ForWaiting stands for all of a run's steps that wait for a job slot. Its Acquired is when the
+	// first of them came. It is void once it has expired.
+	ForWaiting Purpose = "waiting"
+)
+
+// Forever is the expiry of a lock that keeps a cluster until somebody releases it.
+var Forever = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+// For returns the lock that holder's run takes for purpose, in place of a lock for each step.
+func (l Lock) For(purpose Purpose) Lock {
+	l.Purpose, l.Holder.Step = purpose, "("+string(purpose)+")"
+	return l
+}
+
+// Subject returns whose life decides whether the lock is still needed: without a step, the whole run's.
+func (l Lock) Subject() Holder {
+	if l.Purpose != "" {
+		l.Holder.Step = ""
+	}
+	return l.Holder
+}
+
+// InUse reports whether a step or a run depends on the lock now.
+func (l Lock) InUse(now time.Time) bool {
+	return l.Held() && (l.Purpose != ForWaiting || now.Before(l.Expires))
+}
+
+// Keeps reports whether the lock keeps the cluster for people to look at.
+func (l Lock) Keeps(now time.Time) bool { return l.Kept && now.Before(l.Expires) }
 
 // Held reports whether the lock has not been released. A held lock that has expired still protects
 // the cluster, until a sweep has found out what became of its holder.
@@ -120,25 +160,46 @@ func removeLock(cluster *rayv1.RayCluster, holder Holder) {
 	delete(cluster.Annotations, lockPrefix+holder.ID())
 }
 
-// releaseLock starts the lock's idle time, unless that has been done.
-func releaseLock(cluster *rayv1.RayCluster, holder Holder, now time.Time) {
+// releaseLock starts the lock's idle time, or its keep if keepUntil is set, unless that has been done.
+func releaseLock(cluster *rayv1.RayCluster, holder Holder, keepUntil, now time.Time) {
 	lock, found := LockOf(cluster, holder)
 	if !found || !lock.Held() {
 		return
 	}
-	lock.Released = now
-	lock.Expires = now.Add(time.Duration(lock.IdleSeconds) * time.Second)
-	putLock(cluster, lock)
-	prune(cluster)
+	lock.Released, lock.Kept = now, keepUntil.After(now)
+	if lock.Expires = now.Add(time.Duration(lock.IdleSeconds) * time.Second); lock.Kept {
+		lock.Expires = keepUntil
+	}
+	if putLock(cluster, lock); lock.Purpose == ForWaiting {
+		removeLock(cluster, holder)
+	}
+	prune(cluster, now)
 }
 
-// prune removes the released locks that cannot decide when the cluster goes: all but the last to expire.
-func prune(cluster *rayv1.RayCluster) {
+// prune removes the locks that cannot decide when the cluster goes. Of the released ones, the last
+// to expire stays, and so does the last keep.
+func prune(cluster *rayv1.RayCluster, now time.Time) {
 	locks, _ := Locks(cluster)
-	released := slices.DeleteFunc(locks, Lock.Held)
-	slices.SortStableFunc(released, func(a, b Lock) int { return a.Expires.Compare(b.Expires) })
-	for _, lock := range released[:max(len(released)-1, 0)] {
-		removeLock(cluster, lock.Holder)
+	slices.SortStableFunc(locks, func(a, b Lock) int { return b.Expires.Compare(a.Expires) })
+	haveLatest := map[bool]bool{}
+	for _, lock := range locks {
+		switch {
+		case lock.InUse(now):
+		case lock.Held() || haveLatest[lock.Kept]:
+			removeLock(cluster, lock.Holder)
+		default:
+			haveLatest[lock.Kept] = true
+		}
+	}
+}
+
+// labelKept makes KeepLabel tell the truth, since people delete clusters by it.
+func labelKept(cluster *rayv1.RayCluster, now time.Time) {
+	locks, unreadable := Locks(cluster)
+	delete(cluster.Labels, KeepLabel)
+	if len(unreadable) == 0 && slices.ContainsFunc(locks, func(lock Lock) bool { return lock.Keeps(now) }) &&
+		!slices.ContainsFunc(locks, func(lock Lock) bool { return lock.InUse(now) }) {
+		cluster.Labels[KeepLabel] = "true"
 	}
 }
 

@@ -77,7 +77,7 @@ func TestPruningNeverChangesWhenAClusterGoes(t *testing.T) {
 				held++
 				continue
 			}
-			releaseLock(&cluster, lock.Holder, now)
+			releaseLock(&cluster, lock.Holder, time.Time{}, now)
 			if expiry := now.Add(time.Duration(lock.IdleSeconds) * time.Second); expiry.After(latest) {
 				latest = expiry
 			}

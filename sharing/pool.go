@@ -37,6 +37,8 @@ type Pool struct {
 
 	mu   sync.Mutex
 	held map[ClusterRef]*holdings
+	// lines holds this process's steps that wait for a job slot, by their key's hash.
+	lines map[string]*line
 }
 
 // holdings are the locks that this process renews on one cluster.
@@ -50,7 +52,7 @@ type holdings struct {
 func NewPool(c client.Client, cached client.Reader, clk clock.PassiveClock, lifetime time.Duration) *Pool {
 	return &Pool{
 		client: c, cached: cached, clock: clk, lifetime: lifetime,
-		edits: keymutex.NewHashed(64), held: map[ClusterRef]*holdings{},
+		edits: keymutex.NewHashed(64), held: map[ClusterRef]*holdings{}, lines: map[string]*line{},
 	}
 }
 
@@ -76,10 +78,11 @@ func (p *Pool) Hold(ctx context.Context, ref ClusterRef, lock Lock) error {
 	return err
 }
 
-// Release ends holder's lock, which then lasts for its idle time. It may be repeated.
-func (p *Pool) Release(ctx context.Context, ref ClusterRef, holder Holder) error {
+// Release ends holder's lock, which then lasts for its idle time, or until keepUntil if that is
+// set. It may be repeated.
+func (p *Pool) Release(ctx context.Context, ref ClusterRef, holder Holder, keepUntil time.Time) error {
 	p.Forget(holder)
-	return p.editIfPresent(ctx, ref, func(cluster *rayv1.RayCluster) { releaseLock(cluster, holder, p.clock.Now()) })
+	return p.editIfPresent(ctx, ref, func(cluster *rayv1.RayCluster) { releaseLock(cluster, holder, keepUntil, p.clock.Now()) })
 }
 
 // Forget stops renewing holder's lock without releasing it, which leaves it to the sweep.
@@ -89,6 +92,11 @@ func (p *Pool) Forget(holder Holder) {
 	for ref, held := range p.held {
 		if delete(held.locks, holder); len(held.locks) == 0 {
 			delete(p.held, ref)
+		}
+	}
+	for hash, line := range p.lines {
+		if delete(line.arrivals, holder); len(line.arrivals) == 0 {
+			delete(p.lines, hash)
 		}
 	}
 }
@@ -149,6 +157,7 @@ func (p *Pool) edit(ctx context.Context, ref ClusterRef, change func(*rayv1.RayC
 		if err := change(cluster); err != nil {
 			return err
 		}
+		labelKept(cluster, p.clock.Now())
 		if maps.Equal(before.Annotations, cluster.Annotations) && maps.Equal(before.Labels, cluster.Labels) {
 			return nil
 		}

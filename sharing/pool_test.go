@@ -79,7 +79,7 @@ func (f *fixture) acquire(step string) *rayv1.RayCluster {
 }
 
 func (f *fixture) release(cluster *rayv1.RayCluster, step string) {
-	require.NoError(f, f.pool.Release(f.Context(), RefTo(cluster), f.claim(step).Lock.Holder))
+	require.NoError(f, f.pool.Release(f.Context(), RefTo(cluster), f.claim(step).Lock.Holder, time.Time{}))
 }
 
 func (f *fixture) reread(cluster *rayv1.RayCluster) *rayv1.RayCluster {
@@ -221,7 +221,7 @@ func TestHeartbeatRepairsItsLockButDoesNotUndoARelease(t *testing.T) {
 	f.annotate(cluster, lockPrefix+lock.Holder.ID(), "garbage")
 	assert.True(t, heartbeat().Held())
 
-	require.NoError(t, f.newProcess().Release(t.Context(), RefTo(cluster), lock.Holder))
+	require.NoError(t, f.newProcess().Release(t.Context(), RefTo(cluster), lock.Holder, time.Time{}))
 	assert.False(t, heartbeat().Held())
 }
 

@@ -9,8 +9,7 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"k8s.io/utils/ptr"
 )
 
 // Finding is what became of a holder whose lock expired without being released.
@@ -30,6 +29,9 @@ const (
 type Auditor interface {
 	// Audit looks into a held lock that has expired. It must not read from a cache.
 	Audit(ctx context.Context, cluster *rayv1.RayCluster, lock Lock) (Finding, error)
+	// Wanted is asked of an idle cluster. It returns the other work that waits for the cluster's
+	// quota, if any, and when to ask again, or zero if there is no need.
+	Wanted(ctx context.Context, cluster *rayv1.RayCluster) (by string, again time.Duration, err error)
 	// Objection is asked last. It returns a reason to put the deletion off for a moment, or "".
 	Objection(ctx context.Context, cluster *rayv1.RayCluster) (string, error)
 }
@@ -42,6 +44,9 @@ type Outcome struct {
 	// Recheck is when the outcome may change although the cluster does not. It is zero if only a
 	// periodic sweep can tell.
 	Recheck time.Time
+
+	// idle is set if only its idle time holds the cluster.
+	idle bool
 }
 
 // Sweeper deletes clusters that nobody needs. It fails safe: in doubt, a cluster stays.
@@ -63,6 +68,9 @@ func (s Sweeper) Sweep(ctx context.Context, cluster *rayv1.RayCluster) (Outcome,
 	}
 	cluster, unstoppable, auditErr := s.audit(ctx, cluster)
 	outcome, err := assess(cluster, unstoppable, s.Pool.clock.Now())
+	if outcome.idle {
+		outcome, err = s.yield(ctx, cluster, outcome)
+	}
 	if err = errors.Join(err, auditErr); !outcome.Deleted {
 		return outcome, err
 	}
@@ -76,13 +84,25 @@ func (s Sweeper) Sweep(ctx context.Context, cluster *rayv1.RayCluster) (Outcome,
 	return s.delete(ctx, cluster, outcome)
 }
 
+// yield lets an idle cluster go early if it is in somebody's way.
+func (s Sweeper) yield(ctx context.Context, cluster *rayv1.RayCluster, outcome Outcome) (Outcome, error) {
+	by, again, err := s.Auditor.Wanted(ctx, cluster)
+	if err == nil && by != "" {
+		return Outcome{Deleted: true, Reason: "idle, and " + by + " waits for its quota"}, nil
+	}
+	if next := s.Pool.clock.Now().Add(again); again > 0 && next.Before(outcome.Recheck) {
+		outcome.Recheck = next
+	}
+	return outcome, err
+}
+
 // audit settles the expired held locks. It returns the cluster as it is afterwards.
 func (s Sweeper) audit(ctx context.Context, cluster *rayv1.RayCluster) (*rayv1.RayCluster, []Holder, error) {
 	var settled, unstoppable []Holder
 	var problems []error
 	locks, _ := Locks(cluster)
 	for _, lock := range locks {
-		if !lock.Held() || s.Pool.clock.Now().Before(lock.Expires) {
+		if !lock.Held() || lock.Purpose == ForWaiting || s.Pool.clock.Now().Before(lock.Expires) {
 			continue
 		}
 		switch finding, err := s.Auditor.Audit(ctx, cluster, lock); {
@@ -99,7 +119,7 @@ func (s Sweeper) audit(ctx context.Context, cluster *rayv1.RayCluster) (*rayv1.R
 	}
 	release := func(cluster *rayv1.RayCluster) error {
 		for _, holder := range settled {
-			releaseLock(cluster, holder, s.Pool.clock.Now())
+			releaseLock(cluster, holder, time.Time{}, s.Pool.clock.Now())
 		}
 		return nil
 	}
@@ -120,47 +140,56 @@ func assess(cluster *rayv1.RayCluster, unstoppable []Holder, now time.Time) (Out
 	if len(unreadable) > 0 {
 		return Outcome{Reason: "a lock cannot be read; remove its annotation if no step holds it"}, errors.Join(unreadable...)
 	}
-	var held int
-	var nextExpiry, idleUntil time.Time
+	retired := Retired(cluster)
+	if retired == "" && outlived(cluster, 0, now) {
+		retired = "maxAge"
+	}
+	var inUse int
+	var nextExpiry time.Time
+	var idle, keep Lock
 	for _, lock := range locks {
 		switch {
-		case !lock.Held():
-			if lock.Expires.After(idleUntil) {
-				idleUntil = lock.Expires
-			}
-		case !slices.Contains(unstoppable, lock.Holder):
-			held++
+		case lock.Keeps(now) && lock.Expires.After(keep.Expires):
+			keep = lock
+		case !lock.Held() && !lock.Kept && lock.Expires.After(idle.Expires):
+			idle = lock
+		// No step will come to a retired cluster, so nothing is gained by holding it warm.
+		case lock.InUse(now) && !slices.Contains(unstoppable, lock.Holder) && (lock.Purpose != ForPrewarm || retired == ""):
+			inUse++
 			if lock.Expires.After(now) && (nextExpiry.IsZero() || lock.Expires.Before(nextExpiry)) {
 				nextExpiry = lock.Expires
 			}
 		}
 	}
+	goes := func(reason string) (Outcome, error) { return Outcome{Deleted: true, Reason: reason}, nil }
 	switch {
-	case held > 0:
-		return Outcome{Reason: fmt.Sprintf("in use, locks held: %d", held), Recheck: nextExpiry}, nil
+	case inUse > 0:
+		return Outcome{Reason: fmt.Sprintf("in use, locks held: %d", inUse), Recheck: nextExpiry}, nil
+	case ptr.Deref(cluster.Spec.Suspend, false) && idle.Purpose != ForPrewarm:
+		// It has no pods to reuse or to look at, and would take quota again once admitted.
+		return goes("it is suspended, and nobody waits for it")
+	case keep.Kept && keep.Expires.Equal(Forever):
+		return Outcome{Reason: "kept until it is released"}, nil
+	case keep.Kept:
+		return Outcome{Reason: "kept until " + keep.Expires.Format(time.RFC3339), Recheck: keep.Expires}, nil
 	case len(unstoppable) > 0:
-		return Outcome{Deleted: true, Reason: "a job whose step is over could not be stopped, and nobody else uses it"}, nil
-	case Retired(cluster) != "":
-		return Outcome{Deleted: true, Reason: fmt.Sprintf("retired (%s) and unused", Retired(cluster))}, nil
-	case !Provisioned(cluster):
+		return goes("a job whose step is over could not be stopped, and nobody else uses it")
+	case retired != "":
+		return goes(fmt.Sprintf("retired (%s) and unused", retired))
+	case !Provisioned(cluster) && idle.Purpose != ForPrewarm:
 		// It would save the next step no time, and may never start.
-		return Outcome{Deleted: true, Reason: "it has not started, and nobody waits for it"}, nil
-	case idleUntil.After(now):
-		return Outcome{Reason: "idle until " + idleUntil.Format(time.RFC3339), Recheck: idleUntil}, nil
+		return goes("it has not started, and nobody waits for it")
+	case idle.Expires.After(now):
+		return Outcome{Reason: "idle until " + idle.Expires.Format(time.RFC3339), Recheck: idle.Expires, idle: true}, nil
 	}
-	return Outcome{Deleted: true, Reason: "every lock has expired"}, nil
+	return goes("every lock has expired")
 }
 
 func (s Sweeper) delete(ctx context.Context, cluster *rayv1.RayCluster, outcome Outcome) (Outcome, error) {
 	if s.DryRun {
 		return outcome, nil
 	}
-	// The preconditions make the delete lose to any newer lock. In the foreground it keeps the name
-	// taken until the pods are gone; otherwise a successor would adopt the dying head.
-	err := s.Pool.client.Delete(ctx, cluster,
-		client.Preconditions{UID: &cluster.UID, ResourceVersion: &cluster.ResourceVersion},
-		client.PropagationPolicy(metav1.DeletePropagationForeground))
-	switch {
+	switch err := s.Pool.delete(ctx, cluster); {
 	case apierrors.IsConflict(err):
 		return Outcome{Reason: "it changed during the sweep", Recheck: s.Pool.clock.Now().Add(time.Second)}, nil
 	case apierrors.IsNotFound(err):

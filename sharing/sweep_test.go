@@ -19,6 +19,11 @@ type fixedAuditor struct {
 	finding   Finding
 	err       error
 	objection string
+	rival     string
+}
+
+func (a fixedAuditor) Wanted(context.Context, *rayv1.RayCluster) (string, time.Duration, error) {
+	return a.rival, 0, nil
 }
 
 func (a fixedAuditor) Audit(context.Context, *rayv1.RayCluster, Lock) (Finding, error) {

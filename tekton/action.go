@@ -61,8 +61,10 @@ func (a Action) Step(task *Task) (executor.Step, error) {
 			return executor.Step{}, err
 		}
 	}
-	source := executor.Source{Text: []byte(texts[0]), Entrypoint: texts[1]}
-	return task.Step(task.pod.Spec.Containers[index].Name, strings.TrimPrefix(container, containerPrefix), source), nil
+	source := executor.Source{Text: []byte(texts[0]), Entrypoint: texts[1], LocalFiles: true}
+	step := task.Step(task.pod.Spec.Containers[index].Name, strings.TrimPrefix(container, containerPrefix), source)
+	step.Container = &executor.Container{Pod: task.pod.Name, Name: step.Holder.Step}
+	return step, nil
 }
 
 // stepResult matches $(steps.NAME.results.RESULT), with .KEY or [INDEX] after it or not.

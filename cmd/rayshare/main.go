@@ -66,7 +66,8 @@ func newRootCommand() *cobra.Command {
 		},
 	}
 	root.AddGroup(&cobra.Group{ID: peopleGroup, Title: "Commands:"}, &cobra.Group{ID: clusterGroup, Title: "Commands that the chart runs:"})
-	root.AddCommand(newRunCommand(), newSweepCommand(), newVersionCommand(), newPluginCommand(), newControllerCommand(), newSubmitCommand())
+	root.AddCommand(newRunCommand(), newValidateCommand(), newConvertCommand(), newLogsCommand(), newReleaseCommand(), newSweepCommand(),
+		newVersionCommand(), newPluginCommand(), newControllerCommand(), newSubmitCommand())
 	return root
 }
 

@@ -92,7 +92,7 @@ func (f *runFlags) run(command *cobra.Command) error {
 }
 
 func (f *runFlags) readSource(stdin io.Reader) (source executor.Source, err error) {
-	source.Entrypoint = f.entrypoint
+	source.Entrypoint, source.LocalFiles = f.entrypoint, true
 	switch {
 	case f.isAction():
 	case len(f.action.Results) > 0:

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 )
 
 // Connection is a client together with the configuration that it was made from.
@@ -19,11 +20,11 @@ type Connection struct {
 	Config *rest.Config
 }
 
-// Connect returns a connection that knows the core and Ray types, and those that engines add.
+// Connect returns a connection that knows the core, Ray and Kueue types, and those that engines add.
 // It makes no request: a step should not wait for discovery.
 func Connect(config *rest.Config, engines ...func(*runtime.Scheme) error) (Connection, error) {
 	scheme := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(append(engines, corev1.AddToScheme, rayv1.AddToScheme)...)
+	builder := runtime.NewSchemeBuilder(append(engines, corev1.AddToScheme, rayv1.AddToScheme, kueue.AddToScheme)...)
 	if err := builder.AddToScheme(scheme); err != nil {
 		return Connection{}, fmt.Errorf("registering API types: %w", err)
 	}
@@ -37,7 +38,7 @@ func Connect(config *rest.Config, engines ...func(*runtime.Scheme) error) (Conne
 	return Connection{Client: c, Config: config}, nil
 }
 
-var clusterScoped = map[string]bool{"Namespace": true, "Node": true}
+var clusterScoped = map[string]bool{"Namespace": true, "Node": true, "ClusterQueue": true, "WorkloadPriorityClass": true, "ResourceFlavor": true}
 
 func staticMapper(scheme *runtime.Scheme) meta.RESTMapper {
 	mapper := meta.NewDefaultRESTMapper(scheme.PrioritizedVersionsAllGroups())

@@ -1,6 +1,7 @@
 package strict
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	k8syaml "sigs.k8s.io/yaml"
 )
 
 // Aliases can expand a small file without end, so the walk is bounded.
@@ -41,18 +43,47 @@ func (d Deferred[T]) Decode() (value T, err error) {
 
 type deferred interface{ checkedAs() reflect.Type }
 
-// Normalize checks document against T and returns it as JSON, without the values that are mistakes.
-// Paths in errors begin with root, which may be nil.
-func Normalize[T any](document Document, root *field.Path) ([]byte, field.ErrorList) {
-	w := &walker{respelled: document.respelled, visited: new(int), errs: new(field.ErrorList)}
-	value := w.value(document.node, reflect.TypeFor[T](), root)
+// Result is a document after it has been checked.
+type Result struct {
+	// JSON is the document without the values that are mistakes, or that parameters hide.
+	JSON   []byte
+	Errors field.ErrorList
+	// Unresolved are the paths of the values that have parameters in them.
+	Unresolved []string
+}
+
+// Root is the path of a whole document.
+var Root = (*field.Path)(nil).String()
+
+// Normalize checks document against T.
+func Normalize[T any](document Document) Result {
+	w := &walker{Document: document, visited: new(int), result: &Result{}}
+	w.result.JSON = w.value(document.Node, reflect.TypeFor[T](), nil)
 	if *w.visited > maxValues {
-		return []byte("{}"), field.ErrorList{Mistake(root, "is too large or too deep once its aliases are expanded")}
+		*w.result = Result{Errors: field.ErrorList{Mistake(nil, "is too large or too deep once its aliases are expanded")}}
 	}
-	if value == nil {
-		value = json.RawMessage("{}")
+	if w.result.JSON == nil {
+		w.result.JSON = []byte("{}")
 	}
-	return value, *w.errs
+	return *w.result
+}
+
+// Covers reports whether the value at path cannot be judged any further: it lies in a value that is
+// a mistake, or parameters hide some of it.
+func (r Result) Covers(path string) bool {
+	return slices.ContainsFunc(r.Errors, func(err *field.Error) bool { return within(path, err.Field) }) ||
+		slices.ContainsFunc(r.Unresolved, func(hidden string) bool { return within(path, hidden) || within(hidden, path) })
+}
+
+// Touches is like Covers, and also true if a part of the value is a mistake.
+func (r Result) Touches(path string) bool {
+	return r.Covers(path) || slices.ContainsFunc(r.Errors, func(err *field.Error) bool { return within(err.Field, path) })
+}
+
+// within reports whether the field at path is parent or lies below it.
+func within(path, parent string) bool {
+	rest, found := strings.CutPrefix(path, parent)
+	return parent == Root || found && (rest == "" || rest[0] == '.' || rest[0] == '[')
 }
 
 // Mistake returns an error for the value at path. It leaves the value out, which may be a secret.
@@ -65,7 +96,7 @@ func Describe(errs field.ErrorList) []string {
 	lines := make([]string, len(errs))
 	for i, err := range errs {
 		lines[i] = err.Detail
-		if err.Field != (*field.Path)(nil).String() {
+		if err.Field != Root {
 			lines[i] = err.Field + ": " + err.Detail
 		}
 	}
@@ -73,14 +104,14 @@ func Describe(errs field.ErrorList) []string {
 }
 
 type walker struct {
-	respelled bool
-	depth     int
-	visited   *int
-	errs      *field.ErrorList
+	Document
+	depth   int
+	visited *int
+	result  *Result
 }
 
 func (w walker) fail(path *field.Path, format string, args ...any) json.RawMessage {
-	*w.errs = append(*w.errs, Mistake(path, format, args...))
+	w.result.Errors = append(w.result.Errors, Mistake(path, format, args...))
 	return nil
 }
 
@@ -100,6 +131,12 @@ func (w walker) value(node *yaml.Node, t reflect.Type, path *field.Path) json.Ra
 	}
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
+	}
+	if w.Parameter != nil && node.Kind == yaml.ScalarNode && w.Parameter.MatchString(node.Value) {
+		if w.result.Unresolved = append(w.result.Unresolved, path.String()); t.Kind() == reflect.String {
+			return encode(node.Value)
+		}
+		return nil
 	}
 	switch target := reflect.New(t).Interface().(type) {
 	case deferred:
@@ -134,10 +171,10 @@ func (w *walker) container(node *yaml.Node, kind yaml.Kind) (*yaml.Node, error) 
 		if err != nil {
 			return nil, err
 		}
-		if document.node == nil {
+		if document.Node == nil {
 			return &yaml.Node{Kind: kind}, nil
 		}
-		node, w.respelled = document.node, false
+		node, w.respelled, w.ParsedByEngine = document.Node, false, false
 	}
 	switch {
 	case node.Kind == kind:
@@ -198,6 +235,7 @@ func (w walker) entries(node *yaml.Node, path *field.Path) map[string]*yaml.Node
 		case entries[key.Value] != nil:
 			w.fail(path.Child(key.Value), "is given twice; remove one")
 		default:
+			w.checkSpelling(key, path.Key(key.Value))
 			entries[key.Value] = value
 		}
 	}
@@ -241,6 +279,7 @@ func (w walker) scalar(node *yaml.Node, t reflect.Type, path *field.Path) json.R
 	case t.Kind() == reflect.String && w.respelled && node.ShortTag() == tagFloat:
 		return w.fail(path, "was read as a number, which may have changed its spelling; put quotes around it")
 	case t.Kind() == reflect.String:
+		w.checkSpelling(node, path)
 		return encode(node.Value)
 	case t.Kind() == reflect.Bool:
 		// The words of YAML 1.1, which kubectl and the engines speak.
@@ -263,6 +302,18 @@ func (w walker) scalar(node *yaml.Node, t reflect.Type, path *field.Path) json.R
 		return w.fail(path, "must be a number, such as 1 or 0.5")
 	}
 	return w.fail(path, "is not supported")
+}
+
+// checkSpelling finds text that an engine will not hand on as it is written. It cannot be found later:
+// by then 007 is 7 and "on" is true.
+func (w walker) checkSpelling(node *yaml.Node, path *field.Path) {
+	if !w.ParsedByEngine || node.Style != 0 || strings.ContainsAny(node.Value, " \n") {
+		return
+	}
+	parsed, err := k8syaml.YAMLToJSON([]byte(node.Value))
+	if err == nil && !bytes.ContainsAny(parsed[:1], `"{[`) && (string(parsed) != node.Value || bytes.ContainsAny(parsed, ".+")) {
+		w.fail(path, "will be read as a number or a boolean, which changes its spelling; put quotes around it")
+	}
 }
 
 // parseInt reads a bare integer as YAML does (0644 is octal, as in kubectl), and text as decimal.

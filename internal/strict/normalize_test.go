@@ -24,8 +24,8 @@ type sample struct {
 func read(t require.TestingT, parse func([]byte) (Document, error), text string) (string, []string) {
 	document, err := parse([]byte(text))
 	require.NoError(t, err, text)
-	normalized, errs := Normalize[sample](document, nil)
-	return string(normalized), Describe(errs)
+	result := Normalize[sample](document)
+	return string(result.JSON), Describe(result.Errors)
 }
 
 func TestYAMLAsPeopleWriteIt(t *testing.T) {
@@ -50,6 +50,17 @@ func TestFloatFromAnEngineIsNotTakenAsText(t *testing.T) {
 	normalized, mistakes := read(t, ParseJSON, `{"vars": {"a": 3, "b": true, "c": 0.00001}, "share": 0.5}`)
 	assert.JSONEq(t, `{"vars": {"a": "3", "b": "true"}, "share": 0.5}`, normalized)
 	assert.Equal(t, []string{"vars[c]: was read as a number, which may have changed its spelling; put quotes around it"}, mistakes)
+}
+
+func TestTextThatAnEngineWillRespellIsFoundBeforehand(t *testing.T) {
+	document, err := ParseYAML([]byte(`vars: {a: 007, b: on, c: 1e-5, d: 0.5, e: 1_000, f: True, y: x, ok1: 7, ok2: true, ok3: "007", ok4: 1.2.3}`))
+	require.NoError(t, err)
+	document.ParsedByEngine = true
+	var paths []string
+	for _, mistake := range Normalize[sample](document).Errors {
+		paths = append(paths, mistake.Field)
+	}
+	assert.ElementsMatch(t, []string{"vars[a]", "vars[b]", "vars[c]", "vars[d]", "vars[e]", "vars[f]", "vars[y]"}, paths)
 }
 
 func TestMistakes(t *testing.T) {

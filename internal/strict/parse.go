@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -16,31 +17,38 @@ import (
 
 // Document is a parsed value that has not been checked yet.
 type Document struct {
-	node *yaml.Node
+	// Node is the value. Nil is an empty object.
+	Node *yaml.Node
+	// Parameter, if set, matches what an engine has yet to replace. Values with a match are not judged.
+	Parameter *regexp.Regexp
+	// ParsedByEngine is set if an engine will parse the text again, which changes some spellings.
+	ParsedByEngine bool
+
 	// respelled is set if an engine has parsed the text before us, so that 2.50 has become 2.5.
 	respelled bool
 }
 
 // ParseYAML parses text as its author typed it. It must hold at most one document.
 func ParseYAML(text []byte) (Document, error) {
-	nodes, err := parseDocuments(text)
+	nodes, err := ParseDocuments(text)
 	switch {
 	case err != nil || len(nodes) == 0:
 		return Document{}, err
 	case len(nodes) > 1:
 		return Document{}, fmt.Errorf("line %d: a second YAML document begins, but only one is expected", nodes[1].Line)
 	}
-	return Document{node: nodes[0]}, nil
+	return Document{Node: nodes[0]}, nil
 }
 
 // ParseJSON parses a value that an engine has read from its author's YAML and handed on.
 func ParseJSON(text []byte) (Document, error) {
 	node, err := parseJSON(text)
-	return Document{node: node, respelled: true}, err
+	return Document{Node: node, respelled: true}, err
 }
 
-// parseDocuments returns the documents in text that are not empty.
-func parseDocuments(text []byte) ([]*yaml.Node, error) {
+// ParseDocuments returns the documents in text that are not empty.
+func ParseDocuments(text []byte) ([]*yaml.Node, error) {
+	text = bytes.TrimPrefix(text, []byte("\uFEFF"))
 	// The YAML parser refuses some valid JSON, such as escaped surrogate pairs.
 	if json.Valid(text) {
 		node, err := parseJSON(text)
@@ -90,7 +98,7 @@ func nextJSONValue(decoder *json.Decoder) (*yaml.Node, error) {
 		_, err := decoder.Token()
 		return node, err
 	case string:
-		return scalar(tagString, value), nil
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: tagString, Value: value, Style: yaml.DoubleQuotedStyle}, nil
 	case bool:
 		return scalar(tagBool, strconv.FormatBool(value)), nil
 	case json.Number:

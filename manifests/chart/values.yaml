@@ -13,11 +13,14 @@ lockLifetime: 2m
 # The time between sweeps.
 sweepPeriod: 1m
 
-# The ConfigMap "rayshare" of each namespace: defaults and profiles for steps.
+# The ConfigMap "rayshare" of each namespace: defaults, profiles and limits for steps.
 # If this is empty, the chart creates none, and you can manage your own.
 config: {}
 # The same for single namespaces, by name. An entry replaces `config` there.
 namespaceConfig: {}
+
+# The Secrets that hold the tokens of clusters which steps use through cluster.existing.
+existingClusterSecrets: []
 
 argo:
   enabled: true

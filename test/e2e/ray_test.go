@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -24,8 +25,11 @@ const headOnly = `cluster: {workers: [], head: {rayStartParams: {num-cpus: "2"}}
 
 // ray returns a client for a cluster, through the API server.
 func (s *scenario) ray(cluster sharing.ClusterRef) rayjobs.Client {
-	var secret corev1.Secret
-	assert.NoError(s, api.Get(s.Context(), key("rayshare-ray-token"), &secret))
+	secret, name := corev1.Secret{}, "rayshare-ray-token"
+	if !strings.HasPrefix(cluster.Name, "rayshare-") {
+		name = cluster.Name + "-token"
+	}
+	assert.NoError(s, api.Get(s.Context(), key(name), &secret))
 	ray := rayjobs.Client{Token: string(secret.Data["auth_token"])}
 	ray.URL, ray.HTTP = route(clusterStub(cluster))
 	return ray

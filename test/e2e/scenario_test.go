@@ -61,7 +61,10 @@ func (s *scenario) eventually(what string, check func(c *assert.CollectT)) {
 
 // expand fills in $POOL, and the lab's Ray $IMAGE.
 func (s *scenario) expand(manifest string) string {
-	return strings.NewReplacer("$POOL", s.pool, "$IMAGE", s.defaultImage()).Replace(manifest)
+	if strings.Contains(manifest, "$IMAGE") {
+		manifest = strings.ReplaceAll(manifest, "$IMAGE", s.defaultImage())
+	}
+	return strings.ReplaceAll(manifest, "$POOL", s.pool)
 }
 
 func (s *scenario) defaultImage() string {
@@ -77,7 +80,9 @@ func (s *scenario) defaultImage() string {
 func (s *scenario) decode(manifest string, object client.Object) {
 	s.Helper()
 	require.NoError(s, yaml.UnmarshalStrict([]byte(s.expand(manifest)), object))
-	object.SetNamespace(namespace)
+	if namespaced, err := api.IsObjectNamespaced(object); assert.NoError(s, err) && namespaced {
+		object.SetNamespace(namespace)
+	}
 }
 
 // create makes an object that is no run, and deletes it when the test ends.
@@ -130,10 +135,14 @@ func (s *scenario) run(program string, args ...string) string {
 type record struct {
 	Job                 string `json:"-"`
 	Log                 string `json:"-"`
-	StepName            string
+	Outputs             string `json:"-"`
+	Created, Dequeued   time.Time
 	Cluster             sharing.ClusterRef
 	HandedOver, Started time.Time
-	Verdict             *struct{ Phase, Message string }
+	Verdict             *struct {
+		Phase, Message string
+		At, KeptUntil  time.Time
+	}
 }
 
 func (s *scenario) records(run client.Object) []record {
@@ -142,7 +151,7 @@ func (s *scenario) records(run client.Object) []record {
 	records := make([]record, len(list.Items))
 	for i, configMap := range list.Items {
 		assert.NoError(s, json.Unmarshal([]byte(configMap.Data["record.json"]), &records[i]))
-		records[i].Job, records[i].Log = configMap.Name, configMap.Data["log"]
+		records[i].Job, records[i].Log, records[i].Outputs = configMap.Name, configMap.Data["log"], configMap.Data["outputs.json"]
 	}
 	return records
 }

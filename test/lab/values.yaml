@@ -3,6 +3,8 @@ image:
 
 namespaces: [demo]
 
+existingClusterSecrets: [standing-token]
+
 argo:
   serviceAccounts: [workflow]
 

@@ -23,6 +23,23 @@
   resources: [secrets]
   resourceNames: [rayshare-ray-token]
   verbs: [get, patch]
+{{- include "rayshare.rules.existingTokens" . }}
+# Checking a queue's name, and Kueue's reason for a wait.
+- apiGroups: [kueue.x-k8s.io]
+  resources: [localqueues]
+  verbs: [get, list]
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads]
+  verbs: [list, watch]
+{{- end }}
+
+{{- define "rayshare.rules.existingTokens" }}
+{{- with .Values.existingClusterSecrets }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: {{ toJson . }}
+  verbs: [get]
+{{- end }}
 {{- end }}
 
 {{- define "rayshare.rules.argoPlugin" }}
@@ -63,14 +80,21 @@
 {{/* For people who use `rayshare run` from outside the cluster. */}}
 {{- define "rayshare.rules.user" }}
 {{- include "rayshare.rules.step" . }}
-# Such a run deletes its own record.
+# Such a run deletes its own record, and `rayshare logs` looks for records.
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [delete]
+  verbs: [list, delete]
 # It reaches Ray's dashboard through the API server.
 - apiGroups: [""]
   resources: [services/proxy]
   verbs: [get, create, update]
+# `rayshare logs` reads submitters' logs, and the names of a run's steps.
+- apiGroups: [""]
+  resources: [pods/log]
+  verbs: [get]
+- apiGroups: [argoproj.io, tekton.dev]
+  resources: [workflows, pipelineruns, taskruns]
+  verbs: [get]
 {{- end }}
 
 {{- define "rayshare.rules.controller" }}
@@ -90,6 +114,7 @@
   resources: [secrets]
   resourceNames: [rayshare-ray-token]
   verbs: [get]
+{{- include "rayshare.rules.existingTokens" . }}
 {{- if .Values.argo.enabled }}
 - apiGroups: [argoproj.io]
   resources: [workflows]

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+func newReleaseCommand() *cobra.Command {
+	var (
+		kubernetes kubeFlags
+		force      bool
+	)
+	command := &cobra.Command{
+		Use:   "release CLUSTER...",
+		Short: "End a cluster's keep or idle time, so that it goes now",
+		Example: `  kubectl get rayclusters -l rayshare.dev/keep=true
+  rayshare release rayshare-3f9a1c07d2b64e58-0`,
+		GroupID: peopleGroup,
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(command *cobra.Command, names []string) error {
+			t, err := kubernetes.connect()
+			if err != nil {
+				return err
+			}
+			ctx, cancel := context.WithTimeout(command.Context(), time.Minute)
+			defer cancel()
+			pool := sharing.NewPool(t.Client, t.Client, clock.RealClock{}, executor.DefaultLockLifetime)
+			var problems []error
+			for _, name := range names {
+				// kubectl get -o name puts the kind in front.
+				name = path.Base(name)
+				switch err := pool.Discard(ctx, client.ObjectKey{Namespace: t.namespace, Name: name}, force); {
+				case errors.Is(err, sharing.ErrInUse):
+					problems = append(problems, fmt.Errorf("cluster %s: %w; --force deletes it anyway, and their jobs with it", name, err))
+				case err != nil:
+					problems = append(problems, fmt.Errorf("cluster %s: %w", name, err))
+				default:
+					_, err := fmt.Fprintf(command.OutOrStdout(), "cluster %s released\n", name)
+					problems = append(problems, err)
+				}
+			}
+			return errors.Join(problems...)
+		},
+	}
+	kubernetes.addTo(command.Flags())
+	command.Flags().BoolVar(&force, "force", false, "delete the cluster even if steps use it; their jobs are lost")
+	return command
+}

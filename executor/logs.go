@@ -1,0 +1,159 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/submitter"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+const logPoll = time.Second
+
+// StoredStep is an attempt of a step that has a record.
+type StoredStep struct {
+	Run    Run
+	Holder sharing.Holder
+	Name   string
+	// Job is the ID of its job on Ray.
+	Job string
+}
+
+// StoredSteps returns the steps of the run, or of the holder, with this name, oldest first.
+func StoredSteps(ctx context.Context, reader client.Reader, namespace, name string) ([]StoredStep, error) {
+	var records []*record
+	// The label spares reading every record, but only runs have one.
+	selectors := []client.ListOption{client.MatchingLabels{runNameLabel: name}, client.HasLabels{recordLabel}}
+	if len(validation.IsValidLabelValue(name)) > 0 {
+		selectors = selectors[1:]
+	}
+	for _, selector := range selectors {
+		var list corev1.ConfigMapList
+		if err := reader.List(ctx, &list, client.InNamespace(namespace), selector); err != nil {
+			return nil, err
+		}
+		for i := range list.Items {
+			if r, err := decodeRecord(&list.Items[i]); err == nil && (r.Run.Name == name || r.Holder.Name == name) {
+				records = append(records, r)
+			}
+		}
+		if len(records) > 0 {
+			break
+		}
+	}
+	slices.SortFunc(records, func(a, b *record) int { return a.Created.Compare(b.Created) })
+	steps := make([]StoredStep, len(records))
+	for i, r := range records {
+		steps[i] = StoredStep{Run: r.Run, Holder: r.Holder, Name: r.StepName, Job: r.name()}
+	}
+	return steps, nil
+}
+
+// LogPrinter prints jobs' logs from the best source that is left: Ray, the submitter's own log, or
+// the end of it in the step's record.
+type LogPrinter struct {
+	Options Options
+	// Follow waits for a job to start, and prints until it ends.
+	Follow bool
+	Out    io.Writer
+	// Say is told where the log comes from.
+	Say func(string)
+	// OpenContainerLog returns what kubectl logs would.
+	OpenContainerLog func(ctx context.Context, namespace string, container Container, follow bool) (io.ReadCloser, error)
+}
+
+// Print prints the log of one step.
+func (p LogPrinter) Print(ctx context.Context, step StoredStep) error {
+	s, a := newSite(p.Options), &attempt{log: submitter.NewLog(p.Out)}
+	defer a.log.Close()
+	for following := false; ; {
+		current, err := readRecord(ctx, s.Client, step.Run.Namespace, step.Holder)
+		if current == nil && !following {
+			return errors.Join(errors.New("the step's record cannot be read"), err)
+		}
+		a.record = cmp.Or(current, a.record)
+		job, err := rayjobs.Job{}, rayjobs.ErrNotFound
+		if !a.HandedOver.IsZero() {
+			job, err = s.lookUp(ctx, a)
+		}
+		waiting := errors.Is(err, rayjobs.ErrNotFound) || err == nil && job.DriverNode == ""
+		switch {
+		case waiting && a.Verdict != nil:
+			p.Say("there is no log, since the job never started: " + a.Verdict.Message)
+			return nil
+		case waiting && !p.Follow:
+			p.Say("the job has not started")
+			return nil
+		case waiting, following && is[*silenceError](err):
+		case err != nil && following:
+			return fmt.Errorf("the log ends here: %w", err)
+		case err != nil:
+			return p.printCopy(ctx, s, a.record)
+		default:
+			if !following {
+				p.Say("the log is read from cluster " + a.Cluster.Name)
+			}
+			if following = true; job.Status.Ended() || !p.Follow {
+				return p.finish(ctx, s, a, job)
+			}
+			a.log.Follow(ctx, *a.ray, job)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(logPoll):
+		}
+	}
+}
+
+func (p LogPrinter) finish(ctx context.Context, s site, a *attempt, job rayjobs.Job) error {
+	err := a.log.Finish(ctx, *a.ray, job)
+	if err != nil && !a.log.Started() {
+		// The log was on a worker that has gone since.
+		return p.printCopy(ctx, s, a.record)
+	}
+	return err
+}
+
+// printCopy prints a log that Ray can no longer give.
+func (p LogPrinter) printCopy(ctx context.Context, s site, r *record) error {
+	if container := submitterOf(ctx, s.Client, r); container != nil {
+		// Any failure means that the pod or its log is gone, or not ours to read.
+		if log, err := p.OpenContainerLog(ctx, r.Run.Namespace, *container, p.Follow); err == nil {
+			defer log.Close()
+			p.Say("Ray no longer gives the log; this is the submitter's, from pod " + container.Pod)
+			_, err = io.Copy(p.Out, log)
+			return err
+		}
+	}
+	if r.logTail == "" {
+		return errors.New("neither Ray nor a submitter has the log, and the step's record has no copy")
+	}
+	p.Say(fmt.Sprintf("neither Ray nor a submitter has the log; this is the record's copy of its last %d KiB", maxLogTail>>10))
+	_, err := io.WriteString(p.Out, r.logTail)
+	return err
+}
+
+// submitterOf returns the container that has printed the job's log, or nil. Of several pods, the last
+// has printed it from the top.
+func submitterOf(ctx context.Context, reader client.Reader, r *record) *Container {
+	container := r.SubmitterContainer
+	pods, _ := submitterPods(ctx, reader, r)
+	slices.SortFunc(pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	for i := range pods {
+		if pods[i].Status.Phase != corev1.PodPending {
+			container = &Container{Pod: pods[i].Name, Name: pods[i].Spec.Containers[0].Name}
+		}
+	}
+	return container
+}

@@ -1,0 +1,85 @@
+package bundle
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
+)
+
+// These are what Ray's own client leaves out, and where it looks for more.
+var (
+	alwaysExcluded = []string{".git", ".venv", "venv", "__pycache__"}
+	ignoreFiles    = []string{".gitignore", ".rayignore"}
+)
+
+type walker struct {
+	root     string
+	excludes gitignore.Matcher
+	entries  []entry
+}
+
+// walk lists what a folder holds, in a fixed order. It follows links, as Ray's own client does.
+func walk(root string, excludes []string) ([]entry, error) {
+	w := walker{root: root, excludes: gitignore.NewMatcher(patterns(slices.Concat(alwaysExcluded, excludes), nil))}
+	err := w.visit(nil, nil, nil)
+	return w.entries, err
+}
+
+func patterns(lines, folder []string) []gitignore.Pattern {
+	var parsed []gitignore.Pattern
+	for _, line := range lines {
+		if line = strings.TrimRight(line, "\r\n"); strings.TrimSpace(line) != "" && !strings.HasPrefix(line, "#") {
+			parsed = append(parsed, gitignore.ParsePattern(line, folder))
+		}
+	}
+	return parsed
+}
+
+// visit adds a folder. above are the folders that lead to it, and ignored their patterns.
+func (w *walker) visit(folder []string, above []fs.FileInfo, ignored []gitignore.Pattern) error {
+	location := filepath.Join(w.root, filepath.Join(folder...))
+	self, err := os.Stat(location)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(above, func(other fs.FileInfo) bool { return os.SameFile(self, other) }) {
+		return fmt.Errorf("%s is a link to a folder that contains it; add it to runtimeEnv.excludes", location)
+	}
+	for _, name := range ignoreFiles {
+		text, err := os.ReadFile(filepath.Join(location, name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		ignored = slices.Concat(ignored, patterns(strings.Split(strings.TrimPrefix(string(text), "\uFEFF"), "\n"), folder))
+	}
+	children, err := os.ReadDir(location)
+	if err != nil {
+		return err
+	}
+	if len(children) == 0 && len(folder) > 0 {
+		w.entries = append(w.entries, entry{name: strings.Join(folder, "/") + "/", mode: fs.ModeDir | 0o755})
+	}
+	for _, child := range children {
+		path, childLocation := slices.Concat(folder, []string{child.Name()}), filepath.Join(location, child.Name())
+		info, err := os.Stat(childLocation)
+		isFolder := err == nil && info.IsDir()
+		switch {
+		case w.excludes.Match(path, isFolder), gitignore.NewMatcher(ignored).Match(path, isFolder):
+		case err != nil:
+			return fmt.Errorf("%w; mend it, or add it to runtimeEnv.excludes", err)
+		case isFolder:
+			if err := w.visit(path, append(above, self), ignored); err != nil {
+				return err
+			}
+		case info.Mode().IsRegular():
+			w.entries = append(w.entries, fileEntry(strings.Join(path, "/"), childLocation, info))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+// Package queueing asks Kueue about queues, and about the Workloads of clusters. It writes nothing.
+package queueing
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	"sigs.k8s.io/kueue/pkg/controller/constants"
+)
+
+const (
+	// DefaultQueue is the LocalQueue that Kueue puts clusters into that name none, if it exists.
+	DefaultQueue = string(constants.DefaultLocalQueueName)
+	// ElasticGate is the feature gate without which Kueue refuses clusters that scale.
+	ElasticGate       = "ElasticJobsViaWorkloadSlices"
+	elasticAnnotation = "kueue.x-k8s.io/elastic-job"
+)
+
+// Labels returns the labels that put a cluster into a queue. Either argument may be empty.
+func Labels(queue, priorityClass string) map[string]string {
+	labels := map[string]string{}
+	if queue != "" {
+		labels[constants.QueueLabel] = queue
+	}
+	if priorityClass != "" {
+		labels[constants.WorkloadPriorityClassLabel] = priorityClass
+	}
+	return labels
+}
+
+// Queued reports whether Kueue manages cluster.
+func Queued(cluster *rayv1.RayCluster) bool { return cluster.Labels[constants.QueueLabel] != "" }
+
+// MakeElastic tells Kueue that cluster changes its size. It is only for a queued cluster: Kueue
+// would gate the pods of any other, and never let them go.
+func MakeElastic(cluster *rayv1.RayCluster) {
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, elasticAnnotation, "true")
+}
+
+// MissingError means that a queue or a priority class does not exist. Kueue itself would let a
+// cluster wait for it for ever.
+type MissingError struct{ text string }
+
+func (e *MissingError) Error() string { return e.text }
+
+// CheckQueue returns a *MissingError if the LocalQueue does not exist.
+func CheckQueue(ctx context.Context, reader client.Reader, namespace, name string) error {
+	return check(ctx, reader, client.ObjectKey{Namespace: namespace, Name: name}, &kueue.LocalQueue{}, &kueue.LocalQueueList{},
+		"LocalQueue "+name+" in namespace "+namespace)
+}
+
+// CheckPriorityClass returns a *MissingError if the WorkloadPriorityClass does not exist.
+func CheckPriorityClass(ctx context.Context, reader client.Reader, name string) error {
+	return check(ctx, reader, client.ObjectKey{Name: name}, &kueue.WorkloadPriorityClass{}, &kueue.WorkloadPriorityClassList{}, "WorkloadPriorityClass "+name)
+}
+
+func check(ctx context.Context, reader client.Reader, key client.ObjectKey, object client.Object, list client.ObjectList, what string) error {
+	if err := reader.Get(ctx, key, object); !apierrors.IsNotFound(err) {
+		return err
+	}
+	// A list is not found only if the API server lacks the whole resource.
+	if err := reader.List(ctx, list, client.InNamespace(key.Namespace)); apierrors.IsNotFound(err) {
+		return &MissingError{"needs Kueue, whose API " + kueue.GroupVersion.String() + " is not installed; install Kueue, or remove the field"}
+	} else if err != nil {
+		return err
+	}
+	var names []string
+	if err := meta.EachListItem(list, func(item runtime.Object) error {
+		names = append(names, item.(client.Object).GetName())
+		return nil
+	}); err != nil {
+		return err
+	}
+	return &MissingError{fmt.Sprintf("there is no %s; those that exist: %s", what, cmp.Or(strings.Join(names, ", "), "none"))}
+}
+
+// workloadsOf returns the cluster's Workloads, newest first. An elastic cluster has one for each size.
+func workloadsOf(ctx context.Context, reader client.Reader, cluster *rayv1.RayCluster) ([]kueue.Workload, error) {
+	if !Queued(cluster) {
+		return nil, nil
+	}
+	var list kueue.WorkloadList
+	err := reader.List(ctx, &list, client.InNamespace(cluster.Namespace), client.MatchingLabels{constants.JobUIDLabel: string(cluster.UID)})
+	slices.SortFunc(list.Items, func(a, b kueue.Workload) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+	return list.Items, err
+}
+
+// Trim is a cache transform that drops the pod templates, which are most of a Workload.
+func Trim(item any) (any, error) {
+	if workload, ok := item.(*kueue.Workload); ok {
+		workload.ManagedFields, workload.Spec.PodSets = nil, nil
+	}
+	return item, nil
+}
+
+// Wait says what a suspended cluster waits for, with Kueue's own reason.
+func Wait(ctx context.Context, reader client.Reader, cluster *rayv1.RayCluster) (string, error) {
+	wait := fmt.Sprintf("Kueue to admit cluster %s from queue %s", cluster.Name, cluster.Labels[constants.QueueLabel])
+	workloads, err := workloadsOf(ctx, reader, cluster)
+	if err != nil || len(workloads) == 0 {
+		return wait, err
+	}
+	status := workloads[0].Status
+	if quota := meta.FindStatusCondition(status.Conditions, kueue.WorkloadQuotaReserved); quota != nil && quota.Status == metav1.ConditionFalse {
+		return wait + ": " + quota.Message, nil
+	}
+	for _, check := range status.AdmissionChecks {
+		if check.State != kueue.CheckStateReady {
+			return fmt.Sprintf("%s: admission check %s is %s. %s", wait, check.Name, check.State, check.Message), nil
+		}
+	}
+	return wait, nil
+}
+
+// Eviction says how Kueue has taken the cluster's quota away since the given time, or returns "".
+func Eviction(ctx context.Context, reader client.Reader, cluster *rayv1.RayCluster, since time.Time) (string, error) {
+	workloads, err := workloadsOf(ctx, reader, cluster)
+	for _, workload := range workloads {
+		// A condition that has turned false again has changed twice since, or came before.
+		evicted := meta.FindStatusCondition(workload.Status.Conditions, kueue.WorkloadEvicted)
+		if evicted == nil || evicted.Status != metav1.ConditionTrue && !evicted.LastTransitionTime.After(since) {
+			continue
+		}
+		if evicted.Reason == kueue.WorkloadEvictedByPreemption || strings.Contains(evicted.Message, "Preempted") {
+			return "preempted by Kueue: " + evicted.Message, nil
+		}
+		return "evicted by Kueue: " + evicted.Message, nil
+	}
+	return "", err
+}

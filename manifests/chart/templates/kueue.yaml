@@ -1,0 +1,48 @@
+{{- /* A ClusterRole and its binding. Takes a dict: root, name, resources, verbs, subjects ("namespace/account"). */}}
+{{- define "rayshare.clusterRole" }}
+{{- $name := printf "%s-%s-%s" .root.Release.Namespace .root.Release.Name .name }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "rayshare.labels" .root | nindent 4 }}
+rules:
+  - apiGroups: [kueue.x-k8s.io]
+    resources: {{ toJson .resources }}
+    verbs: {{ toJson .verbs }}
+{{- if .subjects }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "rayshare.labels" .root | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $name }}
+subjects:
+  {{- range .subjects }}
+  - kind: ServiceAccount
+    namespace: {{ dir . | quote }}
+    name: {{ base . | quote }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- /* These are the chart's only permissions outside its namespaces. They read, and only from Kueue. */}}
+{{- $drivers := list }}
+{{- range $namespace := uniq .Values.namespaces }}
+{{- range concat (ternary (list "rayshare-executor-plugin") list $.Values.argo.enabled) (ternary $.Values.tekton.serviceAccounts list $.Values.tekton.enabled) }}
+{{- $drivers = append $drivers (printf "%s/%s" $namespace .) }}
+{{- end }}
+{{- end }}
+{{- /* A step checks the name of its priority class. */}}
+{{- include "rayshare.clusterRole" (dict "root" . "name" "priorities" "subjects" $drivers
+  "resources" (list "workloadpriorityclasses") "verbs" (list "get" "list")) }}
+{{- /* An idle cluster yields to work that waits in any namespace. */}}
+{{- include "rayshare.clusterRole" (dict "root" . "name" "queues" "subjects" (list (printf "%s/rayshare-controller" .Release.Namespace))
+  "resources" (list "clusterqueues" "localqueues" "workloads") "verbs" (list "list")) }}

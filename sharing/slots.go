@@ -1,0 +1,89 @@
+package sharing
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+)
+
+// line is this process's steps that wait for a job slot on one cluster. They share one lock, which
+// shows other processes when the first of them came: a thousand waiting steps must not fill the
+// cluster's annotations.
+type line struct {
+	cluster  ClusterRef
+	arrivals map[Holder]time.Time
+}
+
+// takeSlot reports whether it is the claim's turn, and updates the line's lock on cluster either way.
+func (p *Pool) takeSlot(cluster *rayv1.RayCluster, claim Claim) bool {
+	now, mine, marker := p.clock.Now(), claim.Lock, claim.Lock.For(ForWaiting)
+	mine.Acquired = mine.Acquired.Truncate(time.Millisecond)
+	next, othersWait := p.joinLine(claim.Key, RefTo(cluster), mine)
+	first, jobs := !othersWait || before(mine, next), 0
+	locks, _ := Locks(cluster)
+	for _, lock := range locks {
+		switch {
+		case !lock.InUse(now):
+		case lock.Purpose == "":
+			jobs++
+		case lock.Purpose == ForWaiting && lock.Holder != marker.Holder && before(lock, mine):
+			first = false
+		}
+	}
+	granted := first && jobs < claim.MaxJobs
+	switch {
+	case granted && !othersWait:
+		removeLock(cluster, marker.Holder)
+		return true
+	case granted || othersWait && before(next, mine):
+		marker.Acquired = next.Acquired
+	default:
+		marker.Acquired = mine.Acquired
+	}
+	stored, found := LockOf(cluster, marker.Holder)
+	if due := stored.Expires.Add(p.lifetime/renewalsPerLifetime - p.lifetime); !found || !stored.Acquired.Equal(marker.Acquired) || !now.Before(due) {
+		marker.Expires = now.Add(p.lifetime)
+		putLock(cluster, marker)
+	}
+	return granted
+}
+
+// before orders by arrival. All processes break a tie alike, or each would wait for the other.
+func before(a, b Lock) bool {
+	return cmp.Or(a.Acquired.Compare(b.Acquired), cmp.Compare(a.Holder.UID, b.Holder.UID), cmp.Compare(a.Holder.Step, b.Holder.Step)) < 0
+}
+
+// joinLine adds a step to its line, and returns the first of the others.
+func (p *Pool) joinLine(key Key, cluster ClusterRef, step Lock) (first Lock, found bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lines[key.Hash] == nil {
+		p.lines[key.Hash] = &line{arrivals: map[Holder]time.Time{}}
+	}
+	line := p.lines[key.Hash]
+	line.cluster, line.arrivals[step.Holder] = cluster, step.Acquired
+	for holder, arrival := range line.arrivals {
+		if other := (Lock{Holder: holder, Acquired: arrival}); holder != step.Holder && (!found || before(other, first)) {
+			first, found = other, true
+		}
+	}
+	return first, found
+}
+
+// LeaveLine takes a step that no longer wants a job slot out of its line. If it was the last, the
+// line's lock goes at once, so that nobody waits behind it until it expires.
+func (p *Pool) LeaveLine(ctx context.Context, key Key, step Lock) error {
+	p.mu.Lock()
+	line := p.lines[key.Hash]
+	p.mu.Unlock()
+	p.Forget(step.Holder)
+	p.mu.Lock()
+	emptied := line != nil && p.lines[key.Hash] == nil
+	p.mu.Unlock()
+	if !emptied {
+		return nil
+	}
+	return p.editIfPresent(ctx, line.cluster, func(cluster *rayv1.RayCluster) { removeLock(cluster, step.For(ForWaiting).Holder) })
+}
