@@ -1,6 +1,7 @@
 IMAGE ?= rayshare:devel
 # Further arguments for `go test`, such as ARGS='-run TestRetry'.
 ARGS ?=
+PACKAGES ?= ./...
 
 LAB := test/lab/lab
 TOOLS := test/lab/tools
@@ -30,7 +31,7 @@ generate: ## Write the JSON Schemas and the field reference from the Go types
 	go run ./internal/docgen
 
 test: ## Run the unit, property and API server tests
-	tools=$$($(TOOLS) test) && KUBEBUILDER_ASSETS="$$tools" go test -race ./... $(ARGS)
+	tools=$$($(TOOLS) test) && KUBEBUILDER_ASSETS="$$tools" go test -race $(PACKAGES) $(ARGS)
 
 lint: ## Run the linters
 	tools=$$($(TOOLS) lint) && export PATH="$$tools:$$PATH" CGO_ENABLED=0 && \

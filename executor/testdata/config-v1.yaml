@@ -27,3 +27,9 @@ profiles:
           template:
             spec:
               containers: [{name: ray, image: "rayproject/ray:2.53.0"}]
+limits:
+  maxWorkers: 8
+  maxGPUs: 4
+  maxIdleTimeout: 1h
+  maxJobTimeout: 1d
+  maxKeepFor: 7d

@@ -48,6 +48,10 @@ var (
 	Argo = CRDs{"github.com/argoproj/argo-workflows/v3", []string{
 		"manifests/base/crds/minimal/argoproj.io_workflows.yaml", "manifests/base/crds/minimal/argoproj.io_workflowtasksets.yaml",
 	}}
+	Kueue = CRDs{"sigs.k8s.io/kueue", []string{
+		"config/components/crd/bases/kueue.x-k8s.io_workloads.yaml", "config/components/crd/bases/kueue.x-k8s.io_localqueues.yaml",
+		"config/components/crd/bases/kueue.x-k8s.io_clusterqueues.yaml",
+	}}
 	Tekton = CRDs{"github.com/tektoncd/pipeline", []string{"config/300-crds/300-pipelinerun.yaml", "config/300-crds/300-taskrun.yaml"}}
 )
 

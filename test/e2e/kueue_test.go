@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 )
@@ -119,10 +120,13 @@ func TestDefaultQueueChargesOnceAndLetsAClusterScale(t *testing.T) {
 	running := s.awaitRunning(wf)
 	var workloads kueue.WorkloadList
 	require.NoError(t, api.List(t.Context(), &workloads, client.InNamespace(namespace)))
-	require.NotEmpty(t, workloads.Items)
+	charged := map[types.UID]bool{}
 	for _, workload := range workloads.Items {
-		assert.Equal(t, running.Cluster.UID, workload.OwnerReferences[0].UID, "only the cluster is charged, and not the submitter")
+		charged[workload.OwnerReferences[0].UID] = true
 	}
+	// Kueue puts any plain pod into the default queue, and so Argo's agent too.
+	delete(charged, s.agentPod(wf.(*wfv1.Workflow)).UID)
+	assert.Equal(t, map[types.UID]bool{running.Cluster.UID: true}, charged, "the cluster is charged, and not the submitter: %v", workloads.Items)
 	assert.Regexp(t, "ran on .*-cpu-worker-", s.succeeds(wf).Log)
 	s.awaitGone(clusterStub(running.Cluster))
 }

@@ -5,6 +5,7 @@ package raytest
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -29,6 +30,7 @@ type Ray struct {
 	session   int
 	jobs      map[string]*rayjobs.Job
 	files     map[string]string
+	uploads   []string
 	accepted  []rayjobs.Submission
 	intercept func(http.ResponseWriter, *http.Request, http.Handler)
 }
@@ -42,6 +44,7 @@ func Start(tb testing.TB) *Ray {
 	routes.HandleFunc("GET /api/jobs/{id}", r.withJob(func(job *rayjobs.Job) any { return job }))
 	routes.HandleFunc("POST /api/jobs/{id}/stop", r.withJob(stop))
 	routes.HandleFunc("GET /api/v0/logs/{mode}", r.file)
+	routes.HandleFunc("/api/packages/gcs/{name}", r.pack)
 	locked := http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -210,4 +213,22 @@ func (r *Ray) file(w http.ResponseWriter, request *http.Request) {
 	}
 	w.Header().Set("Content-Type", "text/plain")
 	_, _ = w.Write([]byte(strings.Join(lines, "")))
+}
+
+// Uploads returns the names of the packages that were uploaded, in order.
+func (r *Ray) Uploads() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clone(r.uploads)
+}
+
+func (r *Ray) pack(w http.ResponseWriter, request *http.Request) {
+	name := request.PathValue("name")
+	if request.Method != http.MethodPut {
+		if !slices.Contains(r.uploads, name) {
+			http.Error(w, "the package does not exist", http.StatusNotFound)
+		}
+	} else if _, err := io.Copy(io.Discard, request.Body); err == nil {
+		r.uploads = append(r.uploads, name)
+	}
 }

@@ -1,6 +1,6 @@
 {{/* What driving a step takes, in any engine. */}}
 {{- define "rayshare.rules.step" }}
-# Only the controller deletes clusters.
+# No step deletes a cluster.
 - apiGroups: [ray.io]
   resources: [rayclusters]
   verbs: [get, list, watch, create, patch]
@@ -84,7 +84,11 @@
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [list, delete]
-# It reaches Ray's dashboard through the API server.
+# `rayshare release` deletes a cluster.
+- apiGroups: [ray.io]
+  resources: [rayclusters]
+  verbs: [delete]
+# Ray's dashboard is reached through the API server.
 - apiGroups: [""]
   resources: [services/proxy]
   verbs: [get, create, update]

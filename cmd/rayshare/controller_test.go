@@ -1,0 +1,57 @@
+package main
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	pipelinev1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/testenv"
+)
+
+// This API server has KubeRay's resources, and at first no engine's.
+func TestMain(m *testing.M) { testenv.Main(m, testenv.Ray) }
+
+func kubeconfig(t *testing.T) string {
+	config := testenv.API.Config
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	require.NoError(t, clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{"test": {Server: config.Host, CertificateAuthorityData: config.CAData}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
+		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
+		CurrentContext: "test",
+	}, path))
+	return path
+}
+
+func TestControllerLeadsWithoutAnEngineAndNoticesOneThatComesLater(t *testing.T) {
+	namespace := testenv.Namespace(t)
+	controller := newControllerCommand()
+	controller.SetArgs([]string{"--kubeconfig", kubeconfig(t), "-n", namespace, "--namespaces", namespace, "--probe-address=0", "--metrics-address=0"})
+	done := make(chan error)
+	go func() { done <- controller.ExecuteContext(t.Context()) }()
+	t.Cleanup(func() { assert.NoError(t, <-done) })
+
+	leases, err := client.New(testenv.API.Config, client.Options{})
+	require.NoError(t, err)
+	require.Eventually(t, func() bool {
+		return leases.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "rayshare-controller"}, &coordinationv1.Lease{}) == nil
+	}, testenv.Patience, testenv.Tick)
+
+	require.NoError(t, testenv.Install(t.Context(), testenv.Tekton))
+	run := &pipelinev1.TaskRun{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "train", Finalizers: []string{executor.Finalizer}}}
+	require.NoError(t, testenv.API.Create(t.Context(), run))
+	require.NoError(t, testenv.API.Delete(t.Context(), run))
+	require.Eventually(t, func() bool {
+		return apierrors.IsNotFound(testenv.API.Get(t.Context(), client.ObjectKeyFromObject(run), &pipelinev1.TaskRun{}))
+	}, testenv.Patience, testenv.Tick)
+}

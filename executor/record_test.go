@@ -1,0 +1,41 @@
+package executor
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// goldenRecord has every field of the format set, which no real record has at once.
+func goldenRecord(t *testing.T) *corev1.ConfigMap {
+	text, err := os.ReadFile("testdata/record-v1.json")
+	require.NoError(t, err)
+	return &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: "rayshare-8213cb1eb257515678be"},
+		Data:       map[string]string{"record.json": string(text), "log": "boom\n", "outputs.json": `{"a":1}`},
+	}
+}
+
+func TestStoredRecordOpensWhole(t *testing.T) {
+	golden := goldenRecord(t)
+	r, err := decodeRecord(golden)
+	require.NoError(t, err)
+	again, err := r.encode()
+	require.NoError(t, err)
+	assert.JSONEq(t, golden.Data["record.json"], again.Data["record.json"])
+	again.Data["record.json"] = golden.Data["record.json"]
+	assert.Equal(t, golden.Data, again.Data)
+	assert.Equal(t, map[string]string{"rayshare.dev/record": "closed"}, again.Labels)
+}
+
+func TestRecordOfANewerFormatIsNotGuessedAt(t *testing.T) {
+	newer := goldenRecord(t)
+	newer.Data[recordKey] = strings.Replace(newer.Data[recordKey], `"version": 1`, `"version": 2`, 1)
+	_, err := decodeRecord(newer)
+	assert.ErrorContains(t, err, "needs a newer rayshare")
+}

@@ -1,0 +1,74 @@
+// Package manifests has only the tests of the chart. The lab installs it, so the end-to-end tests
+// show that its roles suffice; these show that they are no more than that.
+package manifests
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"sigs.k8s.io/yaml"
+)
+
+func helmTemplate(t *testing.T, values ...string) (string, error) {
+	args := []string{"template", "rayshare", "chart", "--namespace", "rayshare-system", "--kube-version", "1.34.0", "--set", "image.repository=example/rayshare"}
+	for _, value := range values {
+		args = append(args, "--set", value)
+	}
+	output, err := exec.CommandContext(t.Context(), filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), "helm"), args...).CombinedOutput()
+	return string(output), err
+}
+
+func TestRolesAreNarrow(t *testing.T) {
+	rendered, err := helmTemplate(t, "namespaces={a,b}", "tekton.serviceAccounts={ci}", "existingClusterSecrets={standing}")
+	require.NoError(t, err, rendered)
+	rules := 0
+	for document := range strings.SplitSeq(rendered, "\n---\n") {
+		var role rbacv1.Role
+		require.NoError(t, yaml.Unmarshal([]byte(document), &role))
+		for _, rule := range role.Rules {
+			rules++
+			assert.NotContains(t, slices.Concat(rule.Verbs, rule.Resources, rule.APIGroups), "*", role.Name)
+			if slices.Contains(rule.Resources, "secrets") {
+				assert.NotEmpty(t, rule.ResourceNames, "%s may read any Secret", role.Name)
+			}
+			if slices.Contains(rule.Resources, "rayclusters") && slices.Contains(rule.Verbs, "delete") {
+				assert.Contains(t, []string{"rayshare-controller", "rayshare-user"}, role.Name)
+			}
+			if role.Kind == "ClusterRole" {
+				assert.Equal(t, []string{"kueue.x-k8s.io"}, rule.APIGroups)
+				assert.Subset(t, []string{"get", "list"}, rule.Verbs)
+			}
+		}
+	}
+	assert.Greater(t, rules, 50)
+}
+
+func TestEachEngineCanBeLeftOut(t *testing.T) {
+	for engine, group := range map[string]string{"argo": "argoproj.io/", "tekton": "tekton.dev/"} {
+		with, err := helmTemplate(t, "namespaces={a}")
+		require.NoError(t, err, with)
+		assert.Contains(t, with, group)
+		without, err := helmTemplate(t, "namespaces={a}", engine+".enabled=false")
+		require.NoError(t, err, without)
+		assert.NotContains(t, without, group)
+	}
+}
+
+func TestValuesThatWouldFailSilentlyAreRefused(t *testing.T) {
+	for values, message := range map[string]string{
+		"sweepPeriod=1m":    "namespaces must list",
+		"namespaces={argo}": "Argo's own namespace",
+		"namespaces={a},namespaceConfig.b.version=1": "which is not in namespaces",
+	} {
+		output, err := helmTemplate(t, values)
+		require.Error(t, err)
+		assert.Contains(t, output, message)
+	}
+}
