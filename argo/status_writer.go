@@ -53,6 +53,10 @@ func (w *statusWriter) write(ctx context.Context, taskSet *wfv1.WorkflowTaskSet,
 	if due := w.lastWrite.Add(progressInterval); !batch.urgent && now.Before(due) {
 		return nil, earliest(batch.later, due), nil
 	}
+	// These come first, so that the steps after a node find them.
+	if err := exportGlobals(ctx, w.client, taskSet, batch.results); err != nil {
+		return nil, time.Time{}, err
+	}
 	// Argo copies a status onto its node even if that has ended, and an unknown node blocks all
 	// others. The resourceVersion makes sure that each entry is still as we saw it.
 	var patch statusPatch

@@ -8,6 +8,7 @@ import (
 
 	"github.com/argoproj/argo-workflows/v3/pkg/apis/workflow"
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/sharing"
@@ -34,8 +35,15 @@ func hasSteps(taskSet *wfv1.WorkflowTaskSet) bool {
 
 func stepOf(wf *wfv1.Workflow, holder sharing.Holder, template *wfv1.Template) (executor.Step, bool) {
 	text, ours := stepText(template)
+	var required []string
+	for _, parameter := range template.Outputs.Parameters {
+		if fallbackOf(parameter) == nil {
+			required = append(required, parameter.Name)
+		}
+	}
 	return executor.Step{
-		Holder: holder, Name: cmp.Or(template.Name, holder.Step), RunLabels: wf.Labels,
+		RequiredOutputs: required,
+		Holder:          holder, Name: cmp.Or(template.Name, holder.Step), RunLabels: wf.Labels,
 		Source: executor.Source{Text: text, FromEngine: true}, Timeout: timeoutOf(template),
 		// "argo logs" and Argo's UI find pods by this label. Argo's controller looks only at pods
 		// that also have workflows.argoproj.io/completed, so it leaves the submitter alone.
@@ -63,23 +71,22 @@ func resultOf(status executor.Status, declared []wfv1.Parameter) *wfv1.NodeResul
 	}
 	// In a loop, a result that is not JSON would make an error of the whole workflow.
 	outputs := &wfv1.Outputs{Result: new(status.Outputs.JSON())}
-	var missing []string
 	for _, parameter := range declared {
-		value := cmp.Or(parameter.Value, parameter.Default)
-		if from := parameter.ValueFrom; from != nil {
-			value = cmp.Or(from.Default, value)
-		}
+		value := fallbackOf(parameter)
 		if text, found := status.Outputs.Lookup(parameter.Name); found && parameter.Value == nil {
 			value = wfv1.AnyStringPtr(text)
 		}
-		if value == nil {
-			missing = append(missing, parameter.Name)
-			continue
+		if value != nil {
+			outputs.Parameters = append(outputs.Parameters, wfv1.Parameter{Name: parameter.Name, GlobalName: parameter.GlobalName, Value: value})
 		}
-		outputs.Parameters = append(outputs.Parameters, wfv1.Parameter{Name: parameter.Name, GlobalName: parameter.GlobalName, Value: value})
 	}
-	if status = status.Require(missing...); status.ExitCode != nil {
+	if status.ExitCode != nil {
 		outputs.ExitCode = new(strconv.Itoa(*status.ExitCode))
 	}
 	return &wfv1.NodeResult{Phase: wfv1.NodePhase(status.Phase), Message: status.Message, Outputs: outputs}
+}
+
+// fallbackOf returns the value that an output parameter has if the job does not give it one, or nil.
+func fallbackOf(parameter wfv1.Parameter) *wfv1.AnyString {
+	return cmp.Or(parameter.Value, ptr.Deref(parameter.ValueFrom, wfv1.ValueFrom{}).Default, parameter.Default)
 }

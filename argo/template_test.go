@@ -32,9 +32,10 @@ func TestDeclaredOutputsAreFilled(t *testing.T) {
 	assert.Equal(t, []string{`a "b"`, "[1,2]", "1e-05", "c", ""}, values)
 	assert.Equal(t, "model", result.Outputs.Parameters[0].GlobalName)
 
-	result = resultOf(status, append(declared, wfv1.Parameter{Name: "loss"}))
-	assert.Equal(t, wfv1.NodeFailed, result.Phase)
-	assert.Contains(t, result.Message, `"loss"`)
+	template := pluginTemplate(inlineStep)
+	template.Outputs.Parameters = declared
+	step, _ := stepOf(&wfv1.Workflow{}, sharing.Holder{}, &template)
+	assert.Equal(t, []string{"name", "shards", "lr", "ray-cluster"}, step.RequiredOutputs)
 }
 
 func TestTheShorterLimitCounts(t *testing.T) {

@@ -86,9 +86,40 @@ func loadConfig(ctx context.Context, reader client.Reader, namespace string) (Co
 	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: configMapName}, &configMap); err != nil {
 		return Config{}, client.IgnoreNotFound(err)
 	}
-	text, found := configMap.Data[configKey]
-	if !found && len(configMap.Data) > 0 {
+	return ParseConfigMap(configMap.Data)
+}
+
+// ParseConfigMap is ParseConfig for the data of the whole ConfigMap.
+func ParseConfigMap(data map[string]string) (Config, error) {
+	text, found := data[configKey]
+	if !found && len(data) > 0 {
 		return Config{}, invalid("ConfigMap "+configMapName, strict.Mistake(field.NewPath("data"), "must have the key %s", configKey))
 	}
 	return ParseConfig([]byte(text))
+}
+
+// Validate finds the values in the defaults and the profiles that would fail a step which takes them
+// as they are. ParseConfig does not, since a step may override them. Its error is an *InvalidError.
+func (c Config) Validate() error {
+	var errs field.ErrorList
+	reported := map[string]bool{}
+	check := func(path *field.Path, profile strict.Deferred[Spec]) {
+		spec, err := merge(c.Defaults, profile, strict.Deferred[Spec]{})
+		if err != nil {
+			errs = append(errs, strict.Mistake(path, "%v", err))
+			return
+		}
+		for _, mistake := range c.complete(&spec, true) {
+			// A mistake in the defaults is not every profile's too.
+			if text := mistake.Error(); mistake.Type != field.ErrorTypeRequired && !reported[text] {
+				reported[text] = profile.IsZero()
+				errs = append(errs, strict.Mistake(path.Child(mistake.Field), "%s", mistake.Detail))
+			}
+		}
+	}
+	check(field.NewPath("defaults"), strict.Deferred[Spec]{})
+	for _, name := range slices.Sorted(maps.Keys(c.Profiles)) {
+		check(field.NewPath("profiles").Key(name), c.Profiles[name])
+	}
+	return invalid(configKey, errs...)
 }

@@ -64,6 +64,7 @@ cluster:
 `, spec.Cluster.Workers)
 	assert.Equal(t, []string{"project", "team"}, spec.Sharing.LabelKeys, "a step cannot drop the platform's label keys")
 	assert.Equal(t, "2h", spec.JobTimeout.String())
+	assert.Equal(t, []string{"uv"}, effective(t, platform(t), "{entrypoint: x, profile: gpu, runtimeEnv: {uv: [jax]}}").RuntimeEnv.installers())
 }
 
 const wholeSpec = `spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, image: "rayproject/ray:2.53.0"}]}}}}`
@@ -128,39 +129,45 @@ func mistakesIn(t *testing.T, config Config, source Source) []string {
 func TestMistakesNameTheFieldAndTheFix(t *testing.T) {
 	const image = `image: "rayproject/ray:2.54.0"`
 	for step, mistake := range map[string]string{
-		"entrypoint: ' '":                                           "entrypoint: is required",
-		"entrypoint: [python, a.py]":                                "entrypoint: must be text",
-		"jobTimeOut: 1h":                                            `jobTimeOut: unknown field; did you mean "jobTimeout"?`,
-		"runtime_env: {}":                                           `runtime_env: unknown field; did you mean "runtimeEnv"?`,
-		"jobTimeout: 90":                                            "jobTimeout: must be a duration with a unit",
-		"startTimeout: 0s":                                          "startTimeout: must be longer than zero",
-		"profile: gpus":                                             `profile: the ConfigMap rayshare has no profile "gpus"; did you mean "gpu"?`,
-		"driver: {gpus: half}":                                      "driver.gpus: must be a number",
-		"driver: {memory: 1GB}":                                     "driver.memory: must be a quantity",
-		"runtimeEnv: {env_vars: {A=B: c}}":                          "runtimeEnv.env_vars[A=B]: is not a valid name",
-		"sharing: {scope: all}":                                     "sharing.scope: must be one of labels, run",
-		"sharing: {labelKeys: ['a b']}":                             `sharing.labelKeys: "a b" is not a label key`,
-		"submitter: {mode: sidecar}":                                "submitter.mode: must be one of pod, inline",
-		"cluster: {auth: password}":                                 "cluster.auth: must be one of token, none",
-		"cluster: {workers: [{}, {}]}":                              "cluster.workers[1].name: is the name of another group",
-		"cluster: {workers: [{name: a_b}]}":                         "cluster.workers[0].name: must be letters, digits and dashes",
-		"cluster: {workers: [{replicas: x}]}":                       "cluster.workers[0].replicas: must be a whole number",
-		"python: print(1)":                                          "python: excludes entrypoint",
-		"prewarm: true":                                             "prewarm: runs no job",
-		"sharing: {maxJobs: 0}":                                     "sharing.maxJobs: must be at least 1",
-		"sharing: {keepFor: always}":                                "sharing.keepFor: must be a duration with a unit, such as 90s, 1h30m or 2d, or forever",
-		"runtimeEnv: {working_dir: ./src}":                          "runtimeEnv.working_dir: is a local path",
-		"runtimeEnv: {pip: requirements.txt}":                       "runtimeEnv.pip: is a local path",
-		"cluster: {workers: [{maxReplicas: 4}]}":                    "cluster.autoscaling: must be true",
-		"cluster: {existing: standing}\nsharing: {idleTimeout: 1m}": "sharing: does not apply to cluster.existing",
+		"entrypoint:\npython: >\n  import ray\n  # go\n  ray.init()": `python: has its lines joined`,
+		"entrypoint: ' '":                     "entrypoint: is required",
+		"entrypoint: [python, a.py]":          "entrypoint: must be text",
+		"jobTimeOut: 1h":                      `jobTimeOut: unknown field; did you mean "jobTimeout"?`,
+		"runtime_env: {}":                     `runtime_env: unknown field; did you mean "runtimeEnv"?`,
+		"jobTimeout: 90":                      "jobTimeout: must be a duration with a unit",
+		"startTimeout: 0s":                    "startTimeout: must be longer than zero",
+		"profile: gpus":                       `profile: the ConfigMap rayshare has no profile "gpus"; did you mean "gpu"?`,
+		"driver: {gpus: half}":                "driver.gpus: must be a number",
+		"driver: {memory: 1GB}":               "driver.memory: must be a quantity",
+		"runtimeEnv: {env_vars: {A=B: c}}":    "runtimeEnv.env_vars[A=B]: is not a valid name",
+		"sharing: {scope: all}":               "sharing.scope: must be one of labels, run",
+		"sharing: {labelKeys: ['a b']}":       `sharing.labelKeys: "a b" is not a label key`,
+		"submitter: {mode: sidecar}":          "submitter.mode: must be one of pod, inline",
+		"cluster: {auth: password}":           "cluster.auth: must be one of token, none",
+		"cluster: {workers: [{}, {}]}":        "cluster.workers[1].name: is the name of another group",
+		"cluster: {workers: [{name: a_b}]}":   "cluster.workers[0].name: must be letters, digits and dashes",
+		"cluster: {workers: [{replicas: x}]}": "cluster.workers[0].replicas: must be a whole number",
+		"python: print(1)":                    "python: excludes entrypoint",
+		"runtimeEnv: {pip: [a], uv: [b]}":     "runtimeEnv: has pip and uv",
+		"driver: {memory: 512m}":              "driver.memory: is less than 1Mi",
+		"cluster: {head: {resources: {limits: {nvidia.com/gpu: 0.5}}}}": "must be a whole number",
+		"cluster: {volumeMounts: [{name: data, mountPath: /data}]}":     "cluster.volumeMounts[0]: names a volume",
+		"profile: gpu\ncluster: {workers: [{replicas: 4}]}":             "cluster.workers[0].name: is required",
+		"prewarm: true":                                                          "prewarm: runs no job",
+		"sharing: {maxJobs: 0}":                                                  "sharing.maxJobs: must be at least 1",
+		"sharing: {keepFor: always}":                                             "sharing.keepFor: must be a duration with a unit, such as 90s, 1h30m or 2d, or forever",
+		"runtimeEnv: {working_dir: ./src}":                                       "runtimeEnv.working_dir: is a local path",
+		"runtimeEnv: {pip: requirements.txt}":                                    "runtimeEnv.pip: is a local path",
+		"cluster: {workers: [{maxReplicas: 4}]}":                                 "cluster.autoscaling: must be true",
+		"cluster: {existing: standing}\nsharing: {idleTimeout: 1m}":              "sharing: does not apply to cluster.existing",
 		"cluster: {autoscaling: true, workers: [{replicas: 5, maxReplicas: 4}]}": "cluster.workers[0].replicas: must be between",
-		"cluster: {spec: {}}":                                                  "cluster.spec.headGroupSpec.template.spec.containers: must have Ray's container",
-		"cluster: {" + image + ", " + wholeSpec + "}":                          "cluster: has both the short form",
-		`cluster: {image: "rayproject/ray:2.40.0", auth: token}`:               "cluster.auth: token needs Ray 2.52.0 or later",
-		"cluster: {head: {resources: {limits: {gpu: 1}}}}":                     "cluster.head.resources.limits[gpu]: is not a resource",
-		"cluster: {head: {resources: {requests: {cpu: 2}, limits: {cpu: 1}}}}": "cluster.head.resources.requests[cpu]: is above the limit of 1",
-		"submitter: {podTemplate: {spec: {containers: [{command: [sh]}]}}}":    "submitter.podTemplate.spec.containers[0]: must not set image, command or args",
-		"submitter: {podTemplate: {spec: {tolerations: [{kee: a}]}}}":          `submitter.podTemplate.spec.tolerations[0].kee: unknown field; did you mean "key"?`,
+		"cluster: {spec: {}}":                                                    "cluster.spec.headGroupSpec.template.spec.containers: must have Ray's container",
+		"cluster: {" + image + ", " + wholeSpec + "}":                            "cluster: has both the short form",
+		`cluster: {image: "rayproject/ray:2.40.0", auth: token}`:                 "cluster.auth: token needs Ray 2.52.0 or later",
+		"cluster: {head: {resources: {limits: {gpu: 1}}}}":                       "cluster.head.resources.limits[gpu]: is not a resource",
+		"cluster: {head: {resources: {requests: {cpu: 2}, limits: {cpu: 1}}}}":   "cluster.head.resources.requests[cpu]: is above the limit of 1",
+		"submitter: {podTemplate: {spec: {containers: [{command: [sh]}]}}}":      "submitter.podTemplate.spec.containers[0]: must not set image, command or args",
+		"submitter: {podTemplate: {spec: {tolerations: [{kee: a}]}}}":            `submitter.podTemplate.spec.tolerations[0].kee: unknown field; did you mean "key"?`,
 	} {
 		if !strings.HasPrefix(step, "entrypoint") {
 			step += "\nentrypoint: x"
@@ -191,6 +198,13 @@ func TestBrokenConfigNamesItsMistake(t *testing.T) {
 		_, err := ParseConfig([]byte(text))
 		require.ErrorContains(t, err, "invalid config.yaml in the ConfigMap rayshare: "+mistake)
 	}
+}
+
+func TestValidateBlamesTheConfigForItsOwnValues(t *testing.T) {
+	require.NoError(t, platform(t).Validate())
+	config, err := ParseConfig([]byte("{defaults: {sharing: {keep: onfailure}}, profiles: {a: {submitter: {mode: Pod}}}}"))
+	require.NoError(t, err)
+	assert.Regexp(t, `^invalid config.yaml:\n- defaults.sharing.keep: .*\n- profiles\[a\].submitter.mode: .*$`, config.Validate().Error())
 }
 
 func TestDurations(t *testing.T) {

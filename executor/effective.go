@@ -6,7 +6,6 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -57,74 +56,92 @@ func (c Config) Check(draft Draft) (Spec, []string, error) {
 	own, _ := step.Decode()
 	profile, mistake := c.profileFor(own)
 	incomplete := draft.UnknownConfig || read.Covers("profile")
+	errs := read.Errors
 	if mistake != nil && !incomplete {
-		return Spec{}, read.Unresolved, invalid(subject, append(read.Errors, mistake)...)
+		errs, incomplete = append(errs, mistake), true
 	}
 	spec, err := merge(c.Defaults, profile, step)
 	if err != nil {
-		return Spec{}, read.Unresolved, invalid(subject, append(read.Errors, strict.Mistake(nil, "%v", err))...)
+		return Spec{}, read.Unresolved, invalid(subject, append(errs, strict.Mistake(nil, "%v", err))...)
 	}
-	errs := slices.Concat(read.Errors, spec.dropWhatExistingExcludes(own))
-	c.Limits.lowerDefaults(&spec)
-	spec.applyDefaults()
-	for _, mistake := range slices.Concat(spec.validate(), spec.RuntimeEnv.validateFiles(draft.LocalFiles), c.Limits.check(spec)) {
-		missing := mistake.Type == field.ErrorTypeRequired
-		switch {
-		// A value that could not be read is missing now, which is no second mistake.
-		case read.Covers(mistake.Field):
-		case missing && mistake.Field == "entrypoint" && (read.Covers("prewarm") || read.Covers("python") || incomplete && own.Profile != ""):
-		case missing && mistake.Field != "entrypoint" && (incomplete || read.Touches("cluster")):
-		case strings.HasSuffix(mistake.Field, "].replicas") && read.Touches(strings.TrimSuffix(mistake.Field, ".replicas")):
-		default:
+	errs = append(errs, spec.dropWhatExistingExcludes(own)...)
+	for _, mistake := range c.complete(&spec, draft.LocalFiles) {
+		// The platform's defaults are unlikely to have the job, but a profile that is named may.
+		mayCome := read.Partial || incomplete && (mistake.Field != "entrypoint" || own.Profile != "")
+		if !consequence(mistake, read) && (mistake.Type != field.ErrorTypeRequired || !mayCome) {
 			errs = append(errs, mistake)
 		}
 	}
 	return spec, read.Unresolved, invalid(subject, errs...)
 }
 
+// complete fills in the built-in defaults, and returns the mistakes in the result.
+func (c Config) complete(spec *Spec, localFiles bool) field.ErrorList {
+	c.Limits.lowerDefaults(spec)
+	spec.applyDefaults()
+	return slices.Concat(spec.validate(), spec.RuntimeEnv.validateFiles(localFiles), c.Limits.check(*spec))
+}
+
+// dependencies say, for the path of a mistake, which other values could make it right.
+var dependencies = []struct{ mistake, others *regexp.Regexp }{
+	{regexp.MustCompile(`^entrypoint$`), regexp.MustCompile(`^(python|prewarm)$`)},
+	{regexp.MustCompile(`^sharing\.labelKeys$`), regexp.MustCompile(`^sharing\.labelKeys`)},
+	{regexp.MustCompile(`^cluster\.image$`), regexp.MustCompile(`^cluster\.(spec|existing)$`)},
+	{regexp.MustCompile(`rayVersion$`), regexp.MustCompile(`(image|auth)$`)},
+	{regexp.MustCompile(`(autoscaling|eplicas)$`), regexp.MustCompile(`(autoscaling|eplicas|workers\[\d+\])$`)},
+	{regexp.MustCompile(`requests\[`), regexp.MustCompile(`limits(\[.*)?$`)},
+	{regexp.MustCompile(`volumeMounts\[`), regexp.MustCompile(`volume(s|Mounts)`)},
+}
+
+// consequence reports whether a mistake may only be there because a value could not be read.
+func consequence(mistake *field.Error, read strict.Result) bool {
+	for _, dependency := range dependencies {
+		if dependency.mistake.MatchString(mistake.Field) && slices.ContainsFunc(read.Unknown(), dependency.others.MatchString) {
+			return true
+		}
+	}
+	return read.Covers(mistake.Field)
+}
+
 // read returns the draft as JSON, which is absent if the text cannot be parsed at all.
 func (d Draft) read() (strict.Deferred[Spec], strict.Result) {
-	parse := strict.ParseYAML
-	if d.FromEngine {
-		parse = strict.ParseJSON
-	}
-	document, err := parse(d.Text)
-	if d.Node != nil {
-		document, err = strict.Document{Node: d.Node}, nil
-	}
-	if err != nil && d.hasParameterLine() {
-		return strict.Deferred[Spec]{}, strict.Result{Unresolved: []string{strict.Root}}
-	} else if err != nil {
+	document, err := d.parse()
+	if err != nil {
 		return strict.Deferred[Spec]{}, strict.Result{Errors: field.ErrorList{strict.Mistake(nil, "%v", err)}}
 	}
-	document.Parameter, document.ParsedByEngine = d.Parameter, d.ParsedByEngine
 	read := strict.Normalize[Spec](document)
+	if document.Node != nil && document.Node.Kind == yaml.MappingNode {
+		for pair := range slices.Chunk(document.Node.Content, 2) {
+			// Joined lines may well be valid Python, with everything after a comment gone.
+			if pair[0].Value == "python" && pair[1].Style == yaml.FoldedStyle {
+				read.Errors = append(read.Errors, strict.Mistake(field.NewPath("python"), `has its lines joined by ">"; write "python: |"`))
+			}
+		}
+	}
 	step := strict.Deferred[Spec]{RawMessage: read.JSON}
-	if d.Entrypoint == "" {
-		return step, read
-	}
-	// A Task hands on a param that may turn out empty.
-	if d.isParameter(d.Entrypoint) {
+	switch own, _ := step.Decode(); {
+	case d.Entrypoint == "":
+	case strict.IsOnly(d.Parameter, d.Entrypoint):
+		// A Task hands on a param that may turn out empty.
 		read.Unresolved = append(read.Unresolved, "entrypoint")
-		return step, read
-	}
-	if own, _ := step.Decode(); own.Entrypoint != "" {
+	case own.Entrypoint != "":
 		read.Errors = append(read.Errors, strict.Mistake(field.NewPath("entrypoint"), "is given both in the step and apart from it; remove one"))
-	}
-	if step.RawMessage, err = withEntrypoint(read.JSON, d.Entrypoint); err != nil {
-		read.Errors = append(read.Errors, strict.Mistake(nil, "%v", err))
+	default:
+		if step.RawMessage, err = withEntrypoint(read.JSON, d.Entrypoint); err != nil {
+			read.Errors = append(read.Errors, strict.Mistake(nil, "%v", err))
+		}
 	}
 	return step, read
 }
 
-// hasParameterLine reports whether a parameter stands for whole lines, so that the text is no YAML yet.
-func (d Draft) hasParameterLine() bool {
-	return slices.ContainsFunc(strings.Split(string(d.Text), "\n"), d.isParameter)
-}
-
-func (d Draft) isParameter(text string) bool {
-	text = strings.TrimSpace(text)
-	return d.Parameter != nil && text != "" && d.Parameter.FindString(text) == text
+func (d Draft) parse() (strict.Document, error) {
+	switch {
+	case d.Node != nil:
+		return strict.Document{Node: d.Node, Parameter: d.Parameter, ParsedByEngine: d.ParsedByEngine}, nil
+	case d.FromEngine:
+		return strict.ParseJSON(d.Text)
+	}
+	return strict.ParseDraft(string(d.Text), d.Parameter)
 }
 
 func (c Config) profileFor(step Spec) (strict.Deferred[Spec], *field.Error) {

@@ -73,8 +73,12 @@ func (s *site) now() time.Time { return s.Clock.Now().UTC() }
 // Executor advances the steps of one run. Different steps may be advanced at the same time.
 type Executor struct {
 	site
-	run        Run
-	finalizer  sync.Once
+	run       Run
+	finalizer struct {
+		sync.Mutex
+		added   bool
+		nextTry time.Time
+	}
 	tokenReady atomic.Bool
 
 	mu       sync.Mutex
@@ -182,6 +186,7 @@ func (e *Executor) heartbeat(ctx context.Context, a *attempt) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, advanceTimeout/3)
 	defer cancel()
+	e.addFinalizer(ctx)
 	if a.Run.ownerless() && e.now().Sub(a.Heartbeat) >= terminalHeartbeat {
 		if err := a.save(ctx, e.Client, func(r *record) { r.Heartbeat = e.now() }); err != nil {
 			e.logFor(a.record).Warn("could not renew the step's record", "error", err)

@@ -25,7 +25,7 @@ const anyJob = "entrypoint: python train.py\n"
 
 func TestLifeOfAStep(t *testing.T) {
 	w := newWorld(t)
-	step := w.step("train", `{entrypoint: 'echo "$HOME" $$', driver: {gpus: 0.5, memory: 1Ki}, runtimeEnv: {env_vars: {LR: 1e-5}}}`)
+	step := w.step("train", `{entrypoint: 'echo "$HOME" $$', driver: {gpus: 0.5, memory: 1Mi}, runtimeEnv: {env_vars: {LR: 1e-5}}}`)
 	w.expect(step, Pending, "waiting for KubeRay's operator")
 	assert.True(t, w.holds(step))
 	require.NoError(t, testenv.API.Get(t.Context(), client.ObjectKeyFromObject(w.object), w.object))
@@ -37,7 +37,7 @@ func TestLifeOfAStep(t *testing.T) {
 	submission := w.ray.Accepted()[0]
 	assert.Equal(t, `echo "$HOME" $$`, submission.Entrypoint)
 	assert.InDelta(t, 0.5, submission.GPUs, 0)
-	assert.EqualValues(t, 1024, submission.Memory)
+	assert.EqualValues(t, 1<<20, submission.Memory)
 	assert.JSONEq(t, `{"env_vars": {"LR": "1e-5", "RAYSHARE_OUTPUTS": "/tmp/ray/session_latest/logs/`+jobID(step)+`-outputs.json"}}`,
 		string(submission.RuntimeEnv))
 
@@ -112,6 +112,21 @@ func TestMissingPermissionIsNamed(t *testing.T) {
 	w.options.Client = connection
 	w.restart()
 	w.expect(w.step("a", anyJob), Error, `cannot get resource "configmaps"`)
+}
+
+func TestAPIServersRefusalIsNotTakenForRays(t *testing.T) {
+	w := newWorld(t)
+	config := rest.CopyConfig(testenv.API.Config)
+	config.Impersonate.UserName = "nobody"
+	var err error
+	w.options.Route, err = ThroughAPIServer(config)
+	require.NoError(t, err)
+	w.restart()
+	step := w.step("a", anyJob)
+	w.expect(step, Pending, "")
+	w.startClusters()
+	w.expect(step, Error, `cannot get resource "services/proxy"`)
+	assert.Empty(t, sharing.Retired(w.cluster()))
 }
 
 func TestVerdicts(t *testing.T) {

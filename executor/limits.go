@@ -68,7 +68,7 @@ func (l Limits) check(s Spec) field.ErrorList {
 		field.NewPath("sharing", "keepFor"), tooLong, keepFor, "maxKeepFor", l.MaxKeepFor)
 
 	queue := field.NewPath("queue", "name")
-	m.addIf(l.RequireQueue && s.Queue.Name == "", queue, "is required by the platform's limits.requireQueue")
+	m.requireIf(l.RequireQueue && s.Queue.Name == "", queue, "is required by the platform's limits.requireQueue")
 	m.addIf(len(l.Queues) > 0 && s.Queue.Name != "" && !slices.Contains(l.Queues, s.Queue.Name), queue,
 		"must be one of the platform's limits.queues: %s", strings.Join(l.Queues, ", "))
 

@@ -3,6 +3,7 @@ package executor
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -65,9 +66,16 @@ func outdated(earlier, later Spec) []string {
 	if later.Entrypoint != "" || later.Python != "" || later.Prewarm {
 		removals = append(removals, `{"entrypoint": null, "python": null, "prewarm": null}`)
 	}
+	if len(later.RuntimeEnv.installers()) > 0 {
+		removals = append(removals, `{"runtimeEnv": {"pip": null, "uv": null, "conda": null}}`)
+	}
 	before, after := earlier.Cluster.forms(), later.Cluster.forms()
 	if len(before) > 0 && len(after) > 0 && !slices.Equal(before, after) {
 		removals = append(removals, `{"cluster": null}`)
+		// A demand for authentication holds for any cluster, whereas a waiver was for that one.
+		if earlier.Cluster.Auth == AuthToken {
+			removals = append(removals, `{"cluster": {"auth": "token"}}`)
+		}
 	} else if earlier.Cluster.RayVersion != "" && versionOfImage(later.Cluster.Image) != "" {
 		removals = append(removals, `{"cluster": {"rayVersion": null}}`)
 	}
@@ -93,6 +101,10 @@ func mergeWorkers(earlierJSON, laterJSON []byte) ([]byte, error) {
 	inherited := earlier.Cluster.Workers
 	for i, group := range later.Cluster.Workers {
 		match := slices.IndexFunc(inherited, func(other json.RawMessage) bool { return groupName(other) == groupName(group) })
+		if worker, _ := (strict.Deferred[WorkerSpec]{RawMessage: group}).Decode(); worker.Name == "" && match < 0 && len(inherited) > 0 {
+			return nil, fmt.Errorf("cluster.workers[%d].name: is required, or this would add a group beside %q; give that name to change it, or another to add one",
+				i, groupName(inherited[0]))
+		}
 		if match < 0 || string(group) == "null" {
 			continue
 		}

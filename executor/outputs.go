@@ -74,20 +74,18 @@ func (o Outputs) values() map[string]json.RawMessage {
 	return values
 }
 
-// Require turns a success into a failure if the job did not write all the named outputs.
-func (s Status) Require(names ...string) Status {
-	var missing []string
-	for _, name := range names {
-		if _, found := s.Outputs.Lookup(name); !found {
-			missing = append(missing, name)
-		}
-	}
-	if s.Phase == Succeeded && len(missing) > 0 {
-		s.Phase = Failed
-		s.Message = fmt.Sprintf("the job succeeded, but did not write the declared outputs %q; add them to the JSON object in the file $%s",
+// requireOutputs turns a success into a failure if the step lacks an output that its engine needs.
+func (r *record) requireOutputs() {
+	outputs := r.outputs()
+	missing := slices.DeleteFunc(slices.Clone(r.RequiredOutputs), func(name string) bool {
+		_, found := outputs.Lookup(name)
+		return found
+	})
+	if r.Verdict.Phase == Succeeded && len(missing) > 0 {
+		r.Verdict.Phase = Failed
+		r.Verdict.Message = fmt.Sprintf("the job succeeded, but did not write the declared outputs %q; add them to the JSON object in the file $%s",
 			missing, outputsVariable)
 	}
-	return s
 }
 
 func (r *record) outputs() Outputs {

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -102,6 +103,30 @@ func TestWaitingForATurnCountsAgainstQueueTimeoutOnly(t *testing.T) {
 	w.expect(patient, Pending, "waiting for Ray to start")
 	w.clock.Step(time.Minute)
 	w.expect(patient, Error, "startTimeout")
+}
+
+func TestStepThatGetsItsTurnOnAHungClusterTimesOut(t *testing.T) {
+	w := newWorld(t)
+	const limited = anyJob + "sharing: {maxJobs: 1}"
+	first, second := w.running("first", limited), w.step("second", limited)
+	w.expect(second, Pending, "a job slot")
+	w.ray.Exit(jobID(first), 0)
+	w.expect(first, Succeeded, "")
+	w.ray.Refuse("/", http.StatusBadGateway)
+	w.expect(second, Pending, "does not answer")
+	w.clock.Step(15 * time.Minute)
+	w.expect(second, Error, "startTimeout")
+	assert.Equal(t, sharing.RetiredBroken, sharing.Retired(w.cluster()))
+}
+
+func TestMissingOutputIsAFailureThatKeepsTheCluster(t *testing.T) {
+	w := newWorld(t)
+	step := w.step("a", anyJob+"sharing: {keep: onFailure}")
+	step.RequiredOutputs = []string{OutputExitCode, "loss", "accuracy"}
+	w.handOver(step)
+	w.ray.WriteFile(outputsFile(jobID(step)), `{"loss": null}`)
+	w.ray.Exit(jobID(step), 0)
+	assert.Contains(t, w.expect(step, Failed, `declared outputs ["accuracy"]`).Message, "is kept until")
 }
 
 func TestKeep(t *testing.T) {

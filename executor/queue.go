@@ -89,9 +89,9 @@ func isQueued(err error) bool {
 // trackQueue notes when a step begins or ceases to wait for its turn, so that the time counts against
 // the right timeout after a restart too. If the write fails, the next advance repeats it.
 func (e *Executor) trackQueue(ctx context.Context, a *attempt, err error) {
-	// An error says nothing of whether the step's turn has come, until it has been handed over.
+	// Any other trouble counts against startTimeout, so that no wait is without a limit.
 	queued := isQueued(err)
-	if queued != a.QueuedSince.IsZero() || !is[*waitError](err) && a.HandedOver.IsZero() || !a.active() {
+	if queued != a.QueuedSince.IsZero() || errors.Is(err, errRecordChanged) || !a.active() {
 		return
 	}
 	if err := a.save(ctx, e.Client, func(r *record) {

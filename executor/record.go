@@ -50,6 +50,7 @@ type record struct {
 	Step Spec        `json:"step"`
 	Key  sharing.Key `json:"key,omitzero"`
 
+	RequiredOutputs []string `json:"requiredOutputs,omitempty"`
 	// Elastic is set if Kueue has to be told that the cluster changes its size.
 	Elastic bool `json:"elastic,omitempty"`
 	// SubmitterLabels go on the submitter pod. SubmitterContainer is set if the engine's own
@@ -210,22 +211,23 @@ func (r *record) save(ctx context.Context, c client.Client, change func(*record)
 	if err != nil {
 		return err
 	}
-	switch err = c.Update(ctx, configMap); {
-	case err == nil:
-		next.stored = configMap
-	case apierrors.IsNotFound(err):
-		// Somebody deleted it. If the run is gone too, the garbage collector takes this one as well.
-		next.stored = nil
-		if err := next.create(ctx, c); err != nil {
-			return err
+	err = c.Update(ctx, configMap)
+	next.stored = configMap
+	// Older API servers answer with a conflict also if the object is gone.
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		current, readErr := readRecord(ctx, c, r.Run.Namespace, r.Holder)
+		if readErr != nil {
+			return readErr
 		}
-	case apierrors.IsConflict(err):
-		current, err := readRecord(ctx, c, r.Run.Namespace, r.Holder)
 		if current != nil {
 			*r = *current
+			return errRecordChanged
 		}
-		return errors.Join(errRecordChanged, err)
-	default:
+		// Somebody deleted it. If the run is gone too, the garbage collector takes this one as well.
+		next.stored = nil
+		err = next.create(ctx, c)
+	}
+	if err != nil {
 		return err
 	}
 	*r = next

@@ -38,9 +38,8 @@ func (e *Executor) open(ctx context.Context, a *attempt, step Step) (err error) 
 	}
 	if e.run.ownerless() {
 		fresh.Heartbeat = fresh.Created
-	} else {
-		e.finalizer.Do(func() { e.addFinalizer(ctx) })
 	}
+	e.addFinalizer(ctx)
 	if err := fresh.create(ctx, e.Client); err != nil {
 		return err
 	}
@@ -62,7 +61,7 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record, error) {
 	}
 	r := &record{
 		Version: recordVersion, Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.now(), Step: spec,
-		SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
+		RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
 	}
 	if err := r.Step.RuntimeEnv.readLocalFiles(); err != nil {
 		return nil, err
@@ -88,6 +87,11 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record, error) {
 
 // addFinalizer only makes clean-up prompt: without the finalizer, the sweep does the same later.
 func (e *Executor) addFinalizer(ctx context.Context) {
+	e.finalizer.Lock()
+	defer e.finalizer.Unlock()
+	if e.finalizer.added || e.run.ownerless() || e.now().Before(e.finalizer.nextTry) {
+		return
+	}
 	run := &metav1.PartialObjectMetadata{
 		TypeMeta:   metav1.TypeMeta{APIVersion: e.run.APIVersion, Kind: e.run.Kind},
 		ObjectMeta: metav1.ObjectMeta{Namespace: e.run.Namespace, Name: e.run.Name},
@@ -95,7 +99,8 @@ func (e *Executor) addFinalizer(ctx context.Context) {
 	err := kube.Edit(ctx, e.Client, run, func() bool {
 		return run.UID == e.run.UID && run.DeletionTimestamp == nil && controllerutil.AddFinalizer(run, Finalizer)
 	})
-	if err != nil {
+	if e.finalizer.added = err == nil; err != nil {
+		e.finalizer.nextTry = e.now().Add(finalizerPatience / 2)
 		e.Log.Warn("could not add the finalizer, so clean-up may wait for the sweep", "run", e.run.Name, "error", err)
 	}
 }

@@ -43,6 +43,8 @@ type Step struct {
 	JobLog io.Writer
 	// Container, if set, is the container whose log is JobLog.
 	Container *Container
+	// RequiredOutputs are the outputs without which a job's success is the step's failure.
+	RequiredOutputs []string
 	// SubmitterLabels are labels that the engine wants on the submitter pod.
 	SubmitterLabels map[string]string
 }

@@ -4,14 +4,19 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rayshare/rayshare/internal/rayjobs"
 )
 
-// fenceKey marks, in its metadata, a job that only takes the place of the step's own.
-const fenceKey = "rayshare.dev/fence"
+const (
+	// fenceKey marks, in its metadata, a job that only takes the place of the step's own.
+	fenceKey = "rayshare.dev/fence"
+	// submitterPatience is how long a submitter pod that has not started gets to go, before it is fenced off.
+	submitterPatience = 20 * time.Second
+)
 
 // beginStop stores why the step ends. That withdraws the submitter's order, and makes any handover
 // that races with it fail.
@@ -93,6 +98,8 @@ func (s *site) dismissSubmitter(ctx context.Context, a *attempt, lookUpErr error
 		// A pod that is created from now on finds no order.
 		mayBeSubmitting = slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
 		starting := slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodPending })
+		// A pod on a lost node never goes.
+		mayBeSubmitting = mayBeSubmitting || starting && s.now().Sub(a.Stopping.At) >= submitterPatience
 		if starting && !mayBeSubmitting && !is[*endError](lookUpErr) {
 			return poll(a.Stopping.At, "waiting for the submitter pod to go: %s", a.Stopping.Message)
 		}

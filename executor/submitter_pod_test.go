@@ -64,6 +64,17 @@ func TestStopWaitsForASubmitterThatMayStillSubmit(t *testing.T) {
 	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
 }
 
+func TestSubmitterThatNeverGoesIsFencedOff(t *testing.T) {
+	w := newWorld(t)
+	step := w.handOver(w.step("a", podJob))
+	w.addPod("submitter", map[string]string{jobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodPending})
+	step.Cancel = "the run was stopped"
+	w.expect(step, Pending, "waiting for the submitter pod to go")
+	w.clock.Step(submitterPatience)
+	w.expect(step, Failed, "the run was stopped")
+	assert.Equal(t, "true", w.ray.Accepted()[0].Entrypoint)
+}
+
 func TestStopBeforeTheSubmitterExistsSubmitsNothing(t *testing.T) {
 	w := newWorld(t)
 	step := w.handOver(w.step("a", podJob))

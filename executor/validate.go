@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -80,9 +81,23 @@ func (s *Spec) validateJob(m *mistakes) {
 	m.addIf(len(s.Python) > maxJobText, python, "must be at most %d KiB; put the code in the image or the working_dir", maxJobText>>10)
 }
 
+// installers lists which of pip, uv and conda are given.
+func (r RuntimeEnv) installers() []string {
+	var given []string
+	for name, value := range map[string]json.RawMessage{"pip": r.Pip, "uv": r.UV, "conda": r.Conda} {
+		if len(value) > 0 {
+			given = append(given, name)
+		}
+	}
+	slices.Sort(given)
+	return given
+}
+
 func (r RuntimeEnv) validate(m *mistakes, path *field.Path) {
 	encoded, err := json.Marshal(r)
 	m.addIf(err != nil || len(encoded) > maxJobText, path, "must be at most %d KiB; put large values in files", maxJobText>>10)
+	installers := r.installers()
+	m.addIf(len(installers) > 1, path, "has %s, and Ray takes only one of them", strings.Join(installers, " and "))
 	for _, name := range slices.Sorted(maps.Keys(r.EnvVars)) {
 		at := path.Child("env_vars").Key(name)
 		m.addIf(name == "" || strings.ContainsAny(name, "=\x00"), at, "is not a valid name for a variable")
@@ -93,7 +108,7 @@ func (r RuntimeEnv) validate(m *mistakes, path *field.Path) {
 func (d DriverSpec) validate(m *mistakes, path *field.Path) {
 	m.addIf(d.CPUs < 0, path.Child("cpus"), "must not be negative")
 	m.addIf(d.GPUs < 0, path.Child("gpus"), "must not be negative")
-	m.addIf(d.Memory != nil && d.Memory.Sign() < 0, path.Child("memory"), "must not be negative")
+	m.addIf(d.Memory != nil && tooLittleMemory(*d.Memory), path.Child("memory"), memoryAdvice)
 	for _, name := range slices.Sorted(maps.Keys(d.CustomResources)) {
 		at := path.Child("customResources").Key(name)
 		m.addIf(d.CustomResources[name] < 0, at, "must not be negative")
@@ -143,8 +158,16 @@ func validateResources(m *mistakes, path *field.Path, resources corev1.ResourceR
 				strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
 			m.addIf(!extended && !standard, at, "is not a resource; use cpu, memory, or a name with a domain such as nvidia.com/gpu")
 			m.addIf(amount.Sign() < 0, at, "must not be negative")
+			m.addIf(name == corev1.ResourceMemory && amount.Sign() > 0 && tooLittleMemory(amount), at, memoryAdvice)
+			m.addIf(extended && amount.MilliValue()%1000 != 0, at, "must be a whole number; to share a GPU between jobs, use driver.gpus")
 			m.addIf(!extended && limited && amount.Cmp(limit) > 0, at, "is above the limit of %s; raise the limit too", &limit)
 			m.addIf(extended && (!limited || amount.Cmp(limit) != 0), at, "needs an equal limit; give it under limits")
 		}
 	}
+}
+
+const memoryAdvice = "is less than 1Mi; write the unit as in 512Mi or 4Gi (m means a thousandth of a byte)"
+
+func tooLittleMemory(amount resource.Quantity) bool {
+	return !amount.IsZero() && amount.CmpInt64(1<<20) < 0
 }

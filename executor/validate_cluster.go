@@ -49,13 +49,28 @@ func (s ShortForm) validate(m *mistakes, path *field.Path) {
 	s.PodOptions.validate(m, path)
 	m.requireIf(ptr.Deref(s.Autoscaling, false) && len(s.Workers) == 0, path.Child("workers"), "is required for autoscaling: a group with a maxReplicas")
 	s.Head.validate(m, path.Child("head"))
+	s.validateMounts(m, path, s.Head, path.Child("head"))
 	names := groupNames{}
 	for i, worker := range s.Workers {
 		at := path.Child("workers").Index(i)
 		names.validate(m, at.Child("name"), worker.Name)
 		worker.validateSize(m, at, s.Autoscaling)
 		worker.validate(m, at)
+		s.validateMounts(m, path, worker.GroupSpec, at)
 	}
+}
+
+// validateMounts checks the mounts of a group's pods, which are the cluster's and its own.
+func (s ShortForm) validateMounts(m *mistakes, clusterPath *field.Path, group GroupSpec, groupPath *field.Path) {
+	volumes := slices.Concat(s.Volumes, group.Volumes)
+	check := func(path *field.Path, mounts []corev1.VolumeMount) {
+		for i, mount := range mounts {
+			m.requireIf(mount.Name != "" && !slices.ContainsFunc(volumes, func(volume corev1.Volume) bool { return volume.Name == mount.Name }),
+				path.Child("volumeMounts").Index(i), "names a volume that not all of its pods have; add "+mount.Name+" to volumes")
+		}
+	}
+	check(clusterPath, s.VolumeMounts)
+	check(groupPath, group.VolumeMounts)
 }
 
 func (w WorkerSpec) validateSize(m *mistakes, path *field.Path, autoscaling *bool) {
@@ -89,6 +104,10 @@ func (o PodOptions) validate(m *mistakes, path *field.Path) {
 	for i, mount := range o.VolumeMounts {
 		m.addIf(mount.Name == "" || mount.MountPath == "", path.Child("volumeMounts").Index(i), "needs a name and a mountPath")
 	}
+	for i, toleration := range o.Tolerations {
+		m.addIf(strings.ToLower(string(toleration.Operator)) == string(toleration.Operator) && toleration.Operator != "",
+			path.Child("tolerations").Index(i).Child("operator"), "must begin with a capital, as in Exists or Equal")
+	}
 	m.objectName(path.Child("serviceAccountName"), o.ServiceAccountName)
 	m.labels(path.Child("labels"), o.Labels)
 	m.labels(path.Child("nodeSelector"), o.NodeSelector)
@@ -105,8 +124,8 @@ type groupNames map[string]bool
 
 func (seen groupNames) validate(m *mistakes, path *field.Path, name string) {
 	m.addIf(len(validation.IsDNS1123Label(strings.ToLower(name))) > 0, path, "must be letters, digits and dashes, such as gpu-workers")
-	m.addIf(seen[name], path, "is the name of another group too; give each its own")
-	seen[name] = true
+	m.addIf(seen[strings.ToLower(name)], path, "is the name of another group too; give each its own")
+	seen[strings.ToLower(name)] = true
 }
 
 func validateWholeSpec(m *mistakes, path *field.Path, spec rayv1.RayClusterSpec) {
@@ -120,13 +139,14 @@ func validateWholeSpec(m *mistakes, path *field.Path, spec rayv1.RayClusterSpec)
 	for i, group := range spec.WorkerGroupSpecs {
 		at := path.Child("workerGroupSpecs").Index(i)
 		names.validate(m, at.Child("groupName"), group.GroupName)
+		m.addIf(group.MaxReplicas != nil && ptr.Deref(group.MinReplicas, 0) > *group.MaxReplicas, at.Child("minReplicas"), "must not be above maxReplicas")
 		validatePodTemplate(m, at.Child("template"), group.Template)
 	}
 }
 
 func validatePodTemplate(m *mistakes, path *field.Path, template corev1.PodTemplateSpec) {
 	containers := path.Child("spec", "containers")
-	m.addIf(len(template.Spec.Containers) == 0, containers, "must have Ray's container")
+	m.requireIf(len(template.Spec.Containers) == 0, containers, "must have Ray's container")
 	for i, container := range template.Spec.Containers {
 		at := containers.Index(i)
 		m.addIf(container.Name == "", at.Child("name"), "is required")

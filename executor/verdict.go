@@ -77,14 +77,15 @@ func (s *site) conclude(ctx context.Context, a *attempt, job rayjobs.Job, patien
 // close stores the verdict, with whatever else belongs to it.
 func (s *site) close(ctx context.Context, a *attempt, result verdict, more func(*record)) error {
 	result.At = s.now()
+	closed := *a.record
+	closed.Stopping, closed.Verdict = nil, &result
+	more(&closed)
+	closed.requireOutputs()
 	var err error
-	if result.KeptUntil, err = s.keepUntil(ctx, a.record, result); err != nil {
+	if result.KeptUntil, err = s.keepUntil(ctx, &closed, result); err != nil {
 		return err
 	}
-	err = a.save(ctx, s.Client, func(r *record) {
-		r.Stopping, r.Verdict = nil, &result
-		more(r)
-	})
+	err = a.save(ctx, s.Client, func(r *record) { *r = closed })
 	if err == nil {
 		// The message stays out of the log: it may quote what the job printed.
 		s.logFor(a.record).Info("the step ended", "phase", result.Phase)

@@ -11,11 +11,12 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/clock"
 	"k8s.io/utils/keymutex"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/kube"
 )
 
 // renewalsPerLifetime lets two heartbeats in a row fail before a lock expires.
@@ -23,8 +24,6 @@ const renewalsPerLifetime = 3
 
 // ErrGone means that the cluster no longer exists, though another may have taken its name.
 var ErrGone = errors.New("the cluster is gone")
-
-var conflictBackoff = wait.Backoff{Steps: 10, Duration: 5 * time.Millisecond, Factor: 1.6, Jitter: 1}
 
 // Pool acquires, renews and releases locks for one process. It is safe for concurrent use.
 type Pool struct {
@@ -142,7 +141,7 @@ func (p *Pool) edit(ctx context.Context, ref ClusterRef, change func(*rayv1.RayC
 	defer p.edits.UnlockKey(ref.Name) //nolint:errcheck // a hashed mutex returns no error
 
 	var cluster *rayv1.RayCluster
-	err := retry.RetryOnConflict(conflictBackoff, func() error {
+	err := retry.RetryOnConflict(kube.ConflictBackoff, func() error {
 		cluster = &rayv1.RayCluster{}
 		if err := p.client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, cluster); err != nil {
 			return err

@@ -43,7 +43,9 @@ func (p *Pool) takeSlot(cluster *rayv1.RayCluster, claim Claim) bool {
 		marker.Acquired = mine.Acquired
 	}
 	stored, found := LockOf(cluster, marker.Holder)
-	if due := stored.Expires.Add(p.lifetime/renewalsPerLifetime - p.lifetime); !found || !stored.Acquired.Equal(marker.Acquired) || !now.Before(due) {
+	// Two processes of one task have the same line's lock. If each corrected the other's time at once, they would never stop.
+	due := stored.Expires.Add(p.lifetime/renewalsPerLifetime - p.lifetime)
+	if !found || granted || marker.Acquired.Before(stored.Acquired) || !now.Before(due) {
 		marker.Expires = now.Add(p.lifetime)
 		putLock(cluster, marker)
 	}

@@ -9,6 +9,7 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 )
 
@@ -114,10 +115,14 @@ func (s Sweeper) audit(ctx context.Context, cluster *rayv1.RayCluster) (*rayv1.R
 			unstoppable = append(unstoppable, lock.Holder)
 		}
 	}
-	if len(settled) == 0 {
+	if len(settled)+len(unstoppable) == 0 {
 		return cluster, unstoppable, errors.Join(problems...)
 	}
 	release := func(cluster *rayv1.RayCluster) error {
+		// Such a job keeps its slot. New steps must go elsewhere, or they would wait for it, and hold the cluster, for ever.
+		if len(unstoppable) > 0 {
+			metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, retiredAnnotation, string(RetiredBroken))
+		}
 		for _, holder := range settled {
 			releaseLock(cluster, holder, time.Time{}, s.Pool.clock.Now())
 		}

@@ -121,6 +121,7 @@ func TestJobThatCannotBeStoppedGoesWithItsClusterOnceOthersAreDone(t *testing.T)
 	f.clock.Step(lifetime)
 	f.acquire("other")
 	assert.False(t, f.deletes(cluster, fixedAuditor{finding: Unstoppable}))
+	assert.NotEqual(t, cluster.UID, f.acquire("later").UID, "new steps go elsewhere")
 	f.release(cluster, "other")
 	assert.True(t, f.deletes(cluster, fixedAuditor{finding: Unstoppable}))
 }

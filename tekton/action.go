@@ -63,6 +63,7 @@ func (a Action) Step(task *Task) (executor.Step, error) {
 	}
 	source := executor.Source{Text: []byte(texts[0]), Entrypoint: texts[1], LocalFiles: true}
 	step := task.Step(task.pod.Spec.Containers[index].Name, strings.TrimPrefix(container, containerPrefix), source)
+	step.RequiredOutputs = a.resultKeys()
 	step.Container = &executor.Container{Pod: task.pod.Name, Name: step.Holder.Step}
 	return step, nil
 }

@@ -42,9 +42,8 @@ func (a Action) Check(task *Task) error {
 }
 
 // WriteResults writes the step's outputs where Tekton collects them. It returns the status that the
-// step ends with: a success becomes a failure if a listed output is missing or Tekton has no room.
+// step ends with: a success becomes a failure if Tekton has no room.
 func (a Action) WriteResults(status executor.Status) (executor.Status, error) {
-	status = status.Require(a.resultKeys()...)
 	builtIn := map[string]string{}
 	for name, value := range status.Outputs.BuiltIn {
 		builtIn[filepath.Join(filepath.Dir(a.OutputsPath), name)] = value
@@ -65,8 +64,8 @@ func (a Action) WriteResults(status executor.Status) (executor.Status, error) {
 		status.Message += "\nThe step result \"outputs\" is left out, because Tekton has room only for the listed results."
 	default:
 		files, status.Phase = builtIn, executor.Failed
-		status.Message = fmt.Sprintf("the job succeeded, but its outputs take %d bytes as results, and Tekton has room for %d; "+
-			"write less, or list only the keys that you need under results", size, a.ResultsLimit)
+		status.Message = fmt.Sprintf("the job's outputs take %d bytes as results, and Tekton has room for %d; "+
+			"write less, or list only the keys that you need under results\n%s", size, a.ResultsLimit, status.Message)
 	}
 	for path, value := range files {
 		if err := os.WriteFile(path, []byte(value), 0o644); err != nil { //nolint:gosec // later steps may run as other users

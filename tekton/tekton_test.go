@@ -82,7 +82,9 @@ func TestStepIsReadAsWrittenWithEarlierResultsFilledIn(t *testing.T) {
 	for name, text := range map[string]string{"object": `{"key": "a"}`, "list": `["b","c"]`} {
 		require.NoError(t, os.WriteFile(filepath.Join(f.root, "steps/step-earlier/results", name), []byte(text), 0o600))
 	}
+	f.action.Results = []string{"a, b", "c"}
 	step := f.step()
+	assert.Equal(t, []string{"a", "b", "c"}, step.RequiredOutputs)
 	assert.Equal(t, `echo $$ $(HOME) a c ["b","c"]`, step.Source.Entrypoint)
 	assert.Equal(t, map[string]string{"of": "pipeline"}, step.RunLabels)
 	assert.Equal(t, f.pipelineRun.UID, f.task().Run.UID)
@@ -153,7 +155,6 @@ func TestResults(t *testing.T) {
 		files          []string
 	}{
 		"all fit":             {`{"n":7}`, "n", executor.Succeeded, "", []string{"n", "exit-code", "outputs"}},
-		"one is missing":      {`{"n":7}`, "n, m", executor.Failed, `["m"]`, []string{"n", "exit-code", "outputs"}},
 		"only the listed fit": {large, "n", executor.Succeeded, "is left out", []string{"n", "exit-code"}},
 		"too large":           {large, "", executor.Failed, "Tekton has room for", []string{"exit-code"}},
 	} {

@@ -27,7 +27,7 @@ func (e *exitError) Error() string { return fmt.Sprint(e.cause) }
 func main() { os.Exit(execute()) }
 
 func execute() int {
-	ctx, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, restoreSignals := signal.NotifyContext(context.Background(), endSignals()...)
 	defer restoreSignals()
 	// A second signal ends the program at once.
 	context.AfterFunc(ctx, restoreSignals)
@@ -44,6 +44,14 @@ func execute() int {
 		fmt.Fprintln(os.Stderr, "rayshare:", exit.cause)
 	}
 	return exit.code
+}
+
+// endSignals includes a closed terminal, unless nohup says otherwise.
+func endSignals() []os.Signal {
+	if signal.Ignored(syscall.SIGHUP) {
+		return []os.Signal{os.Interrupt, syscall.SIGTERM}
+	}
+	return []os.Signal{os.Interrupt, syscall.SIGTERM, syscall.SIGHUP}
 }
 
 const (

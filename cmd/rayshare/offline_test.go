@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -83,9 +84,34 @@ spec:
 	assert.Equal(t, `-:6: Workflow w, good: ok, apart from the parameters in cluster.image, cluster.workers[0].replicas, entrypoint, jobTimeout
 -:12: Workflow w, bad: runtimeEnv.env_vars[SEED]: will be read as a number or a boolean, which changes its spelling; put quotes around it
 -:12: Workflow w, bad: sharing.kep: unknown field; did you mean "keep"?
--:24: Task t, good: ok, apart from the parameters in .
+-:24: Task t, good: ok, apart from the parameters in the whole step
 -:25: Task t, bad: driver.gpus: must be a number, such as 1 or 0.5
 `, stdout)
+}
+
+func TestValidateIsNeitherBlindedNorAlarmedByParameters(t *testing.T) {
+	argo := func(plugin string) string {
+		return "{apiVersion: argoproj.io/v1alpha1, kind: Workflow, spec: {templates: [{plugin: " + plugin + "}]}}"
+	}
+	tekton := func(param, text string) string {
+		return fmt.Sprintf("{apiVersion: tekton.dev/v1, kind: TaskRun, spec: {taskRef: {name: rayshare}, params: [{name: %s, value: %q}]}}", param, text)
+	}
+	for manifest, expected := range map[string]string{
+		argo(`{rayshare: {entrypoint: x, cluster: {labels: {a: "{{x}}"}, workers: [{replicas: 400}]}}}`): "limits.maxWorkers",
+		argo(`{rayshare: {entrypoint: x, runtimeEnv: "env_var: {A: {{x}}}"}}`):                           `did you mean "env_vars"?`,
+		argo(`{rayshare: {entrypoint: x, cluster: {labels: {"{{key}}": a}}}}`):                           ": ok",
+		argo(`{rayShare: {entrypoint: x}}`):                                                              `did you mean "rayshare"?`,
+		tekton("step", "entrypoint: x\nruntimeEnv: {pip: [$(params.p[0])]}"):                             ": ok",
+		tekton("step", "jobTimout: 1h\n$(params.more)\n"):                                                `did you mean "jobTimeout"?`,
+		tekton("steps", "entrypoint: x"):                                                                 `the param steps would be ignored`,
+		"defaults: {sharing: {keep: onfailure}}":                                                         "defaults.sharing.keep: must be one of",
+		"{kind: ConfigMap, metadata: {name: rayshare}, data: {config.yml: ''}}":                          "must have the key config.yaml",
+	} {
+		stdout, _, err := call(t, newValidateCommand(), manifest, "-", "--config", exampleConfig)
+		assert.Contains(t, stdout, expected)
+		assert.Equal(t, 1, strings.Count(stdout, "\n"), stdout)
+		assert.Equal(t, expected == ": ok", err == nil, stdout)
+	}
 }
 
 func TestConvertRewritesOnlyTheTemplatesThatCreateRayJobs(t *testing.T) {
@@ -107,6 +133,7 @@ spec:
           entrypoint: python a.py {{inputs.parameters.args}}
           entrypointNumGpus: {{inputs.parameters.gpus}}
           ttlSecondsAfterFinished: 60
+          shutdownAfterJobFinishes: true
           jobId: mine
           rayClusterSpec:
             headGroupSpec: {template: {spec: {containers: [{name: ray, image: "corp/app:1"}]}}}

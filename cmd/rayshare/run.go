@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
@@ -76,7 +78,9 @@ func (f *runFlags) run(command *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	step.JobLog = command.OutOrStdout()
+	// Ctrl-C also ends the reader of a pipe. That must not kill this process before it has stopped the job.
+	signal.Ignore(syscall.SIGPIPE)
+	step.JobLog = bestEffort{command.OutOrStdout()}
 	say := func(status executor.Status) { command.PrintErrln("rayshare:", status.Message) }
 	status, err := executor.RunStep(command.Context(), t.Config, run, step, t.options, say)
 	if err == nil && f.isAction() {
@@ -89,6 +93,14 @@ func (f *runFlags) run(command *cobra.Command) error {
 		return nil
 	}
 	return &exitError{code: exitCodeOf(status)}
+}
+
+// bestEffort drops what cannot be written: a job goes on though nobody reads its log.
+type bestEffort struct{ io.Writer }
+
+func (w bestEffort) Write(p []byte) (int, error) {
+	_, _ = w.Writer.Write(p)
+	return len(p), nil
 }
 
 func (f *runFlags) readSource(stdin io.Reader) (source executor.Source, err error) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -31,16 +32,41 @@ type Finding struct {
 func ReadConfig(text []byte) (executor.Config, error) {
 	documents, _ := manifest.Parse(text)
 	for _, document := range documents {
-		if inner, found := configIn(document); found {
-			return executor.ParseConfig(inner)
+		if isConfig(document) {
+			return parseConfig(document)
 		}
+	}
+	if slices.ContainsFunc(documents, manifest.IsObject) {
+		return executor.Config{}, errors.New("there is no ConfigMap called rayshare here; give that, or the config.yaml in it")
 	}
 	return executor.ParseConfig(text)
 }
 
-func configIn(document *yaml.Node) ([]byte, bool) {
-	return []byte(manifest.Text(document, "data", "config.yaml")),
-		manifest.Text(document, "kind") == "ConfigMap" && manifest.Text(document, "metadata", "name") == "rayshare"
+func isConfig(document *yaml.Node) bool {
+	if manifest.IsObject(document) {
+		return manifest.Text(document, "kind") == "ConfigMap" && manifest.Text(document, "metadata", "name") == "rayshare"
+	}
+	has := func(keys ...string) bool {
+		return slices.ContainsFunc(keys, func(key string) bool { return manifest.Get(document, key) != nil })
+	}
+	return has("defaults", "profiles", "limits") && !has("entrypoint", "python", "prewarm")
+}
+
+func parseConfig(document *yaml.Node) (executor.Config, error) {
+	if !manifest.IsObject(document) {
+		text, err := yaml.Marshal(document)
+		if err != nil {
+			return executor.Config{}, err
+		}
+		return executor.ParseConfig(text)
+	}
+	data := map[string]string{}
+	for key, value := range manifest.Entries(manifest.Get(document, "data")) {
+		if data[key] = value.Value; value.Kind != yaml.ScalarNode {
+			return executor.Config{}, fmt.Errorf(`data[%s]: must be text; write "%[1]s: |"`, key)
+		}
+	}
+	return executor.ParseConfigMap(data)
 }
 
 // Validate checks all steps in a file. config may be nil.
@@ -54,9 +80,12 @@ func Validate(file string, text []byte, config *executor.Config) []Finding {
 	}
 	var findings []Finding
 	for _, document := range documents {
-		if inner, found := configIn(document); found {
-			_, err := executor.ParseConfig(inner)
-			findings = append(findings, Finding{File: file, Name: "ConfigMap rayshare", Mistakes: mistakesOf(err), line: document.Line})
+		if isConfig(document) {
+			own, err := parseConfig(document)
+			if err == nil {
+				err = own.Validate()
+			}
+			findings = append(findings, Finding{File: file, Name: "configuration", Mistakes: mistakesOf(err), line: document.Line})
 			continue
 		}
 		for _, step := range manifest.Steps(document) {
@@ -80,7 +109,7 @@ func check(file string, step manifest.Step, config *executor.Config) Finding {
 		finding.Step = &spec
 	}
 	for _, path := range unresolved {
-		finding.Unresolved = append(finding.Unresolved, strings.Replace(path, strict.Root, ".", 1))
+		finding.Unresolved = append(finding.Unresolved, strings.Replace(path, strict.Root, "the whole step", 1))
 	}
 	return finding
 }

@@ -7,14 +7,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/manifest"
+	"github.com/rayshare/rayshare/internal/strict"
 )
 
 // converter collects the warnings for one place in a file.
@@ -139,37 +138,22 @@ func (c converter) rayJobIn(resource *yaml.Node) *yaml.Node {
 			c.warn("resource."+key, "is dropped")
 		}
 	}
-	if manifest.Get(resource, "successCondition") == nil {
-		c.warn("resource", "did not wait for the job, and the step does")
+	if condition := manifest.Text(resource, "successCondition"); !strings.Contains(condition, "SUCCEEDED") && !strings.Contains(condition, "Complete") {
+		c.warn("resource.successCondition", "did not wait for the job to succeed, and the step does")
 	}
 	return rayJob
 }
 
-var standIn = regexp.MustCompile(`rayshare(\d+)parameter`)
-
 // parseWithParameters parses a manifest in which Argo's {{parameters}} need not be quoted.
 func parseWithParameters(text string) (*yaml.Node, error) {
-	var parameters []string
-	documents, err := manifest.Parse([]byte(manifest.ArgoParameter.ReplaceAllStringFunc(text, func(parameter string) string {
-		parameters = append(parameters, parameter)
-		return fmt.Sprintf("rayshare%dparameter", len(parameters)-1)
-	})))
+	document, err := strict.ParseDraft(text, manifest.ArgoParameter)
 	if err != nil {
 		return nil, err
 	}
-	if len(documents) != 1 {
-		return nil, errors.New("it must hold exactly one object")
+	if document.Partial || document.Node == nil {
+		return nil, errors.New("parameters stand for whole lines of it")
 	}
-	manifest.Walk(documents[0], func(node *yaml.Node) bool {
-		node.Value = standIn.ReplaceAllStringFunc(node.Value, func(match string) string {
-			if i, _ := strconv.Atoi(standIn.FindStringSubmatch(match)[1]); i < len(parameters) {
-				return parameters[i]
-			}
-			return match
-		})
-		return true
-	})
-	return documents[0], nil
+	return manifest.Expand(document.Node)
 }
 
 func encode(documents []*yaml.Node) ([]byte, error) {

@@ -28,20 +28,31 @@ var moved = map[string][]string{
 	"entrypointResources": {"driver", "customResources"},
 }
 
-var shellSyntax = regexp.MustCompile("[;&|<>$`]")
+var shellSyntax = regexp.MustCompile("[;&|<>$`\n]")
 
 // step returns the step for a RayJob, whose nodes it uses up.
 func (c converter) step(rayJob *yaml.Node, inWorkflow bool) *yaml.Node {
 	step := &yaml.Node{Kind: yaml.MappingNode}
 	for key, value := range manifest.Entries(manifest.Get(rayJob, "spec")) {
 		path := "spec." + key
+		if value.Tag == "!!null" {
+			continue
+		}
+		if value.Kind != yaml.MappingNode && (key == "submitterPodTemplate" || key == "clusterSelector") {
+			c.warn(path, "is dropped, since it is no object")
+			continue
+		}
 		switch key {
 		case "runtimeEnvYAML", "runtimeEnv":
 			c.runtimeEnv(step, value, path, inWorkflow)
 		case "rayClusterSpec":
 			c.cluster(step, value)
 		case "clusterSelector":
-			manifest.Set(step, manifest.String(manifest.Text(value, "ray.io/cluster")), "cluster", "existing")
+			if name := manifest.Get(value, "ray.io/cluster"); name != nil {
+				manifest.Set(step, name, "cluster", "existing")
+			} else {
+				c.warn(path, "is dropped, since it lacks ray.io/cluster; name the cluster in cluster.existing")
+			}
 		case "submitterPodTemplate":
 			c.submitter(step, value)
 		case "submissionMode":
@@ -54,9 +65,6 @@ func (c converter) step(rayJob *yaml.Node, inWorkflow bool) *yaml.Node {
 			manifest.Set(step, manifest.String(value.Value+"s"), "jobTimeout")
 			c.warn(path, "became jobTimeout, which does not count the cluster's start; startTimeout limits that")
 		case "shutdownAfterJobFinishes":
-			if value.Value == "false" && manifest.Get(rayJob, "spec", "clusterSelector") == nil {
-				c.warn(path, "is dropped, so the cluster will be deleted; to have it stay, set sharing.keep to always")
-			}
 		case "ttlSecondsAfterFinished":
 			if value.Value != "0" {
 				manifest.Set(step, manifest.String(string(executor.KeepAlways)), "sharing", "keep")
@@ -70,7 +78,10 @@ func (c converter) step(rayJob *yaml.Node, inWorkflow bool) *yaml.Node {
 			}
 		}
 	}
-	if shellSyntax.MatchString(manifest.Text(step, "entrypoint")) {
+	if manifest.Get(step, "cluster", "spec") != nil && manifest.Text(rayJob, "spec", "shutdownAfterJobFinishes") != "true" {
+		c.warn("spec.shutdownAfterJobFinishes", "is not true, but rayshare will delete the cluster; to have it stay, set sharing.keep to always")
+	}
+	if shellSyntax.MatchString(strings.TrimSpace(manifest.Text(step, "entrypoint"))) {
 		c.warn("spec.entrypoint", "KubeRay's submitter pod expands or runs any shell syntax outside quotes itself; now all of it runs on the cluster")
 	}
 	c.metadata(step, manifest.Get(rayJob, "metadata"))
@@ -100,8 +111,10 @@ func (c converter) metadata(step, metadata *yaml.Node) {
 func (c converter) runtimeEnv(step, value *yaml.Node, path string, inWorkflow bool) {
 	if documents, _ := manifest.Parse([]byte(value.Value)); len(documents) == 1 && !inWorkflow {
 		value = documents[0]
-		if folder := manifest.Text(value, "working_dir"); folder != "" && !strings.Contains(folder, "://") {
-			c.warn(path, "working_dir was a path in the submitter pod, and is now one where rayshare runs")
+		for _, location := range append(manifest.Items(manifest.Get(value, "py_modules")), manifest.Get(value, "working_dir"), manifest.Get(value, "pip")) {
+			if text := manifest.Text(location); text != "" && !strings.Contains(text, "://") {
+				c.warn(path, "%s was a path in the submitter pod, and is now one where rayshare runs", text)
+			}
 		}
 	}
 	manifest.Set(step, value, "runtimeEnv")
@@ -117,7 +130,7 @@ func (c converter) cluster(step, spec *yaml.Node) {
 		c.warn("spec.rayClusterSpec.headGroupSpec.headService.metadata.name", "is dropped; use the output ray-dashboard-url")
 	}
 	manifest.Set(step, spec, "cluster", "spec")
-	_, _, err := executor.Config{}.Check(executor.Draft{Node: step})
+	_, _, err := executor.Config{}.Check(executor.Draft{Node: step, Parameter: manifest.ArgoParameter})
 	if err != nil && strings.Contains(err.Error(), "cluster.spec.rayVersion: is needed") {
 		manifest.Set(step, manifest.String(string(executor.AuthNone)), "cluster", "auth")
 		c.warn("spec.rayClusterSpec.rayVersion", "is not given, so cluster.auth is none as before; give it, and remove auth, to have a token")

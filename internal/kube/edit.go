@@ -3,16 +3,21 @@ package kube
 import (
 	"context"
 	"reflect"
+	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
+
+// ConflictBackoff tries a compare-and-swap for a second or two, which outlasts a burst of other writers.
+var ConflictBackoff = wait.Backoff{Steps: 10, Duration: 5 * time.Millisecond, Factor: 1.6, Jitter: 1}
 
 // Edit reads object, which need only have its kind and key, and applies change as a
 // compare-and-swap. change reports whether there is anything to write.
 func Edit(ctx context.Context, c client.Client, object client.Object, change func() bool) error {
 	blank := object.DeepCopyObject()
-	return retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	return retry.RetryOnConflict(ConflictBackoff, func() error {
 		// Decoding merges into what is there, which would keep the last try's change.
 		reflect.ValueOf(object).Elem().Set(reflect.ValueOf(blank.DeepCopyObject()).Elem())
 		if err := c.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {

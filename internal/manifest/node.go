@@ -24,10 +24,9 @@ func Parse(text []byte) ([]*yaml.Node, error) {
 		return nil, err
 	}
 	var documents []*yaml.Node
-	budget := maxNodes
 	for _, document := range parsed {
-		if document = expand(document, &budget, 0); budget < 0 {
-			return nil, errTooLarge
+		if document, err = Expand(document); err != nil {
+			return nil, err
 		}
 		if items := Get(document, "items"); Text(document, "kind") == "List" && items != nil {
 			documents = append(documents, items.Content...)
@@ -36,6 +35,15 @@ func Parse(text []byte) ([]*yaml.Node, error) {
 		}
 	}
 	return documents, nil
+}
+
+// Expand returns a copy of node with its aliases and merge keys written out.
+func Expand(node *yaml.Node) (*yaml.Node, error) {
+	budget := maxNodes
+	if node = expand(node, &budget, 0); budget < 0 {
+		return nil, errTooLarge
+	}
+	return node, nil
 }
 
 func expand(node *yaml.Node, budget *int, depth int) *yaml.Node {

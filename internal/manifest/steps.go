@@ -2,18 +2,22 @@ package manifest
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/strict"
 )
 
 // What each engine replaces before a step runs.
 var (
 	ArgoParameter   = regexp.MustCompile(`\{\{.*?\}\}`)
-	tektonParameter = regexp.MustCompile(`\$\((?:params|context|tasks|steps|step|workspaces|results|inputs)[.\[][^)]*\)`)
+	tektonParameter = regexp.MustCompile(`\$\((?:params|context|tasks|steps|step|workspaces|results|inputs|tt)[.\[][^)]*\)`)
 )
 
 // tektonName is the name of both the StepAction and the Task.
@@ -42,7 +46,7 @@ func Steps(document *yaml.Node) []Step {
 		return []Step{{Line: document.Line, Draft: executor.Draft{Node: document, Source: executor.Source{LocalFiles: true}}}}
 	}
 	find := argoStep
-	if strings.HasPrefix(Text(document, "apiVersion"), "tekton.dev/") {
+	if strings.Contains(Text(document, "apiVersion"), "tekton.dev/") {
 		find = tektonStep
 	}
 	object := Text(document, "kind") + " " + cmp.Or(Text(document, "metadata", "name"), Text(document, "metadata", "generateName"))
@@ -62,13 +66,34 @@ func Steps(document *yaml.Node) []Step {
 }
 
 func argoStep(template *yaml.Node) (Step, bool) {
-	node := Get(template, "plugin", executor.PluginKey)
-	return Step{Draft: executor.Draft{Node: node, Parameter: ArgoParameter, ParsedByEngine: true}}, node != nil
+	step, keys := Step{Draft: executor.Draft{Parameter: ArgoParameter, ParsedByEngine: true}}, 0
+	for key, value := range Entries(Get(template, "plugin")) {
+		if keys++; levenshtein.ComputeDistance(strings.ToLower(key), executor.PluginKey) <= 2 {
+			if step.Draft.Node = value; key != executor.PluginKey {
+				step.Mistake = fmt.Sprintf("plugin.%s: did you mean %q?", key, executor.PluginKey)
+			}
+		}
+	}
+	if keys > 1 {
+		step.Mistake = "plugin: must have one key; the step's fields go below rayshare"
+	}
+	return step, step.Draft.Node != nil
+}
+
+// refersToUs reports whether a reference names our StepAction or Task, itself or through the cluster resolver.
+func refersToUs(reference *yaml.Node) bool {
+	return Text(reference, "name") == tektonName || Text(reference, "resolver") == "cluster" &&
+		slices.ContainsFunc(Items(Get(reference, "params")), func(param *yaml.Node) bool {
+			return Text(param, "name") == "name" && Text(param, "value") == tektonName
+		})
 }
 
 func tektonStep(node *yaml.Node) (Step, bool) {
 	step := Step{Draft: executor.Draft{Parameter: tektonParameter, Source: executor.Source{LocalFiles: true}}}
-	if Text(node, "ref", "name") != tektonName && Text(node, "taskRef", "name") != tektonName {
+	known := []string{"entrypoint", "step"}
+	if refersToUs(Get(node, "ref")) {
+		known = append(known, "results")
+	} else if !refersToUs(Get(node, "taskRef")) {
 		return step, false
 	}
 	// A matrix gives a param its values only when it fans out.
@@ -76,8 +101,10 @@ func tektonStep(node *yaml.Node) (Step, bool) {
 		step.setParam(Text(param, "name"), String("$(params.matrix)"))
 	}
 	for _, param := range Items(Get(node, "params")) {
-		if value := Get(param, "value"); value != nil {
-			step.setParam(Text(param, "name"), value)
+		if name, value := Text(param, "name"), Get(param, "value"); !slices.Contains(known, name) {
+			step.Mistake = fmt.Sprintf("the param %s would be ignored; %s", name, strict.Suggest(name, known))
+		} else if value != nil {
+			step.setParam(name, value)
 		}
 	}
 	return step, true

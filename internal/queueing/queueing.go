@@ -129,7 +129,8 @@ func Eviction(ctx context.Context, reader client.Reader, cluster *rayv1.RayClust
 	for _, workload := range workloads {
 		// A condition that has turned false again has changed twice since, or came before.
 		evicted := meta.FindStatusCondition(workload.Status.Conditions, kueue.WorkloadEvicted)
-		if evicted == nil || evicted.Status != metav1.ConditionTrue && !evicted.LastTransitionTime.After(since) {
+		// It stays true for good on an elastic cluster's replaced Workload.
+		if evicted == nil || (evicted.Status != metav1.ConditionTrue || finished(&workload)) && !evicted.LastTransitionTime.After(since) {
 			continue
 		}
 		if evicted.Reason == kueue.WorkloadEvictedByPreemption || strings.Contains(evicted.Message, "Preempted") {

@@ -12,6 +12,9 @@ import (
 	"net/url"
 	"strings"
 	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const (
@@ -141,6 +144,12 @@ func (c Client) open(ctx context.Context, method, path string, body io.Reader) (
 	if response.StatusCode != http.StatusOK {
 		defer response.Body.Close()
 		text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody))
+		// The API server's refusal to pass a request on says nothing about Ray or its token.
+		var status metav1.Status
+		if refused := response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden; refused &&
+			json.Unmarshal(text, &status) == nil && status.Kind == "Status" {
+			return nil, &apierrors.StatusError{ErrStatus: status}
+		}
 		return nil, &HTTPError{Code: response.StatusCode, Body: string(text)}
 	}
 	return response.Body, nil

@@ -50,6 +50,8 @@ type Result struct {
 	Errors field.ErrorList
 	// Unresolved are the paths of the values that have parameters in them.
 	Unresolved []string
+	// Partial is set if parameters may bring further fields.
+	Partial bool
 }
 
 // Root is the path of a whole document.
@@ -57,7 +59,7 @@ var Root = (*field.Path)(nil).String()
 
 // Normalize checks document against T.
 func Normalize[T any](document Document) Result {
-	w := &walker{Document: document, visited: new(int), result: &Result{}}
+	w := &walker{Document: document, visited: new(int), result: &Result{Partial: document.Partial}}
 	w.result.JSON = w.value(document.Node, reflect.TypeFor[T](), nil)
 	if *w.visited > maxValues {
 		*w.result = Result{Errors: field.ErrorList{Mistake(nil, "is too large or too deep once its aliases are expanded")}}
@@ -68,16 +70,18 @@ func Normalize[T any](document Document) Result {
 	return *w.result
 }
 
-// Covers reports whether the value at path cannot be judged any further: it lies in a value that is
-// a mistake, or parameters hide some of it.
+// Covers reports whether the value at path is unknown: it is, or lies in, a mistake or a value with parameters.
 func (r Result) Covers(path string) bool {
-	return slices.ContainsFunc(r.Errors, func(err *field.Error) bool { return within(path, err.Field) }) ||
-		slices.ContainsFunc(r.Unresolved, func(hidden string) bool { return within(path, hidden) || within(hidden, path) })
+	return slices.ContainsFunc(r.Unknown(), func(unknown string) bool { return within(path, unknown) })
 }
 
-// Touches is like Covers, and also true if a part of the value is a mistake.
-func (r Result) Touches(path string) bool {
-	return r.Covers(path) || slices.ContainsFunc(r.Errors, func(err *field.Error) bool { return within(err.Field, path) })
+// Unknown returns the paths of the mistakes and of the values with parameters.
+func (r Result) Unknown() []string {
+	paths := slices.Clone(r.Unresolved)
+	for _, err := range r.Errors {
+		paths = append(paths, err.Field)
+	}
+	return paths
 }
 
 // within reports whether the field at path is parent or lies below it.
@@ -132,15 +136,26 @@ func (w walker) value(node *yaml.Node, t reflect.Type, path *field.Path) json.Ra
 	for t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	if w.Parameter != nil && node.Kind == yaml.ScalarNode && w.Parameter.MatchString(node.Value) {
+	target := reflect.New(t).Interface()
+	if wrapper, isDeferred := target.(deferred); isDeferred {
+		return w.value(node, wrapper.checkedAs(), path)
+	}
+	_, parsesItself := target.(json.Unmarshaler)
+	isContainer := !parsesItself && (t.Kind() == reflect.Struct || t.Kind() == reflect.Map || t.Kind() == reflect.Slice)
+	if node.Kind == yaml.ScalarNode && w.hasParameter(node.Value) && (!isContainer || IsOnly(w.Parameter, node.Value)) {
 		if w.result.Unresolved = append(w.result.Unresolved, path.String()); t.Kind() == reflect.String {
 			return encode(node.Value)
 		}
 		return nil
 	}
-	switch target := reflect.New(t).Interface().(type) {
-	case deferred:
-		return w.value(node, target.checkedAs(), path)
+	// An engine leaves empty text for a parameter without a value.
+	if isContainer && node.Kind == yaml.ScalarNode && strings.TrimSpace(node.Value) == "" {
+		return nil
+	}
+	if node.Style == yaml.FlowStyle && len(node.Content) == 2 && node.Content[0].Kind == yaml.MappingNode && node.Kind == yaml.MappingNode {
+		return w.fail(path, "begins with {{, which YAML reads as an object; put quotes around it")
+	}
+	switch target := target.(type) {
 	case *json.RawMessage:
 		return w.untyped(node, path)
 	case json.Unmarshaler:
@@ -163,15 +178,19 @@ func (w walker) value(node *yaml.Node, t reflect.Type, path *field.Path) json.Ra
 	}
 }
 
+func (w walker) hasParameter(text string) bool {
+	return w.Parameter != nil && w.Parameter.MatchString(text)
+}
+
 // container returns node if it is of the given kind. Engines substitute parameters as text, so
 // text that holds such a value counts too.
 func (w *walker) container(node *yaml.Node, kind yaml.Kind) (*yaml.Node, error) {
 	if node.Kind == yaml.ScalarNode && node.ShortTag() == tagString {
-		document, err := ParseYAML([]byte(node.Value))
+		document, err := ParseDraft(node.Value, w.Parameter)
 		if err != nil {
 			return nil, err
 		}
-		if document.Node == nil {
+		if w.result.Partial = w.result.Partial || document.Partial; document.Node == nil {
 			return &yaml.Node{Kind: kind}, nil
 		}
 		node, w.respelled, w.ParsedByEngine = document.Node, false, false
@@ -194,7 +213,9 @@ func (w walker) object(node *yaml.Node, t reflect.Type, path *field.Path) json.R
 	entries := w.entries(node, path)
 	for _, key := range slices.Sorted(maps.Keys(entries)) {
 		var value json.RawMessage
-		if t.Kind() == reflect.Map {
+		if w.hasParameter(key) {
+			w.result.Unresolved = append(w.result.Unresolved, path.Key(key).String())
+		} else if t.Kind() == reflect.Map {
 			value = w.mapValue(entries[key], t.Elem(), path.Key(key))
 		} else if fieldType, known := fieldsOf(t)[key]; known {
 			value = w.value(entries[key], fieldType, path.Child(key))
@@ -227,7 +248,7 @@ func (w walker) entries(node *yaml.Node, path *field.Path) map[string]*yaml.Node
 	for pair := range slices.Chunk(node.Content, 2) {
 		switch key, value := dealias(pair[0]), dealias(pair[1]); {
 		case key.Kind != yaml.ScalarNode:
-			w.fail(path, "has a key that is not text; put quotes around a value that begins with {{")
+			w.fail(path, "has a key that is not text")
 		case key.ShortTag() == tagMerge && value.Kind == yaml.SequenceNode:
 			merged = append(merged, value.Content...)
 		case key.ShortTag() == tagMerge:

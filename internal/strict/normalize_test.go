@@ -75,6 +75,7 @@ func TestMistakes(t *testing.T) {
 		"vars: [a]":               "vars: must be an object, such as {key: value}",
 		"vars: {a: }":             `vars[a]: has no value; write "" for empty text, and quote null to mean the word`,
 		"items: [~]":              "items[0]: is empty; remove it",
+		"count: {{inputs.n}}":     "count: begins with {{, which YAML reads as an object; put quotes around it",
 		"just words":              "must be an object, such as {key: value}",
 	} {
 		_, mistakes := read(t, ParseYAML, text)
@@ -82,6 +83,18 @@ func TestMistakes(t *testing.T) {
 	}
 	_, err := ParseYAML([]byte("text: a\n---\ntext: b"))
 	assert.ErrorContains(t, err, "line 3: a second YAML document")
+}
+
+func TestSyntaxErrorsNameALikelyCause(t *testing.T) {
+	for text, cause := range map[string]string{
+		`text: python -c "print({a: 1})"`:  `line 1 has ": " inside a value`,
+		`text: "python" a.py`:              "line 1 has text after a quoted value",
+		"vars:\n\ta: b":                    "line 2 is indented with a tab",
+		"text: a\ncount:\u00a01\nflag: on": "line 2 has a no-break space",
+	} {
+		_, err := ParseYAML([]byte(text))
+		require.ErrorContains(t, err, cause)
+	}
 }
 
 func TestAliasesCannotExhaustMemory(t *testing.T) {

@@ -23,6 +23,8 @@ type Document struct {
 	Parameter *regexp.Regexp
 	// ParsedByEngine is set if an engine will parse the text again, which changes some spellings.
 	ParsedByEngine bool
+	// Partial is set if parameters stood for whole lines, which were left out.
+	Partial bool
 
 	// respelled is set if an engine has parsed the text before us, so that 2.50 has become 2.5.
 	respelled bool
@@ -60,7 +62,7 @@ func ParseDocuments(text []byte) ([]*yaml.Node, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return nodes, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, syntaxError(text, err)
 		}
 		if len(document.Content) > 0 && !isNull(document.Content[0]) {
 			nodes = append(nodes, document.Content[0])

@@ -102,8 +102,10 @@ func TestFanOutExamples(t *testing.T) {
 	s := parallel(t)
 	wf, pipeline := s.submit(commonPool, s.example("argo/fan-out.yaml")), s.pipelineRun(commonPool, s.example("tekton/fan-out.yaml"))
 	s.succeeds(wf)
+	require.NotNil(t, wf.Status.Outputs)
 	assert.Equal(t, []wfv1.Parameter{{Name: "total", Value: wfv1.AnyStringPtr("169")}}, wf.Status.Outputs.Parameters)
 	s.succeeds(pipeline)
+	require.Len(t, pipeline.Status.Results, 1)
 	assert.Equal(t, "169", pipeline.Status.Results[0].Value.StringVal)
 }
 

@@ -44,7 +44,7 @@
 
 {{- define "rayshare.rules.argoPlugin" }}
 {{- include "rayshare.rules.step" . }}
-# Patching adds the finalizer, and wakes Argo.
+# Patching adds the finalizer, exports global outputs, and wakes Argo.
 - apiGroups: [argoproj.io]
   resources: [workflows]
   verbs: [get, list, watch, patch]
