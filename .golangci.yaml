@@ -31,7 +31,10 @@ linters:
         - (io.Closer).Close
     gosec:
       # Reading the files and running the programs that the caller names is what a CLI and its tests do.
-      excludes: [G204, G304]
+      excludes: [G204, G304, G702]
+    testifylint:
+      # Test helpers are also called from polling goroutines, where require must not end the test.
+      disable: [require-error]
 formatters:
   enable: [gofmt, goimports]
   settings:

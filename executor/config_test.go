@@ -128,7 +128,7 @@ func mistakesIn(t *testing.T, config Config, source Source) []string {
 
 func TestMistakesNameTheFieldAndTheFix(t *testing.T) {
 	const image = `image: "rayproject/ray:2.54.0"`
-	for step, mistake := range map[string]string{
+	for step, mistake := range map[string]string{ //nolint:gosec // "auth: token" is no credential
 		"entrypoint:\npython: >\n  import ray\n  # go\n  ray.init()": `python: has its lines joined`,
 		"entrypoint: ' '":                     "entrypoint: is required",
 		"entrypoint: [python, a.py]":          "entrypoint: must be text",

@@ -25,7 +25,7 @@ const (
 	// tokenSecretName is fixed, so that no role needs to read other Secrets.
 	tokenSecretName = "rayshare-ray-token" //nolint:gosec // a name, not a credential
 	tokenKey        = "auth_token"
-	tokenVariable   = "RAY_AUTH_TOKEN" //nolint:gosec // a name, not a credential
+	tokenVariable   = "RAY_AUTH_TOKEN"
 )
 
 // ensureToken fills the namespace's token Secret if it is empty. The chart creates it empty, so that

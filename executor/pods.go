@@ -68,11 +68,11 @@ func (e *Executor) awaitPods(ctx context.Context, cluster *rayv1.RayCluster) err
 
 // podsRefused handles the API server's refusal of a pod that somebody creates for us.
 func podsRefused(owner, message string) error {
-	switch {
+	switch _, quota, overQuota := strings.Cut(message, "exceeded quota"); {
 	case strings.Contains(message, " is invalid: "):
 		return end(Failed, "Kubernetes refuses the pods of %s: %s", owner, message)
-	case strings.Contains(message, "exceeded quota"):
-		return waitFor("the namespace's ResourceQuota to admit the pods of %s: %s", owner, message[strings.Index(message, "exceeded quota"):])
+	case overQuota:
+		return waitFor("the namespace's ResourceQuota to admit the pods of %s: exceeded quota%s", owner, quota)
 	}
 	return waitFor("%s, whose pods cannot be created: %s", owner, message)
 }

@@ -133,7 +133,7 @@ func (f *runFlags) describe(ctx context.Context, t target, source executor.Sourc
 	if f.file == "" || f.file == "-" {
 		name = "run"
 	}
-	if _, err := os.Stat(tektonStepMarker); !f.isAction() && (err != nil || !inCluster(t.Config)) {
+	if !f.isAction() && !inTektonStep(t) {
 		run, holder := executor.TerminalRun(t.namespace)
 		return run, executor.Step{Holder: holder, Name: name, Source: source, RunLabels: f.labels}, nil
 	}
@@ -150,6 +150,11 @@ func (f *runFlags) describe(ctx context.Context, t target, source executor.Sourc
 	}
 	step, err := f.action.Step(task)
 	return task.Run, step, errors.Join(err, f.action.Check(task))
+}
+
+func inTektonStep(t target) bool {
+	_, err := os.Stat(tektonStepMarker)
+	return err == nil && inCluster(t.Config)
 }
 
 func exitCodeOf(status executor.Status) int {

@@ -91,24 +91,21 @@ func fileEntry(name, location string, info fs.FileInfo) entry {
 	return entry{name: name, mode: info.Mode().Perm(), open: func() (io.ReadCloser, error) { return os.Open(location) }}
 }
 
-func (e entry) copyTo(w io.Writer) (int64, error) {
+func (e entry) copyTo(w io.Writer) error {
 	if e.open == nil {
-		return 0, nil
+		return nil
 	}
 	file, err := e.open()
 	if err != nil {
-		return 0, err
+		return err
 	}
 	defer file.Close()
-	return io.Copy(w, file)
+	_, err = io.Copy(w, file)
+	return err
 }
 
 func archive(location string, name func(hash []byte) string) (Package, error) {
-	file := entry{open: func() (io.ReadCloser, error) { return os.Open(location) }}
-	return digest(name, func(w io.Writer) error {
-		_, err := file.copyTo(w)
-		return err
-	})
+	return digest(name, entry{open: func() (io.ReadCloser, error) { return os.Open(location) }}.copyTo)
 }
 
 func zipOf(entries []entry) (Package, error) {
@@ -120,7 +117,7 @@ func zipOf(entries []entry) (Package, error) {
 			header.SetMode(e.mode)
 			file, err := archive.CreateHeader(header)
 			if err == nil {
-				_, err = e.copyTo(file)
+				err = e.copyTo(file)
 			}
 			if err != nil {
 				return err

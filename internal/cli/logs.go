@@ -47,7 +47,7 @@ func (l Logs) Print(ctx context.Context) error {
 		}
 		switch {
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // Ctrl-C is how following ends
 		case going && (l.Step == "" || len(printed) == 0):
 			time.Sleep(time.Second)
 		case len(steps) == 0:

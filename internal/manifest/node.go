@@ -110,15 +110,16 @@ func Items(node *yaml.Node) []*yaml.Node {
 
 // Get returns the value at a path of keys, or nil.
 func Get(node *yaml.Node, path ...string) *yaml.Node {
-	if len(path) == 0 {
-		return node
-	}
-	for key, value := range Entries(node) {
-		if key == path[0] {
-			return Get(value, path[1:]...)
+	for _, wanted := range path {
+		mapping := node
+		node = nil
+		for key, value := range Entries(mapping) {
+			if key == wanted && node == nil {
+				node = value
+			}
 		}
 	}
-	return nil
+	return node
 }
 
 // Text returns the scalar at a path of keys, or "".
@@ -131,16 +132,15 @@ func Text(node *yaml.Node, path ...string) string {
 
 // Set puts value at a path of keys, adding the mappings on the way.
 func Set(mapping, value *yaml.Node, path ...string) {
-	current := Get(mapping, path[0])
-	if current == nil {
-		current = &yaml.Node{Kind: yaml.MappingNode}
-		mapping.Content = append(mapping.Content, String(path[0]), current)
+	for _, key := range path {
+		child := Get(mapping, key)
+		if child == nil {
+			child = &yaml.Node{Kind: yaml.MappingNode}
+			mapping.Content = append(mapping.Content, String(key), child)
+		}
+		mapping = child
 	}
-	if len(path) == 1 {
-		*current = *value
-	} else {
-		Set(current, value, path[1:]...)
-	}
+	*mapping = *value
 }
 
 // Take removes a key from a mapping, and returns its value or nil.

@@ -5,6 +5,7 @@ package testenv
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"log/slog"
 	"os"
@@ -71,6 +72,10 @@ func Main(m *testing.M, crds ...CRDs) {
 }
 
 func run(m *testing.M, crds []CRDs) (code int, err error) {
+	// No fuzz target needs the server, and each fuzzing worker would start its own.
+	if flag.Parse(); flag.Lookup("test.run").Value.String() == "^$" {
+		return m.Run(), nil
+	}
 	if os.Getenv("KUBEBUILDER_ASSETS") == "" {
 		return 0, errors.New("run `make test`, or first: export KUBEBUILDER_ASSETS=$(test/lab/tools test)")
 	}

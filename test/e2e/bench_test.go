@@ -17,6 +17,7 @@ import (
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/rand"
 
 	"github.com/rayshare/rayshare/internal/rayjobs"
 	"github.com/rayshare/rayshare/sharing"
@@ -100,29 +101,35 @@ func BenchmarkRunOnAWarmCluster(b *testing.B) {
 	s := alone(b)
 	_, said := s.finish(s.terminal(commonPool, "entrypoint: "+benchJob), 0)
 	ray := s.ray(sharing.ClusterRef{Namespace: namespace, Name: regexp.MustCompile(`succeeded on cluster (\S+)`).FindStringSubmatch(said)[1]})
-	var direct, run []time.Duration
+	direct := func(runtimeEnv string) time.Duration {
+		id, started := s.pool+"-"+rand.String(8), time.Now()
+		require.NoError(b, ray.Submit(s.Context(), rayjobs.Submission{ID: id, Entrypoint: benchJob, RuntimeEnv: []byte(runtimeEnv)}))
+		require.Eventually(b, func() bool {
+			job, err := ray.Job(s.Context(), id)
+			return err == nil && job.Status == rayjobs.Succeeded
+		}, patience, 100*time.Millisecond)
+		return time.Since(started)
+	}
+	var plain, withVariable, run []time.Duration
 	var peak int64
 	for b.Loop() {
 		for range 9 {
-			id, started := fmt.Sprint(s.pool, "-", len(direct)), time.Now()
-			require.NoError(b, ray.Submit(s.Context(), rayjobs.Submission{ID: id, Entrypoint: benchJob}))
-			require.Eventually(b, func() bool {
-				job, err := ray.Job(s.Context(), id)
-				return err == nil && job.Status == rayjobs.Succeeded
-			}, patience, 100*time.Millisecond)
-			direct = append(direct, time.Since(started))
-
-			command := s.terminal(commonPool, "entrypoint: "+benchJob)
-			started = time.Now()
+			// Every job of rayshare's has a variable, and Ray may take longer over a job that has one.
+			plain, withVariable = append(plain, direct("{}")), append(withVariable, direct(`{"env_vars": {"A": "`+rand.String(8)+`"}}`))
+			command, started := s.terminal(commonPool, "entrypoint: "+benchJob), time.Now()
 			s.finish(command, 0)
 			run = append(run, time.Since(started))
 			peak = max(peak, command.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)
 		}
 	}
-	slices.Sort(direct)
-	slices.Sort(run)
-	b.Logf("Jobs API %v\nrayshare run %v", direct, run)
-	b.ReportMetric(run[len(run)/2].Seconds()/direct[len(direct)/2].Seconds(), "run/direct")
+	median := func(name string, times []time.Duration) float64 {
+		slices.Sort(times)
+		b.Logf("%s: %s, from %s to %s", name, times[len(times)/2], times[0], times[len(times)-1])
+		return times[len(times)/2].Seconds()
+	}
+	ours := median("rayshare run", run)
+	b.ReportMetric(ours/median("Jobs API", plain), "run/direct")
+	b.ReportMetric(ours/median("Jobs API, with a variable", withVariable), "run/direct-with-variable")
 	b.ReportMetric(float64(peak)/1024, "peak-MiB")
 }
 

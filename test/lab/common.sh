@@ -1,8 +1,7 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # read by the scripts that source this file
 # What the lab's scripts share: folders, versions and messages.
 
 LAB_DIR=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
-# shellcheck disable=SC2034 # read by the scripts that source this file
 REPO=$(realpath "$LAB_DIR/../..")
 CACHE=${RAYSHARE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rayshare}
 BIN=$CACHE/bin
