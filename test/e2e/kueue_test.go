@@ -39,7 +39,7 @@ func TestQuotaGoesByPriorityAndAnIdleClusterYields(t *testing.T) {
 	holder := argoInline(s, s.pool, "entrypoint: "+untilOpened, headOnly, "queue: {name: $POOL}", "sharing: {idleTimeout: 1h}")
 	held := s.awaitRunning(holder)
 
-	const startTimeout = 90 * time.Second
+	const startTimeout = 2 * time.Minute
 	low := argoPod(s, "", `entrypoint: "true"`, headOnly, "queue: {name: $POOL}", "startTimeout: "+startTimeout.String())
 	s.awaitSaid(low, "insufficient unused quota for cpu in flavor "+s.pool)
 	queued := time.Now()

@@ -44,8 +44,10 @@ import_ray_image() {
     ldd /bin/bash /usr/bin/wget | grep -o '/lib[^ :]*'
     printf '%s\n' "${libc%/*}"/lib{m.so.6,pthread.so.0,dl.so.2,rt.so.1,util.so.1,resolv.so.2}
   } | sort -u | xargs cp --dereference --parents --target-directory "$root"
+  mkdir -p "$root/opt/lab"
+  cp "$LAB_DIR/ray" "$root/opt/lab/"
   import_image "lab.local/ray:$RAY" "$root" \
-    "{\"Env\": [\"PATH=$CACHE/conda/ray/bin:/bin\", \"RAY_USAGE_STATS_ENABLED=0\"]}" "$CACHE/conda/ray"
+    "{\"Env\": [\"PATH=/opt/lab:$CACHE/conda/ray/bin:/bin\", \"RAY_USAGE_STATS_ENABLED=0\"]}" "$CACHE/conda/ray"
   # A second name, for tests of steps that ask for different images.
   inside ctr --namespace k8s.io images tag "lab.local/ray:$RAY" "lab.local/ray:$RAY-next" >/dev/null
 }
