@@ -45,7 +45,7 @@ e2e: $(E2E_NEEDS) ## Run the end-to-end tests
 	$(E2E) -parallel 4 -timeout 40m -skip '^TestSoak' $(ARGS)
 
 soak: $(E2E_NEEDS) ## Run the long end-to-end tests
-	$(E2E) -timeout 3h -run '^TestSoak' $(ARGS)
+	$(E2E) -parallel 4 -timeout 3h -run '^TestSoak' $(ARGS)
 
 bench: $(E2E_NEEDS) ## Measure rayshare beside the alternatives
 	$(E2E) -timeout 1h -run '^$$' -bench . -benchtime 1x $(ARGS)

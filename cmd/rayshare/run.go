@@ -80,7 +80,10 @@ func (f *runFlags) run(command *cobra.Command) error {
 	}
 	// Ctrl-C also ends the reader of a pipe. That must not kill this process before it has stopped the job.
 	signal.Ignore(syscall.SIGPIPE)
-	step.JobLog = bestEffort{command.OutOrStdout()}
+	log := &jobLog{out: command.OutOrStdout()}
+	if step.JobLog = log; f.isAction() {
+		defer log.drain()
+	}
 	say := func(status executor.Status) { command.PrintErrln("rayshare:", status.Message) }
 	status, err := executor.RunStep(command.Context(), t.Config, run, step, t.options, say)
 	if err == nil && f.isAction() {
@@ -93,14 +96,6 @@ func (f *runFlags) run(command *cobra.Command) error {
 		return nil
 	}
 	return &exitError{code: exitCodeOf(status)}
-}
-
-// bestEffort drops what cannot be written: a job goes on though nobody reads its log.
-type bestEffort struct{ io.Writer }
-
-func (w bestEffort) Write(p []byte) (int, error) {
-	_, _ = w.Writer.Write(p)
-	return len(p), nil
 }
 
 func (f *runFlags) readSource(stdin io.Reader) (source executor.Source, err error) {

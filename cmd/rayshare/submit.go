@@ -22,9 +22,11 @@ func newSubmitCommand() *cobra.Command {
 			if address == "" || orderPath == "" {
 				return errors.New("submit needs --order, and RAY_DASHBOARD_ADDRESS as KubeRay sets it")
 			}
+			log := &jobLog{out: command.OutOrStdout()}
+			defer log.drain()
 			err := submitter.Pod{
 				Ray:       rayjobs.Client{URL: "http://" + address, Token: os.Getenv("RAY_AUTH_TOKEN")},
-				OrderPath: orderPath, Out: command.OutOrStdout(), Notes: command.ErrOrStderr(),
+				OrderPath: orderPath, Out: log, Notes: command.ErrOrStderr(),
 			}.Run(command.Context())
 			if _, rejected := errors.AsType[*rayjobs.RejectedError](err); rejected {
 				return &exitError{code: submitter.ExitRejected, cause: err}

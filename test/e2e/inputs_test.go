@@ -167,7 +167,7 @@ func TestTerminalUploadsLocalCodeAndReadsRequirements(t *testing.T) {
 	assert.Contains(t, stdout, "got 42 True\n")
 }
 
-func TestConvertedRayJobGivesTheSameOutput(t *testing.T) {
+func TestSoakConvertedRayJobGivesTheSameOutput(t *testing.T) {
 	s := parallel(t)
 	manifest := strings.ReplaceAll(s.example("convert/rayjob.yaml"), "lab.local/ray:2.54.0", s.defaultImage())
 	var original rayv1.RayJob

@@ -33,7 +33,7 @@ func (s *scenario) createQueue(localName, cpu, preemption string) {
 	s.run("kubectl", "wait", "--for=condition=Active", "--timeout="+patience.String(), "localqueue/"+local.Name)
 }
 
-func TestQuotaGoesByPriorityAndAnIdleClusterYields(t *testing.T) {
+func TestSoakQuotaGoesByPriorityAndAnIdleClusterYields(t *testing.T) {
 	s := parallel(t)
 	s.createQueue("$POOL", oneHead, "Never")
 	holder := argoInline(s, s.pool, "entrypoint: "+untilOpened, headOnly, "queue: {name: $POOL}", "sharing: {idleTimeout: 1h}")
@@ -95,7 +95,7 @@ var growsAWorker = []string{
 }
 
 // This changes Kueue's settings, and every cluster of the namespace would join the queue, so it runs alone.
-func TestDefaultQueueChargesOnceAndLetsAClusterScale(t *testing.T) {
+func TestSoakDefaultQueueChargesOnceAndLetsAClusterScale(t *testing.T) {
 	s := alone(t)
 	setGate := func(patch string) {
 		for _, args := range [][]string{

@@ -39,11 +39,13 @@ spec:
 	s.eventually("both steps have ended", func(c *assert.CollectT) { assert.Equal(c, 2, strings.Count(s.said(wf), "succeeded on cluster")) })
 	assert.Len(t, s.clustersUsed(wf), 2)
 	// The run goes on, so its end is not what deletes them.
-	for _, r := range s.records(wf) {
+	records := s.records(wf)
+	for _, r := range records {
 		assert.Contains(t, r.Log, r.Cluster.Name+"-head")
 		s.awaitGone(clusterStub(r.Cluster))
-		t.Logf("a cluster was gone at most %s after its step", time.Since(r.Verdict.At).Round(time.Second))
 	}
+	last := slices.MaxFunc(records, func(a, b record) int { return a.Verdict.At.Compare(b.Verdict.At) })
+	t.Logf("both clusters were gone %s after the later step", time.Since(last.Verdict.At).Round(time.Second))
 	s.run("argo", "resume", wf.Name)
 	s.succeeds(wf)
 }
@@ -69,7 +71,7 @@ func TestKeptClusterShowsTheFailedJobUntilKeepFor(t *testing.T) {
 	assert.True(t, time.Now().After(failed.Verdict.KeptUntil))
 }
 
-func TestKeepEndsByHand(t *testing.T) {
+func TestSoakKeepEndsByHand(t *testing.T) {
 	s := parallel(t)
 	keep := []string{headOnly, "sharing: {keep: always, keepFor: forever}"}
 	kept := s.succeeds(tektonAction(s, s.pool, append(keep, `entrypoint: "true"`)...)).Cluster
