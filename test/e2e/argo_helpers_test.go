@@ -62,6 +62,15 @@ func (s *scenario) awaitMessage(wf *wfv1.Workflow, text string) {
 	s.awaitWorkflow(wf, "says "+text, func(c *assert.CollectT, current *wfv1.Workflow) { assert.Contains(c, summary(current), text) })
 }
 
+// resume waits until wf has reached a suspend template, since resuming it any earlier does nothing.
+func (s *scenario) resume(wf *wfv1.Workflow) {
+	s.Helper()
+	s.awaitWorkflow(wf, "is suspended", func(c *assert.CollectT, current *wfv1.Workflow) {
+		assert.True(c, current.Status.AnyActiveSuspendNode())
+	})
+	s.run("argo", "resume", wf.Name)
+}
+
 func pluginNodes(wf *wfv1.Workflow) []wfv1.NodeStatus {
 	var nodes []wfv1.NodeStatus
 	for _, node := range wf.Status.Nodes {

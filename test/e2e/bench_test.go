@@ -147,7 +147,7 @@ spec:
 	for b.Loop() {
 		b.ReportMetric(s.residentMiB("--workflow="+wf.Name), "resident-MiB")
 	}
-	s.run("argo", "resume", wf.Name)
+	s.resume(wf)
 	s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 }
 

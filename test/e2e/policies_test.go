@@ -46,7 +46,7 @@ spec:
 	}
 	last := slices.MaxFunc(records, func(a, b record) int { return a.Verdict.At.Compare(b.Verdict.At) })
 	t.Logf("both clusters were gone %s after the later step", time.Since(last.Verdict.At).Round(time.Second))
-	s.run("argo", "resume", wf.Name)
+	s.resume(wf)
 	s.succeeds(wf)
 }
 
@@ -218,7 +218,7 @@ spec:
 		assert.True(c, locks[0].Expires.Before(time.Now()))
 	})
 	assert.Regexp(t, warm.Name+" +keep +in use", s.run("rayshare", "sweep"))
-	s.run("argo", "resume", wf.Name)
+	s.resume(wf)
 	s.succeeds(wf)
 }
 

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Installs Argo, KubeRay, Tekton and Kueue from their own manifests, with the lab's images.
-# The node may have only two CPUs, so their CPU requests are lowered.
+# The node may have only two CPUs, so each asks for 100m: little, and yet more than Ray's pods,
+# which would otherwise starve them while they start.
 
 apply() { inside kubectl apply --server-side --filename - >/dev/null 2> >(grep -v '^Warning:' >&2); }
 render() { inside kubectl kustomize --load-restrictor LoadRestrictionsNone "$1" 2> >(grep -v '^# Warning:' >&2); }
@@ -13,12 +14,13 @@ install_argo() {
   inside kubectl --namespace argo delete deployment argo-server
   inside kubectl --namespace argo patch deployment workflow-controller --type json --patch '[
     {"op": "replace", "path": "/spec/template/spec/containers/0/args", "value": ["--executor-image", "lab.local/argoexec:1"]},
+    {"op": "add", "path": "/spec/template/spec/containers/0/resources", "value": {"requests": {"cpu": "100m"}}},
     {"op": "add", "path": "/spec/template/spec/containers/0/env/-", "value": {"name": "ARGO_EXECUTOR_PLUGINS", "value": "true"}}]'
 }
 
 install_kuberay() {
   render "$(source_of "$KUBERAY")/config/default" | sed 's#quay.io/kuberay/operator:.*#lab.local/kuberay:1#' | apply
-  inside kubectl --namespace default set resources deployment kuberay-operator --requests cpu=10m --limits cpu=1
+  inside kubectl --namespace default set resources deployment kuberay-operator --requests cpu=100m --limits cpu=1
 }
 
 install_tekton() {
@@ -31,7 +33,6 @@ install_tekton() {
   done | sed -E \
     -e 's#ko://github.com/tektoncd/pipeline/cmd/([a-z]+)#lab.local/tekton-\1:1#' \
     -e 's#cgr.dev/chainguard/busybox@[^"]*#lab.local/busybox:1#' \
-    -e 's/cpu: 100m/cpu: 10m/' \
     -e "s/\"devel\"/\"${TEKTON#*@}\"/" | apply
 }
 
@@ -39,7 +40,7 @@ install_kueue() {
   render "$(source_of "$KUEUE")/config/default" | sed \
     -e 's#image: .*/kueue:main#image: lab.local/kueue:1#' \
     -e 's/imagePullPolicy: Always/imagePullPolicy: Never/' \
-    -e 's/cpu: 500m/cpu: 10m/' | apply
+    -e 's/cpu: 500m/cpu: 100m/' | apply
 }
 
 install_stack() {
