@@ -23,9 +23,9 @@ import (
 
 const (
 	// tokenSecretName is fixed, so that no role needs to read other Secrets.
-	tokenSecretName = "rayshare-ray-token" //nolint:gosec // a name, not a credential
+	tokenSecretName = "rayshare-ray-token"
 	tokenKey        = "auth_token"
-	tokenVariable   = "RAY_AUTH_TOKEN"
+	tokenVariable   = "RAY_AUTH_TOKEN" //nolint:gosec // a name, not a credential
 )
 
 // ensureToken fills the namespace's token Secret if it is empty. The chart creates it empty, so that
