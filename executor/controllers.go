@@ -132,7 +132,7 @@ func (j *Janitor) watchRuns(mgr manager.Manager, kind RunKind) error {
 		switch err := j.tend(ctx, kind, run); {
 		case err == nil:
 			return reconcile.Result{}, nil
-		case is[*waitError](err), errors.Is(err, errRecordChanged):
+		case underWay(err):
 			return reconcile.Result{RequeueAfter: wait.Jitter(250*time.Millisecond, 1)}, nil
 		default:
 			j.Log.Warn("could not clean up after a run", "namespace", run.GetNamespace(), "run", run.GetName(), "error", err)

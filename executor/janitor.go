@@ -78,6 +78,9 @@ func (j *Janitor) settle(ctx context.Context, a *attempt) error {
 	return j.stop(ctx, a)
 }
 
+// underWay reports whether err only means that settling is not done yet, here or in another process.
+func underWay(err error) bool { return is[*waitError](err) || errors.Is(err, errRecordChanged) }
+
 // rivalPoll is how often an idle cluster in a queue looks for waiting work. That may be in any
 // namespace, and watching all Workloads would cost more than asking while such a cluster exists.
 const rivalPoll = 3 * time.Second
@@ -137,7 +140,7 @@ func (j auditor) auditJob(ctx context.Context, a *attempt, alive bool) (sharing.
 	case a.Stopping != nil && j.now().Sub(a.Stopping.At) >= stopPatience:
 		j.logFor(a.record).Warn("the job of a step that is over cannot be stopped", "error", err)
 		return sharing.Unstoppable, nil
-	case is[*waitError](err):
+	case underWay(err):
 		return sharing.StillNeeded, nil
 	default:
 		return sharing.StillNeeded, err

@@ -128,7 +128,11 @@ func (j *Janitor) closeIfOver(ctx context.Context, r *record) error {
 	if over, err := j.over(ctx, r.Run.Namespace, r.Holder); !over {
 		return err
 	}
-	// The cached record may be stale, and must not send a submitter away that is needed.
+	return j.settleStored(ctx, r)
+}
+
+// settleStored reads a listed record again: its own driver may have closed or deleted it since.
+func (j *Janitor) settleStored(ctx context.Context, r *record) error {
 	current, err := readRecord(ctx, j.Client, r.Run.Namespace, r.Holder)
 	if current == nil {
 		return err

@@ -115,7 +115,7 @@ func (j *Janitor) sweepRecord(ctx context.Context, configMap *corev1.ConfigMap, 
 	case alive:
 		return nil
 	case !dryRun:
-		if err = j.settle(ctx, &attempt{record: r}); is[*waitError](err) {
+		if err = j.settleStored(ctx, r); underWay(err) {
 			err = nil
 		}
 	}

@@ -56,7 +56,7 @@ func (s *scenario) isLabelledKept(cluster sharing.ClusterRef) bool {
 
 func TestKeptClusterShowsTheFailedJobUntilKeepFor(t *testing.T) {
 	s := parallel(t)
-	wf := argoPod(s, "", strings.Replace(s.example("steps/kept.yaml"), "2h", "45s", 1), headOnly)
+	wf := argoPod(s, "", strings.Replace(s.example("steps/kept.yaml"), "2h", "1m", 1), headOnly)
 	said := s.fails(wf)
 	failed := s.records(wf)[0]
 	assert.Contains(t, said, `raise RuntimeError("look at me on the dashboard")`, "the traceback shows the step's line")

@@ -51,7 +51,7 @@ func TestRunFromATerminalExitsAsTheJobDoes(t *testing.T) {
 	_, stderr = s.finish(s.terminal(commonPool, "entrypoint: exit 7"), 7)
 	assert.Contains(t, stderr, "exit code 7")
 
-	_, stderr = s.finish(s.terminal(s.pool, "{entrypoint: echo, startTimeout: 8s, cluster: {workers: [], head: {resources: {requests: {cpu: 9999}}}}}"), 125)
+	_, stderr = s.finish(s.terminal(s.pool, "{entrypoint: echo, startTimeout: 20s, cluster: {workers: [], head: {resources: {requests: {cpu: 9999}}}}}"), 125)
 	assert.Contains(t, stderr, "Insufficient cpu")
 }
 

@@ -21,7 +21,7 @@ need() { # PROGRAM HOW_TO_GET_IT
 
 need_toolchain() {
   need go "Install Go 1.26 or later."
-  need micromamba "It installs Kubernetes, Ray and the linters. See https://mamba.readthedocs.io for how to get it."
+  need micromamba "It installs Kubernetes, Ray and the linters. Install it as the Mamba documentation says."
 }
 
 # Prints the folder that holds a Go module's source.

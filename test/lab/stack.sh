@@ -10,7 +10,7 @@ render() { inside kubectl kustomize --load-restrictor LoadRestrictionsNone "$1" 
 install_argo() {
   inside kubectl create namespace argo
   render "$(source_of "$ARGO")/manifests/cluster-install" |
-    sed 's#quay.io/argoproj/workflow-controller:latest#lab.local/workflow-controller:1#' | apply
+    sed 's#image: .*/workflow-controller:latest#image: lab.local/workflow-controller:1#' | apply
   inside kubectl --namespace argo delete deployment argo-server
   inside kubectl --namespace argo patch deployment workflow-controller --type json --patch '[
     {"op": "replace", "path": "/spec/template/spec/containers/0/args", "value": ["--executor-image", "lab.local/argoexec:1"]},
@@ -19,7 +19,7 @@ install_argo() {
 }
 
 install_kuberay() {
-  render "$(source_of "$KUBERAY")/config/default" | sed 's#quay.io/kuberay/operator:.*#lab.local/kuberay:1#' | apply
+  render "$(source_of "$KUBERAY")/config/default" | sed 's#image: .*/kuberay/operator:.*#image: lab.local/kuberay:1#' | apply
   inside kubectl --namespace default set resources deployment kuberay-operator --requests cpu=100m --limits cpu=1
 }
 
@@ -32,7 +32,7 @@ install_tekton() {
     cat "$file"
   done | sed -E \
     -e 's#ko://github.com/tektoncd/pipeline/cmd/([a-z]+)#lab.local/tekton-\1:1#' \
-    -e 's#cgr.dev/chainguard/busybox@[^"]*#lab.local/busybox:1#' \
+    -e 's#[^"]*/chainguard/busybox@[^"]*#lab.local/busybox:1#' \
     -e "s/\"devel\"/\"${TEKTON#*@}\"/" | apply
 }
 
