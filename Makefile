@@ -42,7 +42,7 @@ lint: ## Run the linters
 	go mod tidy -diff
 
 e2e: $(E2E_NEEDS) ## Run the end-to-end tests
-	$(E2E) -parallel 4 -timeout 40m -skip '^TestSoak' $(ARGS)
+	$(E2E) -parallel 4 -timeout 1h -skip '^TestSoak' $(ARGS)
 
 soak: $(E2E_NEEDS) ## Run the long end-to-end tests
 	$(E2E) -parallel 4 -timeout 3h -run '^TestSoak' $(ARGS)

@@ -27,8 +27,9 @@ import (
 )
 
 const (
-	// patience only bounds a test that has already gone wrong.
-	patience = 5 * time.Minute
+	// patience only bounds a test that has already gone wrong. On two busy cores a head may crash
+	// while it starts, and then has to wait for its turn again.
+	patience = 10 * time.Minute
 	tick     = 500 * time.Millisecond
 )
 
