@@ -69,7 +69,7 @@ spec:
 	s.succeeds(wf)
 }
 
-func TestHugeLogFitsTheSubmittersMemory(t *testing.T) {
+func TestSoakHugeLogFitsTheSubmittersMemory(t *testing.T) {
 	s := parallel(t)
 	wf := argoPod(s, commonPool, "python: |\n  for _ in range(200_000): print('x' * 999)\n  print('the end')")
 	r := s.succeeds(wf)

@@ -170,7 +170,7 @@ func TestMaxJobsHoldsAcrossRunsAndEnginesInOrderOfArrival(t *testing.T) {
 
 func TestSoakTwoHundredJobsOnOneSmallHead(t *testing.T) {
 	s := alone(t)
-	wf := s.submit(s.pool, fanOut(200, `entrypoint: "true", sharing: {maxJobs: 4, idleTimeout: 1h}, `+headOnly))
+	wf := s.submit(s.pool, fanOut(200, `entrypoint: "true", submitter: {mode: inline}, sharing: {maxJobs: 4, idleTimeout: 1h}, `+headOnly))
 	s.run("argo", "wait", wf.Name)
 	assert.Len(t, s.awaitEnd(wf, wfv1.WorkflowSucceeded), 200)
 	used := s.clustersUsed(wf)
@@ -181,7 +181,7 @@ func TestSoakTwoHundredJobsOnOneSmallHead(t *testing.T) {
 	s.run("rayshare", "release", used[0].Name)
 }
 
-func TestOldClusterFinishesItsStepAndTakesNoNewOne(t *testing.T) {
+func TestSoakOldClusterFinishesItsStepAndTakesNoNewOne(t *testing.T) {
 	s := parallel(t)
 	// By the time that the first job runs, the cluster is older than this.
 	policy := []string{headOnly, "sharing: {maxAge: 5s, idleTimeout: 1h}"}
