@@ -109,7 +109,9 @@ func (s *session) startDriver(lifetime context.Context, wf *wfv1.Workflow) (err 
 	if s.driver == nil {
 		run := executor.Run{APIVersion: workflow.APIVersion, Kind: workflow.WorkflowKind, Namespace: wf.Namespace, Name: wf.Name, UID: wf.UID}
 		s.uid = wf.UID
-		s.driver, err = executor.StartDriver(lifetime, s.Config, run, s.Options)
+		options := s.Options
+		options.Engine = Engine{}
+		s.driver, err = executor.StartDriver(lifetime, s.Config, run, options)
 	}
 	return err
 }

@@ -18,6 +18,10 @@ const (
 	rewriteDelay = 2 * time.Second
 	// progressInterval spaces out the batches that end no step.
 	progressInterval = time.Second
+	// Each write costs the API server, and every watcher, the whole WorkflowTaskSet. So batches grow
+	// with the number of nodes that go on.
+	intervalPerNode = 20 * time.Millisecond
+	maxInterval     = 5 * time.Second
 	// finalBudget bounds the results that wait in the WorkflowTaskSet, which etcd limits to 1.5 MiB.
 	finalBudget = 256 << 10
 )
@@ -50,7 +54,11 @@ func (w *statusWriter) write(ctx context.Context, taskSet *wfv1.WorkflowTaskSet,
 	if len(batch.results) == 0 {
 		return nil, batch.later, nil
 	}
-	if due := w.lastWrite.Add(progressInterval); !batch.urgent && now.Before(due) {
+	interval := min(time.Duration(len(taskSet.Spec.Tasks)-len(batch.ended))*intervalPerNode, maxInterval)
+	if !batch.urgent {
+		interval = max(interval, progressInterval)
+	}
+	if due := w.lastWrite.Add(interval); now.Before(due) {
 		return nil, earliest(batch.later, due), nil
 	}
 	// These come first, so that the steps after a node find them.

@@ -20,6 +20,10 @@ const (
 	// wakesAfterTaken is how often Argo is woken once it has the results. It may have nothing to do
 	// that we could see, or only pods to start.
 	wakesAfterTaken = 3
+	// A wake makes Argo walk and store all of a workflow's nodes. In a fan-out, its own tick will do
+	// until few steps are left.
+	wakeGapPerNode = 100 * time.Millisecond
+	argoTick       = 10 * time.Second
 )
 
 // waker spares each step up to two of Argo's ten-second ticks. Argo reconciles at once when the
@@ -30,7 +34,7 @@ type waker struct {
 	// results are the nodes whose results Argo has not taken yet.
 	results    []string
 	sent, left int
-	next       time.Time
+	next, last time.Time
 }
 
 // owe notes that Argo has something new to look at.
@@ -58,8 +62,13 @@ func (w *waker) wake(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Workf
 			w.sent, w.left, w.next = 1, wakesAfterTaken, now.Add(firstWakeDelay/2)
 		}
 	}
-	if w.left > 0 && !now.Before(w.next) {
-		w.next = now.Add(firstWakeDelay << w.sent)
+	due := w.next
+	if paced := w.last.Add(min(time.Duration(len(taskSet.Spec.Tasks)-len(w.results))*wakeGapPerNode, argoTick)); paced.After(due) {
+		due = paced
+	}
+	if w.left > 0 && !now.Before(due) {
+		w.last, w.next = now, now.Add(firstWakeDelay<<w.sent)
+		due = w.next
 		w.sent, w.left = w.sent+1, w.left-1
 		// Asking for metadata spares both sides the workflow's nodes.
 		target := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: wf.Namespace, Name: wf.Name}}
@@ -72,5 +81,5 @@ func (w *waker) wake(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Workf
 	if w.left == 0 {
 		return time.Time{}
 	}
-	return w.next
+	return due
 }

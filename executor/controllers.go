@@ -16,8 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/rayshare/rayshare/sharing"
@@ -115,13 +117,23 @@ func (j *Janitor) watchOnceInstalled(mgr manager.Manager, kind RunKind) manager.
 	}
 }
 
+// changedInSubstance drops the updates that changed only what RunKind.Trim cuts off, which are most.
+var changedInSubstance = predicate.Funcs{UpdateFunc: func(update event.UpdateEvent) bool {
+	old := update.ObjectOld.DeepCopyObject().(client.Object)
+	old.SetResourceVersion(update.ObjectNew.GetResourceVersion())
+	old.SetGeneration(update.ObjectNew.GetGeneration())
+	return !reflect.DeepEqual(old, update.ObjectNew)
+}}
+
 func (j *Janitor) watchRuns(mgr manager.Manager, kind RunKind) error {
 	owner := handler.EnqueueRequestForOwner(mgr.GetScheme(), mgr.GetRESTMapper(), kind.Run)
-	watches := builder.ControllerManagedBy(mgr).For(kind.Run).Watches(&corev1.ConfigMap{}, owner).
+	// A new record may belong to a step that is over already. Its later changes tell nothing about that.
+	watches := builder.ControllerManagedBy(mgr).For(kind.Run, builder.WithPredicates(changedInSubstance)).
+		Watches(&corev1.ConfigMap{}, owner, builder.WithPredicates(predicate.Funcs{UpdateFunc: func(event.UpdateEvent) bool { return false }})).
 		Named(strings.ToLower(reflect.TypeOf(kind.Run).Elem().Name())).
 		WithOptions(controller.Options{MaxConcurrentReconciles: controllerWorkers})
 	if kind.Steps != nil {
-		watches = watches.Watches(kind.Steps, owner)
+		watches = watches.Watches(kind.Steps, owner, builder.WithPredicates(changedInSubstance))
 	}
 	return watches.Complete(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 		run := kind.Run.DeepCopyObject().(client.Object)

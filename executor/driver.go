@@ -144,7 +144,7 @@ func (d *Driver) wakePending() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for holder, known := range d.steps {
-		if known.status.Phase == "" || known.status.Phase == Pending && !known.status.backingOff {
+		if known.status.Phase == "" || known.status.Phase == Pending && !known.status.backingOff && !known.status.behind {
 			d.queue.Add(holder)
 		}
 	}
@@ -183,6 +183,12 @@ func (d *Driver) advanceNext(ctx context.Context) bool {
 	}
 	if known.status = status; !status.Phase.Final() {
 		d.queue.AddAfter(holder, status.Requeue)
+	}
+	for _, first := range d.executor.pool.FirstInLine() {
+		if next := d.steps[first]; next != nil && next.status.behind {
+			next.status.behind = false
+			d.queue.Add(first)
+		}
 	}
 	return true
 }

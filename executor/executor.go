@@ -39,6 +39,8 @@ type Options struct {
 	LockLifetime time.Duration
 	// Submitter is the image of submitter pods.
 	Submitter Image
+	// Engine, if set, lets an Executor stop the jobs of the attempts that its steps replace.
+	Engine Engine
 	// Route returns the address of a cluster's dashboard, and the client that reaches it.
 	// Default: its Service, directly.
 	Route func(*rayv1.RayCluster) (string, *http.Client)
@@ -79,7 +81,8 @@ type Executor struct {
 		added   bool
 		nextTry time.Time
 	}
-	tokenReady atomic.Bool
+	tokenReady   atomic.Bool
+	predecessors predecessors
 
 	mu       sync.Mutex
 	attempts map[sharing.Holder]*attempt
@@ -94,9 +97,25 @@ type attempt struct {
 	shipped   time.Time
 	code      RuntimeEnv
 	firstSeen time.Time
-	// failures counts the advances in a row that ended in an error, the first of them at failingSince.
-	failures     int
-	failingSince time.Time
+	// failures counts the advances in a row that ended in an error.
+	failures int
+	// Each fault has its own streak, or a long outage of one kind would use up the patience for another.
+	silence, outputsFailing streak
+}
+
+// streak is how long something has been failing without a break.
+type streak struct{ since time.Time }
+
+func (s *streak) note(failed bool, now time.Time) {
+	if !failed {
+		s.since = time.Time{}
+	} else if s.since.IsZero() {
+		s.since = now
+	}
+}
+
+func (s *streak) lasted(patience time.Duration, now time.Time) bool {
+	return !s.since.IsZero() && now.Sub(s.since) >= patience
 }
 
 // New returns an executor for the steps of run.
@@ -153,6 +172,9 @@ func (e *Executor) work(ctx context.Context, a *attempt, step Step) error {
 		return err
 	}
 	if a.HandedOver.IsZero() {
+		if err := e.awaitPredecessors(ctx, a); err != nil {
+			return err
+		}
 		cluster, err := e.lock(ctx, a)
 		if err != nil {
 			return err
@@ -171,9 +193,12 @@ func (e *Executor) work(ctx context.Context, a *attempt, step Step) error {
 		}
 	}
 	job, err := e.lookUp(ctx, a)
-	if errors.Is(err, rayjobs.ErrNotFound) {
+	switch {
+	case errors.Is(err, rayjobs.ErrNotFound) && a.Session == "":
+		return end(Error, "somebody deleted the step's record, ConfigMap %s; its job may have run, and is not submitted again", a.name())
+	case errors.Is(err, rayjobs.ErrNotFound):
 		return e.submit(ctx, a)
-	} else if err != nil {
+	case err != nil:
 		return err
 	}
 	return e.follow(ctx, a, job)

@@ -126,8 +126,12 @@ func TestEvictedHeadIsAnErrorEvenIfRayBlamesTheJob(t *testing.T) {
 	cluster := w.cluster()
 	cluster.Status.Head.PodName = "head"
 	require.NoError(t, testenv.API.Status().Update(t.Context(), cluster))
+	w.startClusters()
+	w.expect(step, Pending, "waiting for KubeRay to report a new head")
+	head := w.addPod("head", nil, corev1.PodStatus{Phase: corev1.PodRunning})
 	w.handOver(step)
-	w.addPod("head", nil, corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted", Message: "low on disk"})
+	head.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted", Message: "low on disk"}
+	require.NoError(t, testenv.API.Status().Update(t.Context(), head))
 	w.ray.Exit(jobID(step), 143)
 	w.expect(step, Error, "Evicted: low on disk")
 }

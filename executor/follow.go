@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
@@ -25,6 +26,8 @@ func (s *site) lookUp(ctx context.Context, a *attempt) (rayjobs.Job, error) {
 	if err == nil {
 		job, err = submitter.Find(ctx, ray, a.name(), a.Session)
 	}
+	answered := err == nil || errors.Is(err, rayjobs.ErrNotFound) || errors.Is(err, submitter.ErrSessionChanged)
+	a.silence.note(!answered, s.now())
 	switch {
 	case err == nil && job.Metadata[fenceKey] != "":
 		return job, end(Failed, "the step was ended before its job was submitted")
@@ -32,8 +35,8 @@ func (s *site) lookUp(ctx context.Context, a *attempt) (rayjobs.Job, error) {
 		return job, end(Error, "somebody deleted job %s from cluster %s; it is not submitted again", a.name(), a.Cluster.Name)
 	case errors.Is(err, rayjobs.ErrNotFound), err == nil && job.Status != rayjobs.Failed:
 		return job, err
-	case errors.Is(err, submitter.ErrSessionChanged) && a.stored == nil:
-		// A stand-in knows no session, and the one that answers lacks the job.
+	case errors.Is(err, submitter.ErrSessionChanged) && a.Session == "":
+		// The session was lost with the record, and the one that answers lacks the job.
 		return job, rayjobs.ErrNotFound
 	case rayjobs.IsUnauthorized(err):
 		a.ray = nil
@@ -46,7 +49,10 @@ func (s *site) lookUp(ctx context.Context, a *attempt) (rayjobs.Job, error) {
 	case err == nil:
 		return job, lossErr
 	case errors.Is(err, submitter.ErrSessionChanged):
-		return job, end(Error, "the job was lost: the head of cluster %s restarted", a.Cluster.Name)
+		return job, end(Error, "the job was lost: the head of cluster %s restarted%s", a.Cluster.Name, s.restartCause(ctx, a.record))
+	case lossErr != nil && !apierrors.IsForbidden(lossErr):
+		// If the API server does not answer either, it may well be we who are cut off.
+		a.silence.note(false, s.now())
 	}
 	return job, &silenceError{err}
 }
@@ -66,29 +72,48 @@ func (s *site) loss(ctx context.Context, r *record) (string, error) {
 	} else if err != nil {
 		s.logFor(r).Warn("could not read the cluster's Workload", "error", err)
 	}
-	switch {
-	case ptr.Deref(cluster.Spec.Suspend, false):
+	if ptr.Deref(cluster.Spec.Suspend, false) {
 		return fmt.Sprintf("cluster %s was suspended", cluster.Name), nil
-	case r.HeadPod == "" || cluster.Spec.GcsFaultToleranceOptions != nil:
-		// With fault tolerance a job can outlive its head, and only Ray can tell.
+	}
+	return s.headLoss(ctx, cluster, r.HeadPod)
+}
+
+// headLoss says what has become of a head pod that has taken its jobs with it, or returns "".
+func (s *site) headLoss(ctx context.Context, cluster *rayv1.RayCluster, pod string) (string, error) {
+	// With fault tolerance a job can outlive its head, and only Ray can tell.
+	if pod == "" || cluster.Spec.GcsFaultToleranceOptions != nil {
 		return "", nil
 	}
 	var head corev1.Pod
-	err = s.Client.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: r.HeadPod}, &head)
+	err := s.Client.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: pod}, &head)
 	if !apierrors.IsNotFound(err) && (err != nil || head.DeletionTimestamp == nil && head.Status.Phase != corev1.PodFailed) {
 		return "", err
 	}
-	loss := fmt.Sprintf("the head pod %s of cluster %s was deleted or evicted", r.HeadPod, cluster.Name)
+	loss := fmt.Sprintf("the head pod %s of cluster %s was deleted or evicted", pod, cluster.Name)
 	if head.Status.Reason != "" {
 		loss += " (" + reasonText(head.Status.Reason, head.Status.Message) + ")"
 	}
 	return loss, nil
 }
 
+// restartCause says how the head's container last ended, if its pod tells.
+func (s *site) restartCause(ctx context.Context, r *record) string {
+	var head corev1.Pod
+	if r.HeadPod == "" || s.Client.Get(ctx, client.ObjectKey{Namespace: r.Run.Namespace, Name: r.HeadPod}, &head) != nil {
+		return ""
+	}
+	for _, container := range head.Status.ContainerStatuses {
+		if ended := container.LastTerminationState.Terminated; ended != nil && container.Name == head.Spec.Containers[0].Name {
+			return fmt.Sprintf(" (%s, exit code %d)", ended.Reason, ended.ExitCode)
+		}
+	}
+	return ""
+}
+
 // follow returns nil once the record has the job's verdict.
 func (e *Executor) follow(ctx context.Context, a *attempt, job rayjobs.Job) error {
 	if job.Status.Ended() {
-		return e.conclude(ctx, a, job, a.failingFor(e.now()) < outputsPatience)
+		return e.conclude(ctx, a, job, true)
 	}
 	if a.log != nil && a.ray != nil {
 		a.log.Follow(context.WithoutCancel(ctx), *a.ray, job)

@@ -20,6 +20,7 @@ type Engine interface {
 	Name() string
 	// Alive reports whether the engine still wants this attempt of the step. A holder without a
 	// step stands for its whole run. If the answer cannot be had, it must return an error.
+	// It must not change what it reads.
 	Alive(ctx context.Context, reader client.Reader, namespace string, holder sharing.Holder) (bool, error)
 	// Kinds lists the engine's kinds of run.
 	Kinds() []RunKind
@@ -71,11 +72,11 @@ func (j *Janitor) attemptBehind(ctx context.Context, cluster *rayv1.RayCluster, 
 const stepOver = "the step or its run ended while the job was still wanted, so the job was stopped"
 
 // settle stops the job of a step that is over. It returns nil once the record has a verdict.
-func (j *Janitor) settle(ctx context.Context, a *attempt) error {
-	if err := j.beginStop(ctx, a, verdict{Phase: Failed, Message: stepOver, Cancelled: true}); err != nil {
+func (s *site) settle(ctx context.Context, a *attempt) error {
+	if err := s.beginStop(ctx, a, verdict{Phase: Failed, Message: stepOver, Cancelled: true}); err != nil {
 		return err
 	}
-	return j.stop(ctx, a)
+	return s.stop(ctx, a)
 }
 
 // underWay reports whether err only means that settling is not done yet, here or in another process.

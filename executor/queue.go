@@ -98,7 +98,8 @@ func (e *Executor) trackQueue(ctx context.Context, a *attempt, err error) {
 		if now := e.now(); queued {
 			r.QueuedSince = now
 		} else {
-			r.QueuedFor, r.QueuedSince, r.Dequeued = r.QueuedFor+Duration(now.Sub(r.QueuedSince)), time.Time{}, now
+			// A predecessor's clock may have been ahead, and a negative time would make the record unreadable.
+			r.QueuedFor, r.QueuedSince, r.Dequeued = r.QueuedFor+Duration(max(now.Sub(r.QueuedSince), 0)), time.Time{}, now
 		}
 	}); err != nil {
 		e.logFor(a.record).Warn("could not note the step's time in the queue", "error", err)

@@ -106,13 +106,18 @@ func (r *record) labels() map[string]string {
 // borrowed reports whether the step runs on somebody else's cluster, which gets no locks.
 func (r *record) borrowed() bool { return r.Step.Cluster.Existing != "" }
 
+// runHolder stands for the whole run.
+func (r *record) runHolder() sharing.Holder {
+	return sharing.Holder{Engine: r.Holder.Engine, Kind: r.Run.Kind, Name: r.Run.Name, UID: r.Run.UID, Attempt: r.Holder.Attempt}
+}
+
 func (r *record) lock() sharing.Lock {
 	lock := sharing.Lock{Holder: r.Holder, Run: r.Run.UID, Acquired: r.Created}
 	if r.Step.Sharing.Scope != sharing.ScopeStep {
 		lock.IdleSeconds = int64(math.Ceil(time.Duration(*r.Step.Sharing.IdleTimeout).Seconds()))
 	}
 	if r.Step.Prewarm {
-		lock.Holder.Kind, lock.Holder.Name, lock.Holder.UID = r.Run.Kind, r.Run.Name, r.Run.UID
+		lock.Holder = r.runHolder()
 		return lock.For(sharing.ForPrewarm)
 	}
 	return lock
@@ -224,6 +229,9 @@ func (r *record) save(ctx context.Context, c client.Client, change func(*record)
 			return errRecordChanged
 		}
 		// Somebody deleted it. If the run is gone too, the garbage collector takes this one as well.
+		if r.HandedOver.IsZero() && next.active() {
+			return r.beginAgain(ctx, c)
+		}
 		next.stored = nil
 		err = next.create(ctx, c)
 	}
@@ -232,4 +240,16 @@ func (r *record) save(ctx context.Context, c client.Client, change func(*record)
 	}
 	*r = next
 	return nil
+}
+
+// beginAgain stores a deleted record without its cluster. The record may have gone with its run, after
+// its lock was released; a job that was handed over without a new lock would have nobody to stop it.
+func (r *record) beginAgain(ctx context.Context, c client.Client) error {
+	fresh := *r
+	fresh.stored, fresh.Cluster = nil, nil
+	if err := fresh.create(ctx, c); err != nil {
+		return err
+	}
+	*r = fresh
+	return errRecordChanged
 }

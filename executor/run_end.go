@@ -62,7 +62,8 @@ func (j *Janitor) tend(ctx context.Context, kind RunKind, run client.Object) err
 func (j *Janitor) cleanUp(ctx context.Context, reader client.Reader, run client.Object, finalized, ended bool) error {
 	namespace := client.InNamespace(run.GetNamespace())
 	var records corev1.ConfigMapList
-	if err := reader.List(ctx, &records, namespace, client.MatchingLabels{recordLabel: recordOpen, sharing.RunLabel: string(run.GetUID())}); err != nil {
+	if err := reader.List(ctx, &records, namespace, client.MatchingLabels{recordLabel: recordOpen, sharing.RunLabel: string(run.GetUID())},
+		client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
 	if len(records.Items) == 0 && !finalized {
@@ -72,6 +73,7 @@ func (j *Janitor) cleanUp(ctx context.Context, reader client.Reader, run client.
 	if err := reader.List(ctx, &clusters, namespace, ours); err != nil {
 		return err
 	}
+	look := tending{j, newReadOnce(j.Cached), newReadOnce(j.Client)}
 	var problems []error
 	locked := map[string]bool{}
 	for i := range clusters.Items {
@@ -80,7 +82,7 @@ func (j *Janitor) cleanUp(ctx context.Context, reader client.Reader, run client.
 		for _, lock := range locks {
 			if lock.Run == run.GetUID() && lock.Held() {
 				locked[objectName(lock.Holder)] = true
-				problems = append(problems, j.releaseIfOver(ctx, cluster, lock))
+				problems = append(problems, look.releaseIfOver(ctx, cluster, lock))
 			}
 		}
 		if ended && cluster.Labels[sharing.RunLabel] == string(run.GetUID()) && sharing.Managed(cluster) {
@@ -89,7 +91,7 @@ func (j *Janitor) cleanUp(ctx context.Context, reader client.Reader, run client.
 	}
 	for i := range records.Items {
 		if r, err := decodeRecord(&records.Items[i]); err == nil && !locked[r.name()] {
-			problems = append(problems, j.closeIfOver(ctx, r))
+			problems = append(problems, look.closeIfOver(ctx, r))
 		}
 	}
 	if err := errors.Join(problems...); err != nil || run.GetDeletionTimestamp() == nil {
@@ -98,16 +100,22 @@ func (j *Janitor) cleanUp(ctx context.Context, reader client.Reader, run client.
 	return j.deleteRayJobs(ctx, run)
 }
 
+// tending is one look at the steps of one run, for which the run is read once.
+type tending struct {
+	*Janitor
+	cached, live readOnce
+}
+
 // over asks the cache first, which is enough to know that there is nothing to do.
-func (j *Janitor) over(ctx context.Context, namespace string, holder sharing.Holder) (bool, error) {
-	if alive, err := j.alive(ctx, j.Cached, namespace, holder); err == nil && alive {
+func (j tending) over(ctx context.Context, namespace string, holder sharing.Holder) (bool, error) {
+	if alive, err := j.alive(ctx, j.cached, namespace, holder); err == nil && alive {
 		return false, nil
 	}
-	alive, err := j.alive(ctx, j.Client, namespace, holder)
+	alive, err := j.alive(ctx, j.live, namespace, holder)
 	return err == nil && !alive, err
 }
 
-func (j *Janitor) releaseIfOver(ctx context.Context, cluster *rayv1.RayCluster, lock sharing.Lock) error {
+func (j tending) releaseIfOver(ctx context.Context, cluster *rayv1.RayCluster, lock sharing.Lock) error {
 	if over, err := j.over(ctx, cluster.Namespace, lock.Subject()); !over {
 		return err
 	}
@@ -124,7 +132,7 @@ func (j *Janitor) releaseIfOver(ctx context.Context, cluster *rayv1.RayCluster, 
 	return j.pool.Release(ctx, sharing.RefTo(cluster), lock.Holder, a.Verdict.KeptUntil)
 }
 
-func (j *Janitor) closeIfOver(ctx context.Context, r *record) error {
+func (j tending) closeIfOver(ctx context.Context, r *record) error {
 	if over, err := j.over(ctx, r.Run.Namespace, r.Holder); !over {
 		return err
 	}

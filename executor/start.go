@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -39,11 +40,32 @@ func (e *Executor) open(ctx context.Context, a *attempt, step Step) (err error) 
 	if e.run.ownerless() {
 		fresh.Heartbeat = fresh.Created
 	}
+	if err := e.recall(ctx, fresh); err != nil {
+		return err
+	}
 	e.addFinalizer(ctx)
 	if err := fresh.create(ctx, e.Client); err != nil {
 		return err
 	}
 	a.record = fresh
+	return nil
+}
+
+// recall binds a new record to the cluster that has its lock already. A lock comes after its record,
+// so somebody has deleted an earlier one, and the job may have run. The session stays unknown: the
+// job can be followed or stopped, but not submitted.
+func (e *Executor) recall(ctx context.Context, r *record) error {
+	var clusters rayv1.RayClusterList
+	if err := e.Cached.List(ctx, &clusters, client.InNamespace(e.run.Namespace), ours, client.UnsafeDisableDeepCopy); err != nil {
+		// Acquiring says what to do if KubeRay is missing.
+		return client.IgnoreNotFound(err)
+	}
+	for i := range clusters.Items {
+		cluster := &clusters.Items[i]
+		if lock, found := sharing.LockOf(cluster, r.Holder); found && sharing.Provisioned(cluster) && sharing.Managed(cluster) {
+			r.Cluster, r.HandedOver, r.Dashboard = new(sharing.RefTo(cluster)), lock.Acquired, dashboardURL(cluster)
+		}
+	}
 	return nil
 }
 
@@ -160,7 +182,8 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 	wait, waiting := errors.AsType[*sharing.WaitError](err)
 	switch {
 	case waiting:
-		return nil, &waitError{message: "waiting for " + wait.Error(), queued: wait.Queued}
+		behind := wait.Queued && claim.MaxJobs > 0 && !slices.Contains(e.pool.FirstInLine(), a.Holder)
+		return nil, &waitError{message: "waiting for " + wait.Error(), queued: wait.Queued, behind: behind}
 	case apierrors.IsNotFound(err):
 		return nil, end(Error, "this Kubernetes cluster has no RayCluster resource; install KubeRay (%v)", err)
 	case err != nil:
@@ -198,6 +221,12 @@ func (e *Executor) handOver(ctx context.Context, a *attempt, cluster *rayv1.RayC
 		return e.tokenRefused(ctx, a, cluster)
 	} else if err != nil {
 		return &silenceError{err}
+	}
+	// The status may still name an earlier head, whose absence would later pass for the loss of the job.
+	if loss, err := e.headLoss(ctx, cluster, cluster.Status.Head.PodName); err != nil {
+		return err
+	} else if loss != "" {
+		return waitFor("KubeRay to report a new head: %s", loss)
 	}
 	return a.save(ctx, e.Client, func(r *record) {
 		r.HandedOver, r.Session, r.HeadPod = e.now(), session, cluster.Status.Head.PodName

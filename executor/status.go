@@ -22,7 +22,9 @@ const (
 	stopPatience = time.Minute
 	// watchedRequeue is for waits that a watch ends. It only has to notice timeouts.
 	watchedRequeue = time.Second
-	maxBackoff     = 10 * time.Second
+	// behindRequeue is for steps that the driver wakes when they come first in their line.
+	behindRequeue = 5 * time.Second
+	maxBackoff    = 10 * time.Second
 )
 
 // The stages of a step say why they stopped short with these errors. Any other is tried again.
@@ -34,6 +36,8 @@ type (
 		pollingSince time.Time
 		// queued is set if the step waits for its turn, which counts against queueTimeout.
 		queued bool
+		// behind is set if an earlier step of this process waits for the same job slots.
+		behind bool
 	}
 	// endError means that the step ends with this verdict, once its job is stopped.
 	endError struct{ verdict verdict }
@@ -93,7 +97,8 @@ func final(err error) (verdict, bool) {
 }
 
 func overQuota(err error) bool {
-	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota")
+	// A quota that is new refuses everything until Kubernetes has counted what is in use.
+	return apierrors.IsForbidden(err) && (strings.Contains(err.Error(), "exceeded quota") || strings.Contains(err.Error(), "status unknown for quota"))
 }
 
 // giveUp decides whether err ends an active step.
@@ -106,7 +111,7 @@ func (e *Executor) giveUp(ctx context.Context, a *attempt, err error) (verdict, 
 	case errors.Is(err, errRecordChanged):
 	case is[*silenceError](err) && !a.HandedOver.IsZero():
 		// The job may be running for all we know, so startTimeout has no say.
-		if a.failingFor(now) >= silencePatience {
+		if a.silence.lasted(silencePatience, now) {
 			e.retireIfBroken(ctx, a)
 			return verdict{Phase: Error, Message: fmt.Sprintf("cluster %s was lost: for %s, %v", a.Cluster.Name, Duration(silencePatience), err)}, true
 		}
@@ -137,13 +142,6 @@ func (e *Executor) retireIfBroken(ctx context.Context, a *attempt) {
 	}
 }
 
-func (a *attempt) failingFor(now time.Time) time.Duration {
-	if a.failures == 0 {
-		return 0
-	}
-	return now.Sub(a.failingSince)
-}
-
 // statusOf turns the end of an advance into a status.
 func (e *Executor) statusOf(a *attempt, err error) Status {
 	now := e.now()
@@ -156,13 +154,14 @@ func (e *Executor) statusOf(a *attempt, err error) Status {
 	}
 	if waiting, found := errors.AsType[*waitError](err); found {
 		a.failures = 0
+		if status.behind = waiting.behind; waiting.behind {
+			status.Requeue = wait.Jitter(behindRequeue, 0.25)
+		}
 		if !waiting.pollingSince.IsZero() {
 			status.Requeue = submitter.PollInterval(now.Sub(waiting.pollingSince))
 		}
 	} else {
-		if a.failures++; a.failures == 1 {
-			a.failingSince = now
-		}
+		a.failures++
 		status.backingOff = true
 		status.Requeue = wait.Jitter(min(50*time.Millisecond<<min(a.failures, 10), maxBackoff), 0.25)
 	}

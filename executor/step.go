@@ -89,4 +89,6 @@ type Status struct {
 
 	// backingOff is set if Requeue is a pause after an error, which watch events must not cut short.
 	backingOff bool
+	// behind is set if nothing can change for the step until it is first in its line.
+	behind bool
 }

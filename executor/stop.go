@@ -86,7 +86,8 @@ func (s *site) stopJob(ctx context.Context, a *attempt, job rayjobs.Job) error {
 // dismissSubmitter returns nil once no submitter can start the job. lookUpErr is what Ray said of it.
 func (s *site) dismissSubmitter(ctx context.Context, a *attempt, lookUpErr error) error {
 	// An inline submitter may be anywhere between the handover and Ray's answer.
-	mayBeSubmitting := !a.usesPod()
+	// Without the session, the record is a guess, and so is its kind of submitter.
+	mayBeSubmitting := !a.usesPod() || a.Session == ""
 	if a.usesPod() {
 		pods, err := submitterPods(ctx, s.Client, a.record)
 		if err != nil {
@@ -96,7 +97,7 @@ func (s *site) dismissSubmitter(ctx context.Context, a *attempt, lookUpErr error
 			return err
 		}
 		// A pod that is created from now on finds no order.
-		mayBeSubmitting = slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
+		mayBeSubmitting = mayBeSubmitting || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
 		starting := slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodPending })
 		// A pod on a lost node never goes.
 		mayBeSubmitting = mayBeSubmitting || starting && s.now().Sub(a.Stopping.At) >= submitterPatience

@@ -27,6 +27,7 @@ const (
 	ActionKeep   Action = "keep"
 	ActionDelete Action = "delete"
 	ActionClose  Action = "close"
+	ActionLetGo  Action = "letGo"
 )
 
 // Swept is one line of a sweep's report.
@@ -69,11 +70,14 @@ func (j *Janitor) Sweep(ctx context.Context, namespace string, dryRun bool) ([]S
 	for i := range clusters.Items {
 		byUID[clusters.Items[i].UID] = &clusters.Items[i]
 	}
-	report := []Swept{}
+	report, engineState := []Swept{}, newReadOnce(j.Client)
 	for i := range records.Items {
-		report = append(report, j.sweepRecord(ctx, &records.Items[i], byUID, dryRun)...)
+		report = append(report, j.sweepRecord(ctx, &records.Items[i], byUID, engineState, dryRun)...)
 	}
 	for i := range clusters.Items {
+		if !dryRun {
+			j.retireIfRunEnded(ctx, &clusters.Items[i])
+		}
 		line, _ := j.sweepCluster(ctx, &clusters.Items[i], dryRun)
 		report = append(report, line)
 	}
@@ -86,6 +90,35 @@ func (j *Janitor) Sweep(ctx context.Context, namespace string, dryRun bool) ([]S
 	return report, nil
 }
 
+// retireIfRunEnded keeps one run's own cluster from idling when the finalizer could not see to that.
+func (j *Janitor) retireIfRunEnded(ctx context.Context, cluster *rayv1.RayCluster) {
+	locks, _ := sharing.Locks(cluster)
+	if cluster.Labels[sharing.RunLabel] == "" || sharing.Retired(cluster) != "" || len(locks) == 0 || slices.ContainsFunc(locks, sharing.Lock.Held) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, advanceTimeout)
+	defer cancel()
+	// A record goes with its run, and a lock does not name a run that is not its holder.
+	var records corev1.ConfigMapList
+	err := j.Client.List(ctx, &records, client.InNamespace(cluster.Namespace), client.MatchingLabels{sharing.RunLabel: string(locks[0].Run)})
+	engineState := newReadOnce(j.Client)
+	for i := range records.Items {
+		r, err := decodeRecord(&records.Items[i])
+		if err != nil || r.Run.ownerless() {
+			return
+		}
+		if alive, err := j.alive(ctx, engineState, cluster.Namespace, r.runHolder()); alive || err != nil {
+			return
+		}
+	}
+	if err == nil {
+		err = j.pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredRunEnded)
+	}
+	if err != nil {
+		j.Log.Warn("could not retire the cluster of a run that may have ended", "namespace", cluster.Namespace, "cluster", cluster.Name, "error", err)
+	}
+}
+
 func (j *Janitor) sweepCluster(ctx context.Context, cluster *rayv1.RayCluster, dryRun bool) (Swept, time.Time) {
 	outcome, err := sharing.Sweeper{Pool: j.pool, Auditor: auditor{j, dryRun}, DryRun: dryRun}.Sweep(ctx, cluster)
 	action := ActionKeep
@@ -96,7 +129,9 @@ func (j *Janitor) sweepCluster(ctx context.Context, cluster *rayv1.RayCluster, d
 }
 
 // sweepRecord closes an open record that no lock leads to, if its step is over.
-func (j *Janitor) sweepRecord(ctx context.Context, configMap *corev1.ConfigMap, clusters map[types.UID]*rayv1.RayCluster, dryRun bool) []Swept {
+func (j *Janitor) sweepRecord(
+	ctx context.Context, configMap *corev1.ConfigMap, clusters map[types.UID]*rayv1.RayCluster, engineState readOnce, dryRun bool,
+) []Swept {
 	ctx, cancel := context.WithTimeout(ctx, advanceTimeout)
 	defer cancel()
 	r, err := decodeRecord(configMap)
@@ -108,7 +143,7 @@ func (j *Janitor) sweepRecord(ctx context.Context, configMap *corev1.ConfigMap, 
 			return nil
 		}
 	}
-	alive, err := j.alive(ctx, j.Client, r.Run.Namespace, r.Holder)
+	alive, err := j.alive(ctx, engineState, r.Run.Namespace, r.Holder)
 	switch {
 	case err != nil:
 		return []Swept{swept("ConfigMap", configMap, ActionKeep, "its holder cannot be read", err)}

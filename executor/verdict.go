@@ -18,6 +18,7 @@ const (
 	// A message goes into the engine's objects once for each step, so it has to be short.
 	messageLines = 10
 	messageBytes = 1500
+	sigkill      = 9
 )
 
 // verdict is how a step ended.
@@ -34,8 +35,8 @@ type verdict struct {
 	At        time.Time `json:"at"`
 }
 
-// conclude stores the verdict, log tail and outputs of an ended job. While patient, it returns an
-// error rather than give up on the outputs.
+// conclude stores the verdict, log tail and outputs of an ended job. If patient, it returns an
+// error for a while rather than give up on the outputs.
 func (s *site) conclude(ctx context.Context, a *attempt, job rayjobs.Job, patient bool) error {
 	ray, err := s.dashboard(ctx, a)
 	if err != nil {
@@ -62,11 +63,12 @@ func (s *site) conclude(ctx context.Context, a *attempt, job rayjobs.Job, patien
 	}
 	fetching.Wait()
 
+	a.outputsFailing.note(outputsErr != nil, s.now())
 	result := a.judge(job, logTail)
 	switch {
 	case is[*badOutputsError](outputsErr):
 		result.Phase, result.Message = Failed, fmt.Sprintf("job %s succeeded, but %v", job.ID, outputsErr)
-	case outputsErr != nil && patient:
+	case outputsErr != nil && patient && !a.outputsFailing.lasted(outputsPatience, s.now()):
 		return fmt.Errorf("fetching the job's outputs: %w", outputsErr)
 	case outputsErr != nil:
 		result.Phase, result.Message = Error, fmt.Sprintf("job %s succeeded, but its outputs could not be fetched: %v", job.ID, outputsErr)
@@ -130,6 +132,10 @@ func (r *record) judge(job rayjobs.Job, logTail string) verdict {
 		result.Message = fmt.Sprintf("job %s was stopped by somebody else, on Ray or by deleting its RayJob", job.ID)
 	case job.ExitCode != nil:
 		result.Message = fmt.Sprintf("job %s failed with exit code %d (%s)", job.ID, *job.ExitCode, cmp.Or(job.ErrorType, string(job.Status)))
+		// Ray gives the negated signal if the entrypoint's shell was killed, and the shell adds 128 if its child was.
+		if code := *job.ExitCode; code == -sigkill || code == 128+sigkill {
+			result.Message += ": it was killed, most likely for running out of memory"
+		}
 		if logTail == "" {
 			_, logTail, _ = strings.Cut(job.Message, "\n")
 		}

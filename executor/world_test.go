@@ -161,6 +161,9 @@ type testEngine struct {
 func (*testEngine) Name() string { return "test" }
 
 func (e *testEngine) Alive(_ context.Context, reader client.Reader, _ string, holder sharing.Holder) (bool, error) {
+	if lent, isLent := reader.(readOnce); isLent {
+		reader = lent.Reader
+	}
 	if _, stale := reader.(staleCache); stale {
 		return false, nil
 	}

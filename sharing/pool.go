@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -85,7 +86,10 @@ func (p *Pool) Release(ctx context.Context, ref ClusterRef, holder Holder, keepU
 }
 
 // Forget stops renewing holder's lock without releasing it, which leaves it to the sweep.
-func (p *Pool) Forget(holder Holder) {
+func (p *Pool) Forget(holder Holder) { p.forget(holder) }
+
+// forget returns the lines that holder was the last step of.
+func (p *Pool) forget(holder Holder) map[string]*line {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for ref, held := range p.held {
@@ -93,11 +97,14 @@ func (p *Pool) Forget(holder Holder) {
 			delete(p.held, ref)
 		}
 	}
+	emptied := map[string]*line{}
 	for hash, line := range p.lines {
-		if delete(line.arrivals, holder); len(line.arrivals) == 0 {
+		if line.steps = slices.DeleteFunc(line.steps, func(step Lock) bool { return step.Holder == holder }); len(line.steps) == 0 {
+			emptied[hash] = line
 			delete(p.lines, hash)
 		}
 	}
+	return emptied
 }
 
 // Retire sends new steps to the cluster's next generation.

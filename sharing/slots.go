@@ -3,6 +3,7 @@ package sharing
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -12,8 +13,9 @@ import (
 // shows other processes when the first of them came: a thousand waiting steps must not fill the
 // cluster's annotations.
 type line struct {
-	cluster  ClusterRef
-	arrivals map[Holder]time.Time
+	cluster ClusterRef
+	// steps are in the order of their turns.
+	steps []Lock
 }
 
 // takeSlot reports whether it is the claim's turn, and updates the line's lock on cluster either way.
@@ -52,40 +54,54 @@ func (p *Pool) takeSlot(cluster *rayv1.RayCluster, claim Claim) bool {
 	return granted
 }
 
-// before orders by arrival. All processes break a tie alike, or each would wait for the other.
-func before(a, b Lock) bool {
-	return cmp.Or(a.Acquired.Compare(b.Acquired), cmp.Compare(a.Holder.UID, b.Holder.UID), cmp.Compare(a.Holder.Step, b.Holder.Step)) < 0
+// byArrival orders a line. All processes break a tie alike, or each would wait for the other.
+func byArrival(a, b Lock) int {
+	return cmp.Or(a.Acquired.Compare(b.Acquired), cmp.Compare(a.Holder.UID, b.Holder.UID), cmp.Compare(a.Holder.Step, b.Holder.Step),
+		cmp.Compare(a.Holder.Attempt, b.Holder.Attempt))
 }
+
+func before(a, b Lock) bool { return byArrival(a, b) < 0 }
 
 // joinLine adds a step to its line, and returns the first of the others.
 func (p *Pool) joinLine(key Key, cluster ClusterRef, step Lock) (first Lock, found bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.lines[key.Hash] == nil {
-		p.lines[key.Hash] = &line{arrivals: map[Holder]time.Time{}}
+		p.lines[key.Hash] = &line{}
 	}
 	line := p.lines[key.Hash]
-	line.cluster, line.arrivals[step.Holder] = cluster, step.Acquired
-	for holder, arrival := range line.arrivals {
-		if other := (Lock{Holder: holder, Acquired: arrival}); holder != step.Holder && (!found || before(other, first)) {
-			first, found = other, true
-		}
+	line.cluster = cluster
+	place, present := slices.BinarySearchFunc(line.steps, step, byArrival)
+	if !present {
+		line.steps = slices.Insert(line.steps, place, step)
 	}
-	return first, found
+	switch {
+	case len(line.steps) == 1:
+		return Lock{}, false
+	case place == 0:
+		return line.steps[1], true
+	}
+	return line.steps[0], true
+}
+
+// FirstInLine returns this process's steps that get the next job slot of their clusters. No change to
+// a cluster matters to the steps behind them.
+func (p *Pool) FirstInLine() []Holder {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var first []Holder
+	for _, line := range p.lines {
+		first = append(first, line.steps[0].Holder)
+	}
+	return first
 }
 
 // LeaveLine takes a step that no longer wants a job slot out of its line. If it was the last, the
 // line's lock goes at once, so that nobody waits behind it until it expires.
 func (p *Pool) LeaveLine(ctx context.Context, key Key, step Lock) error {
-	p.mu.Lock()
-	line := p.lines[key.Hash]
-	p.mu.Unlock()
-	p.Forget(step.Holder)
-	p.mu.Lock()
-	emptied := line != nil && p.lines[key.Hash] == nil
-	p.mu.Unlock()
-	if !emptied {
+	emptied := p.forget(step.Holder)[key.Hash]
+	if emptied == nil {
 		return nil
 	}
-	return p.editIfPresent(ctx, line.cluster, func(cluster *rayv1.RayCluster) { removeLock(cluster, step.For(ForWaiting).Holder) })
+	return p.editIfPresent(ctx, emptied.cluster, func(cluster *rayv1.RayCluster) { removeLock(cluster, step.For(ForWaiting).Holder) })
 }

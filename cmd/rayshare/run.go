@@ -85,6 +85,8 @@ func (f *runFlags) run(command *cobra.Command) error {
 		defer log.drain()
 	}
 	say := func(status executor.Status) { command.PrintErrln("rayshare:", status.Message) }
+	// A run from a terminal has no earlier attempts, and never asks.
+	t.options.Engine = tekton.Engine{}
 	status, err := executor.RunStep(command.Context(), t.Config, run, step, t.options, say)
 	if err == nil && f.isAction() {
 		status, err = f.action.WriteResults(status)

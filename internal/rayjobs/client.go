@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -21,8 +22,11 @@ const (
 	callTimeout = 10 * time.Second
 	// submitTimeout is longer because Ray answers only once it has started the job's supervisor.
 	submitTimeout = 30 * time.Second
-	maxErrorBody  = 64 << 10
-	maxReplyBody  = 8 << 20
+	// dialTimeout is less than a head takes to restart, so that a submission which was meant for one
+	// session does not wait around for the next.
+	dialTimeout  = 5 * time.Second
+	maxErrorBody = 64 << 10
+	maxReplyBody = 8 << 20
 )
 
 // ErrNotFound means that Ray itself says that it does not know the job.
@@ -57,7 +61,9 @@ type Client struct {
 }
 
 // direct ignores HTTP_PROXY: the dashboard is inside the cluster, and its token is no proxy's business.
-var direct = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second}}
+var direct = &http.Client{Transport: &http.Transport{
+	MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second, DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext,
+}}
 
 // Session returns the name of Ray's session. It changes when the head restarts and forgets its jobs.
 func (c Client) Session(ctx context.Context) (string, error) {

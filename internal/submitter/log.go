@@ -16,6 +16,8 @@ const (
 	reconnectDelay = 500 * time.Millisecond
 	finishAttempts = 5
 	finishTimeout  = 10 * time.Minute
+	// stallTimeout keeps a dashboard that hangs from using up the time that is meant for a huge log.
+	stallTimeout = 15 * time.Second
 )
 
 // Log copies a job's log to a writer, each byte once, in constant memory. Ray starts from the top
@@ -75,13 +77,34 @@ func (l *Log) Finish(ctx context.Context, ray rayjobs.Client, job rayjobs.Job) e
 	var last error
 	backoff := wait.Backoff{Duration: reconnectDelay / 2, Factor: 2, Jitter: 0.5, Steps: finishAttempts}
 	err := wait.ExponentialBackoffWithContext(ctx, backoff, func(ctx context.Context) (bool, error) {
-		last = l.copy(ray.OpenFile(ctx, job.DriverNode, job.LogFile(), rayjobs.WholeFile))
+		last = l.copyWhole(ctx, ray, job)
 		return last == nil, nil
 	})
 	if err != nil {
 		return fmt.Errorf("the end of the log could not be read: %w", errors.Join(last, ctx.Err()))
 	}
 	return nil
+}
+
+func (l *Log) copyWhole(ctx context.Context, ray rayjobs.Client, job rayjobs.Job) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stall := time.AfterFunc(stallTimeout, cancel)
+	defer stall.Stop()
+	body, err := ray.OpenFile(ctx, job.DriverNode, job.LogFile(), rayjobs.WholeFile)
+	return l.copy(timedReads{body, stall}, err)
+}
+
+// timedReads runs a timer only while it reads, since whoever gets the log may take their time.
+type timedReads struct {
+	io.ReadCloser
+	stall *time.Timer
+}
+
+func (r timedReads) Read(p []byte) (int, error) {
+	r.stall.Reset(stallTimeout)
+	defer r.stall.Stop()
+	return r.ReadCloser.Read(p)
 }
 
 func (l *Log) copy(body io.ReadCloser, err error) error {

@@ -24,8 +24,10 @@ const Node = "node-1"
 
 // Ray is a running stand-in.
 type Ray struct {
+	// URL is set by Start.
 	URL string
 
+	routes    *http.ServeMux
 	mu        sync.Mutex
 	session   int
 	jobs      map[string]*rayjobs.Job
@@ -35,34 +37,41 @@ type Ray struct {
 	intercept func(http.ResponseWriter, *http.Request, http.Handler)
 }
 
-// Start returns a Ray that lives as long as the test.
+// New returns a Ray that answers through ServeHTTP alone.
+func New() *Ray {
+	r := &Ray{routes: http.NewServeMux(), jobs: map[string]*rayjobs.Job{}, files: map[string]string{}}
+	r.routes.HandleFunc("GET /api/version", r.version)
+	r.routes.HandleFunc("POST /api/jobs/{$}", r.submit)
+	r.routes.HandleFunc("GET /api/jobs/{id}", r.withJob(func(job *rayjobs.Job) any { return job }))
+	r.routes.HandleFunc("POST /api/jobs/{id}/stop", r.withJob(stop))
+	r.routes.HandleFunc("GET /api/v0/logs/{mode}", r.file)
+	r.routes.HandleFunc("/api/packages/gcs/{name}", r.pack)
+	return r
+}
+
+// Start returns a Ray that listens for as long as the test lives.
 func Start(tb testing.TB) *Ray {
-	r := &Ray{jobs: map[string]*rayjobs.Job{}, files: map[string]string{}}
-	routes := http.NewServeMux()
-	routes.HandleFunc("GET /api/version", r.version)
-	routes.HandleFunc("POST /api/jobs/{$}", r.submit)
-	routes.HandleFunc("GET /api/jobs/{id}", r.withJob(func(job *rayjobs.Job) any { return job }))
-	routes.HandleFunc("POST /api/jobs/{id}/stop", r.withJob(stop))
-	routes.HandleFunc("GET /api/v0/logs/{mode}", r.file)
-	routes.HandleFunc("/api/packages/gcs/{name}", r.pack)
-	locked := http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		routes.ServeHTTP(w, request)
-	})
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		r.mu.Lock()
-		intercept := r.intercept
-		r.mu.Unlock()
-		if intercept == nil {
-			locked.ServeHTTP(w, request)
-		} else {
-			intercept(w, request, locked)
-		}
-	}))
+	r := New()
+	server := httptest.NewServer(r)
 	tb.Cleanup(server.Close)
 	r.URL = server.URL
 	return r
+}
+
+func (r *Ray) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	locked := http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.routes.ServeHTTP(w, request)
+	})
+	r.mu.Lock()
+	intercept := r.intercept
+	r.mu.Unlock()
+	if intercept == nil {
+		locked.ServeHTTP(w, request)
+	} else {
+		intercept(w, request, locked)
+	}
 }
 
 // Route sends every cluster's requests here.

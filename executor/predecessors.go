@@ -1,0 +1,66 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// predecessors notes whether the attempts that earlier processes left behind have been dealt with.
+type predecessors struct {
+	sync.Mutex
+	settled bool
+}
+
+// awaitPredecessors returns nil once no attempt that the engine has given up still has a job. A retry
+// would else run beside the job that it replaces, and both would write the same files. The controller
+// stops such jobs too, but it may be slower than the retry, or down.
+func (e *Executor) awaitPredecessors(ctx context.Context, a *attempt) error {
+	e.predecessors.Lock()
+	defer e.predecessors.Unlock()
+	if e.predecessors.settled || e.Engine == nil || e.run.ownerless() {
+		return nil
+	}
+	var records corev1.ConfigMapList
+	err := e.Client.List(ctx, &records, client.InNamespace(e.run.Namespace), client.MatchingLabels{recordLabel: recordOpen, sharing.RunLabel: string(e.run.UID)})
+	if apierrors.IsForbidden(err) {
+		e.Log.Warn("cannot look for the jobs of earlier attempts; upgrade rayshare's chart", "run", e.run.Name, "error", err)
+	} else if err != nil {
+		return err
+	}
+	engineState := newReadOnce(e.Client)
+	var pending error
+	for i := range records.Items {
+		r, err := decodeRecord(&records.Items[i])
+		// Other tasks of a pipeline are not what this one retries.
+		if err != nil || r.Holder.UID != a.Holder.UID || r.Holder == a.Holder {
+			continue
+		}
+		alive, err := e.Engine.Alive(ctx, engineState, e.run.Namespace, r.Holder)
+		if err != nil {
+			return err
+		}
+		if !alive {
+			pending = errors.Join(pending, e.settlePredecessor(ctx, &attempt{record: r}))
+		}
+	}
+	e.predecessors.settled = pending == nil
+	return pending
+}
+
+func (e *Executor) settlePredecessor(ctx context.Context, earlier *attempt) error {
+	switch err := e.settle(ctx, earlier); {
+	case underWay(err):
+		return poll(e.now(), "waiting for job %s of an earlier attempt to stop", earlier.name())
+	case err != nil:
+		return waitFor("job %s of an earlier attempt to stop: %v", earlier.name(), err)
+	}
+	e.release(ctx, earlier)
+	return nil
+}
