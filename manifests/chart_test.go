@@ -42,8 +42,8 @@ func TestRolesAreNarrow(t *testing.T) {
 				assert.Contains(t, []string{"rayshare-controller", "rayshare-user"}, role.Name)
 			}
 			if role.Kind == "ClusterRole" {
-				assert.Equal(t, []string{"kueue.x-k8s.io"}, rule.APIGroups)
-				assert.Subset(t, []string{"get", "list"}, rule.Verbs)
+				assert.Subset(t, []string{"namespaces", "workloadpriorityclasses", "clusterqueues", "localqueues", "workloads"}, rule.Resources)
+				assert.Subset(t, []string{"get", "list", "watch"}, rule.Verbs)
 			}
 		}
 	}

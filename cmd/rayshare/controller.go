@@ -12,6 +12,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/controller"
 )
 
 func newControllerCommand() *cobra.Command {
@@ -19,7 +20,11 @@ func newControllerCommand() *cobra.Command {
 		kubernetes              kubeFlags
 		namespaces, engineNames []string
 		sweepPeriod             time.Duration
-		options                 = manager.Options{LeaderElectionID: "rayshare-controller", LeaderElectionReleaseOnCancel: true}
+		options                 = manager.Options{
+			LeaderElectionID: "rayshare-controller", LeaderElectionReleaseOnCancel: true,
+			// Twice the defaults: a busy API server is a likelier fault than a leader that dies without a word.
+			LeaseDuration: new(30 * time.Second), RenewDeadline: new(20 * time.Second),
+		}
 	)
 	command := &cobra.Command{
 		Use:     "controller",
@@ -42,14 +47,13 @@ func newControllerCommand() *cobra.Command {
 				return err
 			}
 			options.Scheme, options.LeaderElectionNamespace = t.Scheme(), t.namespace
-			options.Cache = executor.CacheOptions(namespaces, enabled...)
 			mgr, err := manager.New(t.Config, options)
 			if err != nil {
-				return fmt.Errorf("starting the controller, which needs KubeRay's resources installed: %w", err)
+				return fmt.Errorf("starting the controller: %w", err)
 			}
-			t.options.Cached = mgr.GetCache()
+			work := controller.Controller{Connection: t.Connection, Options: t.options, Engines: enabled, Namespaces: namespaces, SweepPeriod: sweepPeriod}
 			if err := errors.Join(
-				executor.NewJanitor(t.options, enabled...).Register(mgr, namespaces, sweepPeriod),
+				work.AddTo(mgr),
 				mgr.AddHealthzCheck("ping", healthz.Ping),
 				mgr.AddReadyzCheck("ping", healthz.Ping),
 			); err != nil {

@@ -10,7 +10,7 @@
 # The configuration, and step records.
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get, create, update]
+  verbs: [get, list, create, update]
 # The reasons for a wait.
 - apiGroups: [""]
   resources: [pods]
@@ -80,10 +80,10 @@
 {{/* For people who use `rayshare run` from outside the cluster. */}}
 {{- define "rayshare.rules.user" }}
 {{- include "rayshare.rules.step" . }}
-# Such a run deletes its own record, and `rayshare logs` looks for records.
+# Such a run deletes its own record.
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [list, delete]
+  verbs: [delete]
 # `rayshare release` deletes a cluster.
 - apiGroups: [ray.io]
   resources: [rayclusters]
@@ -110,7 +110,7 @@
   verbs: [list, patch, delete]
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get, list, watch, update, delete]
+  verbs: [get, list, watch, update, patch, delete]
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list]

@@ -1,4 +1,4 @@
-{{- /* A ClusterRole and its binding. Takes a dict: root, name, resources, verbs, subjects ("namespace/account"). */}}
+{{- /* A ClusterRole and its binding. Takes a dict: root, name, group, resources, verbs, subjects ("namespace/account"). */}}
 {{- define "rayshare.clusterRole" }}
 {{- $name := printf "%s-%s-%s" .root.Release.Namespace .root.Release.Name .name }}
 ---
@@ -9,7 +9,7 @@ metadata:
   labels:
     {{- include "rayshare.labels" .root | nindent 4 }}
 rules:
-  - apiGroups: [kueue.x-k8s.io]
+  - apiGroups: [{{ .group | quote }}]
     resources: {{ toJson .resources }}
     verbs: {{ toJson .verbs }}
 {{- if .subjects }}
@@ -33,7 +33,7 @@ subjects:
 {{- end }}
 {{- end }}
 
-{{- /* These are the chart's only permissions outside its namespaces. They read, and only from Kueue. */}}
+{{- /* These are the chart's only permissions outside its namespaces. They only read. */}}
 {{- $drivers := list }}
 {{- range $namespace := uniq .Values.namespaces }}
 {{- range concat (ternary (list "rayshare-executor-plugin") list $.Values.argo.enabled) (ternary $.Values.tekton.serviceAccounts list $.Values.tekton.enabled) }}
@@ -42,7 +42,10 @@ subjects:
 {{- end }}
 {{- /* A step checks the name of its priority class. */}}
 {{- include "rayshare.clusterRole" (dict "root" . "name" "priorities" "subjects" $drivers
-  "resources" (list "workloadpriorityclasses") "verbs" (list "get" "list")) }}
+  "group" "kueue.x-k8s.io" "resources" (list "workloadpriorityclasses") "verbs" (list "get" "list")) }}
 {{- /* An idle cluster yields to work that waits in any namespace. */}}
 {{- include "rayshare.clusterRole" (dict "root" . "name" "queues" "subjects" (list (printf "%s/rayshare-controller" .Release.Namespace))
-  "resources" (list "clusterqueues" "localqueues" "workloads") "verbs" (list "list")) }}
+  "group" "kueue.x-k8s.io" "resources" (list "clusterqueues" "localqueues" "workloads") "verbs" (list "list")) }}
+{{- /* The controller takes its finalizers off the runs in a namespace that is being deleted. */}}
+{{- include "rayshare.clusterRole" (dict "root" . "name" "namespaces" "subjects" (list (printf "%s/rayshare-controller" .Release.Namespace))
+  "group" "" "resources" (list "namespaces") "verbs" (list "list" "watch")) }}

@@ -1,0 +1,76 @@
+// Package controller runs a janitor for each namespace that rayshare serves.
+package controller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/kube"
+)
+
+const restartDelay = 5 * time.Second
+
+// Controller is the work of rayshare's Deployment.
+type Controller struct {
+	Connection  kube.Connection
+	Options     executor.Options
+	Engines     []executor.Engine
+	Namespaces  []string
+	SweepPeriod time.Duration
+}
+
+// AddTo makes leader do the work for as long as it leads.
+func (c Controller) AddTo(leader manager.Manager) error {
+	if _, err := apiutil.IsObjectNamespaced(&rayv1.RayCluster{}, leader.GetScheme(), leader.GetRESTMapper()); err != nil {
+		return fmt.Errorf("the controller needs KubeRay's resources installed: %w", err)
+	}
+	err := leader.Add(manager.RunnableFunc(c.letDeletedNamespacesGo))
+	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(c.Namespaces))) {
+		err = errors.Join(err, leader.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
+				if err := c.serve(ctx, leader, namespace); err != nil && ctx.Err() == nil {
+					slog.Error("cannot serve the namespace; if it is gone, take it out of the chart's namespaces", "namespace", namespace, "error", err)
+				}
+			}, restartDelay, 1, true)
+			return nil
+		})))
+	}
+	return err
+}
+
+// serve gives a namespace a cache and workers of its own. A cache for all would never fill once one
+// namespace had been deleted with our role in it, and nothing would be cleaned up anywhere.
+func (c Controller) serve(ctx context.Context, leader manager.Manager, namespace string) error {
+	namespaces := []string{namespace}
+	mgr, err := manager.New(c.Connection.Config, manager.Options{
+		Scheme:         leader.GetScheme(),
+		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return leader.GetRESTMapper(), nil },
+		Cache:          executor.CacheOptions(namespaces, c.Engines...),
+		Metrics:        metricsserver.Options{BindAddress: "0"},
+		Controller:     config.Controller{SkipNameValidation: new(true)},
+	})
+	if err != nil {
+		return err
+	}
+	options := c.Options
+	options.Cached = mgr.GetCache()
+	if err := executor.NewJanitor(options, c.Engines...).Register(mgr, namespaces, c.SweepPeriod); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
