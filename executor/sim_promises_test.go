@@ -1,0 +1,253 @@
+package executor
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/rayjobs/raytest"
+	"github.com/rayshare/rayshare/internal/testenv/memkube"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// written keeps the truth up to date, and judges each write at the moment when it takes effect.
+func (s *sim) written(before, after client.Object) {
+	switch object := after.(type) {
+	case *rayv1.RayCluster:
+		if before == nil {
+			s.clusters = append(s.clusters, &simCluster{sim: s, key: client.ObjectKeyFromObject(object), object: object, ray: raytest.New(), stopAsked: map[string]bool{}})
+		}
+		cluster := s.clusterWith(object.UID)
+		cluster.object = object
+		if s.acting != nil && object.Name == handMadeName {
+			s.fail("promise 1: rayshare changed a cluster that it did not create")
+		}
+		if s.acting != nil && object.DeletionTimestamp != nil && before.GetDeletionTimestamp() == nil {
+			s.checkDeletion(cluster)
+		}
+	case *corev1.ConfigMap:
+		s.checkRecord(object)
+	case nil:
+		if _, isCluster := before.(*rayv1.RayCluster); isCluster {
+			s.clusterWith(before.GetUID()).gone = true
+		}
+	}
+}
+
+func (s *sim) checkDeletion(cluster *simCluster) {
+	s.note("cluster swept", cluster.key)
+	for _, step := range s.steps {
+		r := step.record
+		if r == nil {
+			continue
+		}
+		lock, locked := sharing.LockOf(cluster.object, r.lock().Holder)
+		bound := !r.HandedOver.IsZero() && r.Cluster.UID == cluster.object.UID
+		switch {
+		case step.wanted() && r.active() && (bound || locked && lock.Held() && lock.Purpose == ""):
+			s.fail("promise 1: cluster %s was deleted while %s used it", cluster.key, step.Name)
+		case locked && lock.Keeps(s.clock.Now().Add(maxSkew)):
+			s.fail("promise 1: cluster %s was deleted while %s kept it", cluster.key, step.Name)
+		}
+	}
+}
+
+func (s *sim) checkRecord(configMap *corev1.ConfigMap) {
+	r, err := decodeRecord(configMap)
+	if s.must(err); err != nil {
+		return
+	}
+	step := s.stepOf(r.name())
+	old := step.record
+	step.record = r
+	if old != nil && old.stored.UID != configMap.UID {
+		// The record was deleted. If its lock has gone as well, no trace of the job is left.
+		if step.forgotten = step.forgotten || !old.HandedOver.IsZero() && !s.hasLock(step); old.Verdict != nil {
+			return
+		}
+	}
+	switch {
+	case old != nil && old.Verdict != nil && (r.Verdict == nil || r.Verdict.Message != old.Verdict.Message):
+		s.fail("promise 4: the verdict of %s changed", step.Name)
+	case r.Verdict != nil:
+		s.checkVerdict(step, r.Verdict.Phase, r.Verdict.Message)
+	case r.Stopping != nil:
+		s.checkVerdict(step, r.Stopping.Phase, r.Stopping.Message)
+	}
+}
+
+func (s *sim) checkStatus(step *simStep, status Status) {
+	switch {
+	case status.Message == "":
+		s.fail("promise 4: %s is %s and does not say why", step.Name, status.Phase)
+	case status.Phase.Final():
+		s.checkVerdict(step, status.Phase, status.Message)
+	case status.Requeue <= 0:
+		s.fail("promise 4: %s would never be advanced again", step.Name)
+	case status.Phase == Running && step.runningSince.IsZero():
+		s.fail("promise 4: %s is called running, and its job never ran", step.Name)
+	}
+}
+
+// checkVerdict wants each verdict to name a cause, and that cause to be true.
+func (s *sim) checkVerdict(step *simStep, phase Phase, message string) {
+	says := func(wanted Phase, text string) bool { return phase == wanted && strings.Contains(message, text) }
+	past := func(since time.Time, limit time.Duration) bool {
+		return !since.IsZero() && s.clock.Since(since)+2*maxSkew >= limit
+	}
+	exited := func(code int) bool { return step.exitCode != nil && *step.exitCode == code }
+	var cluster *simCluster
+	if r := step.record; r != nil && r.Cluster != nil {
+		cluster = s.clusterWith(r.Cluster.UID)
+	}
+	var truthful bool
+	switch {
+	case phase == Succeeded:
+		truthful = exited(0) || step.sharing == prewarming
+	case says(Failed, "exit code 3"):
+		truthful = exited(3)
+	case !step.wanted(), step.forgotten:
+		// Nobody hears this verdict, or nothing is left to tell the truth from.
+		truthful = true
+	case says(Failed, "cancelled"):
+		truthful = step.cancelled
+	case says(Failed, "jobTimeout"):
+		truthful = past(step.runningSince, 20*time.Minute)
+	case says(Error, "startTimeout"), says(Error, "could not begin"):
+		truthful = past(step.began, time.Duration(defaultStartTimeout))
+	case says(Error, "the job was lost"):
+		truthful = cluster.doomed || cluster.session() != step.record.Session || !cluster.up
+	case says(Error, "was lost: for"):
+		truthful = step.longestSilence >= silencePatience
+	case says(Error, "outputs could not be fetched"):
+		truthful = exited(0) && (step.record.Stopping != nil || step.everStopping || past(cluster.logsFailingSince, outputsPatience) || !cluster.up)
+	case says(Error, "the submitter failed"):
+		truthful = step.submitter == nil || step.submitter.quit
+	case says(Error, "deleted the step's record"), says(Failed, "was stopped by somebody else"), says(Failed, "ended before its job was submitted"):
+		truthful = step.recordDeleted
+	}
+	if step.everStopping = true; !truthful {
+		s.fail("promise 4: %s is %s without cause: %s", step.Name, phase, message)
+	}
+}
+
+func (s *sim) checkStop(step *simStep) {
+	if s.note("job stopped", step.Name); step.wanted() && step.record.active() && !step.recordDeleted {
+		s.fail("promise 4: the job of %s was stopped while its step went on", step.Name)
+	}
+}
+
+func (s *sim) checkSubmission(cluster *simCluster, step *simStep) {
+	s.note("a job is submitted", step.Name, cluster.key)
+	if step.ranOn != nil && !step.forgotten {
+		s.fail("promise 3: the job of %s was submitted twice", step.Name)
+	}
+	step.ranOn, step.jobLost = cluster, false
+	if earlier := step.replaces; earlier != nil && earlier.jobGoesOn() && !earlier.meddled && !earlier.run.deleted && !cluster.dying() {
+		s.fail("the job of %s runs beside that of %s, which it retries", step.Name, earlier.Name)
+	}
+	if cluster.first == nil {
+		cluster.first = step
+	}
+	if cluster.key.Namespace != step.run.Namespace || !step.mayShareWith(cluster.first) ||
+		step.sharing != onExisting && headImage(cluster.object.Spec) != step.image {
+		s.fail("promise 5: %s shares cluster %s with %s", step.Name, cluster.key, cluster.first.Name)
+	}
+	if strings.Contains(step.sharing, "maxJobs: 1") && !step.meddled && !cluster.dying() && slices.ContainsFunc(s.steps, func(other *simStep) bool {
+		return other != step && other.ranOn == cluster && other.jobGoesOn() && !other.meddled
+	}) {
+		s.fail("the job of %s exceeds maxJobs", step.Name)
+	}
+}
+
+func (c *simCluster) dying() bool { return c.object.DeletionTimestamp != nil }
+
+func (step *simStep) mayShareWith(other *simStep) bool {
+	both := func(text string) (either, same bool) {
+		a, b := strings.Contains(step.sharing, text), strings.Contains(other.sharing, text)
+		return a || b, a == b
+	}
+	if existing, same := both(onExisting); existing || step == other {
+		return same
+	}
+	dedicated, _ := both("scope: step")
+	ownRun, _ := both("scope: run")
+	_, sameSlots := both("maxJobs")
+	if ownRun || step.run.pool == "" {
+		return !dedicated && sameSlots && step.run == other.run
+	}
+	return !dedicated && sameSlots && step.run.pool == other.run.pool
+}
+
+func (s *sim) lockOf(step *simStep) (sharing.Lock, bool) {
+	for _, cluster := range s.clusters {
+		if lock, found := sharing.LockOf(cluster.object, step.Holder); found && cluster.exists() {
+			return lock, true
+		}
+	}
+	return sharing.Lock{}, false
+}
+
+func (s *sim) hasLock(step *simStep) bool {
+	_, found := s.lockOf(step)
+	return found
+}
+
+func (s *sim) holdsLock(step *simStep) bool {
+	return slices.ContainsFunc(s.clusters, func(cluster *simCluster) bool {
+		lock, found := sharing.LockOf(cluster.object, step.Holder)
+		return found && lock.Held() && cluster.exists()
+	})
+}
+
+// checkState runs after each action. A job that nothing leads to would run for as long as others hold its cluster.
+func (s *sim) checkState() {
+	for _, step := range s.steps {
+		switch {
+		case !step.jobGoesOn() || step.ranOn.dying():
+		case step.record.Verdict != nil:
+			s.fail("promise 2: the job of %s goes on after its verdict", step.Name)
+		case step.sharing != onExisting && !step.meddled && !s.holdsLock(step):
+			s.fail("promise 2: the job of %s goes on without a lock", step.Name)
+		}
+	}
+	if s.broken != "" && s.depth == 0 {
+		s.Fatal(s.broken)
+	}
+}
+
+// leftover names something that should not be there once all runs have finished, or have been deleted.
+func (s *sim) leftover(deleted bool) string {
+	for _, step := range s.steps {
+		if step.jobGoesOn() {
+			return "the job of " + step.Name
+		}
+	}
+	for _, cluster := range s.clusters {
+		if cluster.exists() && cluster.key.Name != handMadeName {
+			return fmt.Sprint("cluster ", cluster.key, cluster.object.Annotations)
+		}
+	}
+	for _, run := range memkube.All[*metav1.PartialObjectMetadata](s.api.Snapshot) {
+		if len(run.Finalizers) > 0 {
+			return "the finalizer of " + run.Name
+		}
+	}
+	for _, record := range memkube.All[*corev1.ConfigMap](s.api.Snapshot) {
+		if deleted || record.Labels[recordLabel] == recordOpen {
+			return "record " + record.Name
+		}
+	}
+	for _, rayJob := range memkube.All[*rayv1.RayJob](s.api.Snapshot) {
+		if deleted || !rayJobEnded(rayJob) {
+			return "RayJob " + rayJob.Name
+		}
+	}
+	return ""
+}
