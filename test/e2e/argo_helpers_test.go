@@ -40,7 +40,7 @@ func (s *scenario) awaitWorkflow(wf *wfv1.Workflow, what string, check func(c *a
 	s.Helper()
 	s.eventually("workflow "+wf.Name+" "+what, func(c *assert.CollectT) {
 		current := &wfv1.Workflow{}
-		require.NoError(c, api.Get(s.Context(), key(wf.Name), current))
+		require.NoError(c, api.Get(s.Context(), s.key(wf.Name), current))
 		*wf = *current
 		check(c, current)
 	})

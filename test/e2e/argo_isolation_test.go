@@ -76,7 +76,7 @@ cluster:
 func (s *scenario) agentPod(wf *wfv1.Workflow) *corev1.Pod {
 	s.Helper()
 	var pods corev1.PodList
-	require.NoError(s, api.List(s.Context(), &pods, client.InNamespace(namespace),
+	require.NoError(s, api.List(s.Context(), &pods, client.InNamespace(s.namespace),
 		client.MatchingLabels{"workflows.argoproj.io/workflow": wf.Name, "workflows.argoproj.io/component": "agent"}))
 	require.Len(s, pods.Items, 1)
 	return &pods.Items[0]

@@ -75,7 +75,7 @@ spec:
 	assert.Regexp(t, cluster.Name+` +keep +rayshare did not create it`, s.run("rayshare", "sweep"))
 
 	var after rayv1.RayCluster
-	require.NoError(t, api.Get(t.Context(), key(cluster.Name), &after))
+	require.NoError(t, api.Get(t.Context(), s.key(cluster.Name), &after))
 	assert.Nil(t, after.DeletionTimestamp)
 	assert.Equal(t, cluster.Annotations, after.Annotations)
 }
@@ -92,7 +92,7 @@ func TestAnotherImageGetsAnotherCluster(t *testing.T) {
 	for i, wf := range runs {
 		cluster := s.awaitRunning(wf).Cluster
 		var pods corev1.PodList
-		require.NoError(t, api.List(t.Context(), &pods, client.InNamespace(namespace), client.MatchingLabels{"ray.io/cluster": cluster.Name}))
+		require.NoError(t, api.List(t.Context(), &pods, client.InNamespace(s.namespace), client.MatchingLabels{"ray.io/cluster": cluster.Name}))
 		require.Len(t, pods.Items, 1)
 		assert.Equal(t, images[i], pods.Items[0].Spec.Containers[0].Image)
 		heads = append(heads, pods.Items[0])

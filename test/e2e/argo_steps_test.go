@@ -60,7 +60,7 @@ spec:
 `+indent(2, templateSpec), &wfv1.CronWorkflow{})
 	var started wfv1.WorkflowList
 	s.eventually("the schedule fires", func(c *assert.CollectT) {
-		assert.NoError(c, api.List(t.Context(), &started, client.InNamespace(namespace), client.MatchingLabels{"workflows.argoproj.io/cron-workflow": s.pool}))
+		assert.NoError(c, api.List(t.Context(), &started, client.InNamespace(s.namespace), client.MatchingLabels{"workflows.argoproj.io/cron-workflow": s.pool}))
 		assert.NotEmpty(c, started.Items)
 	})
 	s.run("argo", "cron", "suspend", s.pool)

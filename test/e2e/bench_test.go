@@ -80,7 +80,7 @@ func (s *scenario) timeWorkflow(manifest string) time.Duration {
 func BenchmarkFiveArgoSteps(b *testing.B) {
 	s := alone(b)
 	s.run("kubectl", "create", "role", s.pool, "--verb=create,get,patch", "--resource=rayjobs,workflowtaskresults")
-	s.run("kubectl", "create", "rolebinding", s.pool, "--role="+s.pool, "--serviceaccount="+namespace+":workflow")
+	s.run("kubectl", "create", "rolebinding", s.pool, "--role="+s.pool, "--serviceaccount="+s.namespace+":workflow")
 	b.Cleanup(func() { s.run("kubectl", "delete", "role,rolebinding", s.pool) })
 	shared := func(mode string) string {
 		return fiveSteps("plugin:\n  rayshare:\n    submitter: {mode: " + mode + "}\n    entrypoint: " + benchJob)
@@ -100,7 +100,7 @@ func BenchmarkFiveArgoSteps(b *testing.B) {
 func BenchmarkRunOnAWarmCluster(b *testing.B) {
 	s := alone(b)
 	_, said := s.finish(s.terminal(commonPool, "entrypoint: "+benchJob), 0)
-	ray := s.ray(sharing.ClusterRef{Namespace: namespace, Name: regexp.MustCompile(`succeeded on cluster (\S+)`).FindStringSubmatch(said)[1]})
+	ray := s.ray(sharing.ClusterRef{Namespace: s.namespace, Name: regexp.MustCompile(`succeeded on cluster (\S+)`).FindStringSubmatch(said)[1]})
 	direct := func(runtimeEnv string) time.Duration {
 		id, started := s.pool+"-"+rand.String(8), time.Now()
 		require.NoError(b, ray.Submit(s.Context(), rayjobs.Submission{ID: id, Entrypoint: benchJob, RuntimeEnv: []byte(runtimeEnv)}))

@@ -50,7 +50,7 @@ func forEach(t *testing.T, frontEnds map[string]frontEnd, test func(s *scenario,
 func (s *scenario) said(run client.Object) string {
 	if _, isWorkflow := run.(*wfv1.Workflow); isWorkflow {
 		var current wfv1.Workflow
-		assert.NoError(s, api.Get(s.Context(), key(run.GetName()), &current))
+		assert.NoError(s, api.Get(s.Context(), s.key(run.GetName()), &current))
 		return summary(&current)
 	}
 	return s.stepLogs(run)
@@ -81,4 +81,33 @@ func (s *scenario) fails(run client.Object) string {
 		s.awaitReason(run, "Failed")
 	}
 	return s.said(run)
+}
+
+// ends waits until a Workflow or a TaskRun has ended and its one record has a verdict.
+func (s *scenario) ends(run client.Object) (succeeded bool, r record) {
+	s.Helper()
+	succeeded = s.awaitOutcome(run)
+	s.eventually("the record of "+run.GetName()+" has a verdict", func(c *assert.CollectT) {
+		records := s.records(run)
+		require.Len(c, records, 1)
+		require.NotNil(c, records[0].Verdict)
+		r = records[0]
+	})
+	return succeeded, r
+}
+
+func (s *scenario) awaitOutcome(run client.Object) (succeeded bool) {
+	s.Helper()
+	if wf, isWorkflow := run.(*wfv1.Workflow); isWorkflow {
+		s.awaitWorkflow(wf, "ends", func(c *assert.CollectT, current *wfv1.Workflow) {
+			assert.True(c, current.Status.Phase.Completed(), summary(current))
+		})
+		return wf.Status.Phase == wfv1.WorkflowSucceeded
+	}
+	s.eventually(run.GetName()+" ends", func(c *assert.CollectT) {
+		taskRun := s.taskRunsOf(run)[0]
+		succeeded = taskRun.IsSuccessful()
+		assert.True(c, taskRun.IsDone())
+	})
+	return succeeded
 }

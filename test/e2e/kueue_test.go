@@ -119,7 +119,7 @@ func TestSoakDefaultQueueChargesOnceAndLetsAClusterScale(t *testing.T) {
 	wf := argoPod(s, "", growsAWorker...)
 	running := s.awaitRunning(wf)
 	var workloads kueue.WorkloadList
-	require.NoError(t, api.List(t.Context(), &workloads, client.InNamespace(namespace)))
+	require.NoError(t, api.List(t.Context(), &workloads, client.InNamespace(s.namespace)))
 	charged := map[types.UID]bool{}
 	for _, workload := range workloads.Items {
 		charged[workload.OwnerReferences[0].UID] = true

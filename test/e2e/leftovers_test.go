@@ -62,7 +62,7 @@ func (s *scenario) checkEnded(c *assert.CollectT, run client.Object) {
 			"%s holds a lock on %s", run.GetName(), cluster.Name)
 		assert.NotEqual(c, string(run.GetUID()), cluster.Labels[sharing.RunLabel], "cluster %s is left", cluster.Name)
 		// Any other cluster of this test has to go, and takes its jobs with it.
-		if cluster.Labels[sharing.PoolLabel] == commonPool && sharing.Provisioned(&cluster) && cluster.DeletionTimestamp == nil {
+		if pool := cluster.Labels[sharing.PoolLabel]; (pool == commonPool || pool == soakPool) && sharing.Provisioned(&cluster) && cluster.DeletionTimestamp == nil {
 			jobs, err := s.listJobs(sharing.RefTo(&cluster))
 			assert.NoError(c, err)
 			assert.False(c, slices.ContainsFunc(jobsOf(jobs, run), func(job rayjobs.Job) bool { return !job.Status.Ended() }),

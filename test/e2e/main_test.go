@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	namespace = "demo"
+	demoNamespace = "demo"
 	// commonPool is the pool of the tests that need no cluster of their own. Its cluster is the
 	// one thing that a test may leave behind.
 	commonPool = "e2e"
@@ -45,7 +45,7 @@ func TestMain(m *testing.M) {
 		os.Exit(1)
 	}
 	code := m.Run()
-	err := api.DeleteAllOf(context.Background(), &rayv1.RayCluster{}, client.InNamespace(namespace),
+	err := api.DeleteAllOf(context.Background(), &rayv1.RayCluster{}, client.InNamespace(demoNamespace),
 		client.MatchingLabels{sharing.PoolLabel: commonPool}, client.PropagationPolicy(metav1.DeletePropagationForeground))
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "e2e: deleting the common cluster:", err)

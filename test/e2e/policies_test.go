@@ -108,7 +108,7 @@ func TestExistingClusterIsUsedAndNeverChanged(t *testing.T) {
 		s.awaitStopped(running, deleted)
 	}
 	var after rayv1.RayCluster
-	require.NoError(t, api.Get(t.Context(), key(cluster.Name), &after))
+	require.NoError(t, api.Get(t.Context(), s.key(cluster.Name), &after))
 	assert.Equal(t, []any{cluster.Annotations, cluster.Labels, cluster.Generation}, []any{after.Annotations, after.Labels, after.Generation})
 	assert.Nil(t, after.DeletionTimestamp)
 }
@@ -211,7 +211,7 @@ spec:
 	assert.Equal(t, []sharing.ClusterRef{warm}, s.clustersUsed(pipeline))
 	s.eventually("only the workflow's lock holds the cluster, and has expired", func(c *assert.CollectT) {
 		current := clusterStub(warm)
-		require.NoError(c, api.Get(t.Context(), key(warm.Name), current))
+		require.NoError(c, api.Get(t.Context(), s.key(warm.Name), current))
 		locks, _ := sharing.Locks(current)
 		locks = slices.DeleteFunc(locks, func(lock sharing.Lock) bool { return !lock.Held() })
 		require.Len(c, locks, 1)
@@ -232,7 +232,7 @@ func TestStepSaysThatAResourceQuotaHoldsItBack(t *testing.T) {
 	var quota corev1.ResourceQuota
 	s.create(`{metadata: {name: $POOL}, spec: {hard: {requests.example.com/scarce: "0"}}}`, &quota)
 	s.eventually("the quota counts", func(c *assert.CollectT) {
-		assert.NoError(c, api.Get(t.Context(), key(quota.Name), &quota))
+		assert.NoError(c, api.Get(t.Context(), s.key(quota.Name), &quota))
 		assert.NotEmpty(c, quota.Status.Hard)
 	})
 	wf := argoPod(s, "", "entrypoint: echo", "cluster: {workers: [], head: {resources: {limits: {example.com/scarce: 1}}}}")
@@ -249,7 +249,7 @@ func TestLimitsAndABrokenConfigReachOnlyNewSteps(t *testing.T) {
 	running := s.awaitRunning(old)
 	var original string
 	configure := func(more string) {
-		configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "rayshare"}}
+		configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "rayshare"}}
 		require.NoError(t, kube.Edit(s.Context(), api, configMap, func() bool {
 			original = cmp.Or(original, configMap.Data["config.yaml"])
 			configMap.Data["config.yaml"] = original + more

@@ -29,7 +29,7 @@ func (s *scenario) ray(cluster sharing.ClusterRef) rayjobs.Client {
 	if !strings.HasPrefix(cluster.Name, "rayshare-") {
 		name = cluster.Name + "-token"
 	}
-	assert.NoError(s, api.Get(s.Context(), key(name), &secret))
+	assert.NoError(s, api.Get(s.Context(), s.key(name), &secret))
 	ray := rayjobs.Client{Token: string(secret.Data["auth_token"])}
 	ray.URL, ray.HTTP = route(clusterStub(cluster))
 	return ray

@@ -37,8 +37,9 @@ const (
 type scenario struct {
 	testing.TB
 	// pool is a value for the pool label that no other test uses.
-	pool string
-	runs []client.Object
+	pool      string
+	namespace string
+	runs      []client.Object
 }
 
 func parallel(t *testing.T) *scenario {
@@ -47,7 +48,7 @@ func parallel(t *testing.T) *scenario {
 }
 
 func alone(tb testing.TB) *scenario {
-	s := &scenario{TB: tb, pool: "test-" + rand.String(6)}
+	s := &scenario{TB: tb, namespace: demoNamespace, pool: "test-" + rand.String(6)}
 	tb.Cleanup(s.checkNothingLeft)
 	return s
 }
@@ -70,7 +71,7 @@ func (s *scenario) expand(manifest string) string {
 
 func (s *scenario) defaultImage() string {
 	var configMap corev1.ConfigMap
-	require.NoError(s, api.Get(s.Context(), key("rayshare"), &configMap))
+	require.NoError(s, api.Get(s.Context(), s.key("rayshare"), &configMap))
 	config, err := executor.ParseConfig([]byte(configMap.Data["config.yaml"]))
 	require.NoError(s, err)
 	profile, err := config.Profiles["default"].Decode()
@@ -82,7 +83,7 @@ func (s *scenario) decode(manifest string, object client.Object) {
 	s.Helper()
 	require.NoError(s, yaml.UnmarshalStrict([]byte(s.expand(manifest)), object))
 	if namespaced, err := api.IsObjectNamespaced(object); assert.NoError(s, err) && namespaced {
-		object.SetNamespace(namespace)
+		object.SetNamespace(s.namespace)
 	}
 }
 
@@ -110,15 +111,17 @@ func (s *scenario) start(run client.Object, pool string) {
 	s.runs = append(s.runs, run)
 }
 
-func key(name string) client.ObjectKey { return client.ObjectKey{Namespace: namespace, Name: name} }
+func (s *scenario) key(name string) client.ObjectKey {
+	return client.ObjectKey{Namespace: s.namespace, Name: name}
+}
 
 func ownedBy(run client.Object) []client.ListOption {
-	return []client.ListOption{client.InNamespace(namespace), client.MatchingLabels{sharing.RunLabel: string(run.GetUID())}}
+	return []client.ListOption{client.InNamespace(run.GetNamespace()), client.MatchingLabels{sharing.RunLabel: string(run.GetUID())}}
 }
 
 // command returns a call of kubectl, argo or rayshare for the tests' namespace.
 func (s *scenario) command(program string, args ...string) *exec.Cmd {
-	target := []string{"--namespace", namespace}
+	target := []string{"--namespace", s.namespace}
 	if kubeContext != "" {
 		target = append(target, "--context", kubeContext)
 	}
@@ -140,6 +143,7 @@ type record struct {
 	Created, Dequeued   time.Time
 	Cluster             sharing.ClusterRef
 	HandedOver, Started time.Time
+	Seen bool
 	Verdict             *struct {
 		Phase, Message string
 		At, KeptUntil  time.Time
@@ -183,7 +187,7 @@ func (s *scenario) clustersUsed(runs ...client.Object) []sharing.ClusterRef {
 
 func (s *scenario) clusters(options ...client.ListOption) []rayv1.RayCluster {
 	var list rayv1.RayClusterList
-	assert.NoError(s, api.List(s.Context(), &list, append(options, client.InNamespace(namespace))...))
+	assert.NoError(s, api.List(s.Context(), &list, append(options, client.InNamespace(s.namespace))...))
 	return list.Items
 }
 

@@ -55,11 +55,11 @@ func onePipelineTask(lines ...string) string {
 func (s *scenario) taskRunsOf(run client.Object) []pipelinev1.TaskRun {
 	if taskRun, lone := run.(*pipelinev1.TaskRun); lone {
 		current := pipelinev1.TaskRun{}
-		assert.NoError(s, api.Get(s.Context(), key(taskRun.Name), &current))
+		assert.NoError(s, api.Get(s.Context(), s.key(taskRun.Name), &current))
 		return []pipelinev1.TaskRun{current}
 	}
 	var list pipelinev1.TaskRunList
-	assert.NoError(s, api.List(s.Context(), &list, client.InNamespace(namespace), client.MatchingLabels{"tekton.dev/pipelineRun": run.GetName()}))
+	assert.NoError(s, api.List(s.Context(), &list, client.InNamespace(s.namespace), client.MatchingLabels{"tekton.dev/pipelineRun": run.GetName()}))
 	return list.Items
 }
 
@@ -79,7 +79,7 @@ func (s *scenario) awaitReason(run client.Object, reason string) {
 	s.Helper()
 	var status, actual, message string
 	s.eventually(run.GetName()+" ends", func(c *assert.CollectT) {
-		require.NoError(c, api.Get(s.Context(), key(run.GetName()), run))
+		require.NoError(c, api.Get(s.Context(), s.key(run.GetName()), run))
 		switch run := run.(type) {
 		case *pipelinev1.TaskRun:
 			require.True(c, run.IsDone())

@@ -68,7 +68,7 @@ func TestSidecarExample(t *testing.T) {
 	assert.Contains(t, s.run("kubectl", "logs", "job/"+records[0].Job), "\nhello from Ray\n", "the sidecar honours submitter")
 	s.eventually("Tekton has stopped the sidecar", func(c *assert.CollectT) {
 		var pod corev1.Pod
-		assert.NoError(c, api.Get(t.Context(), key(run.Status.PodName), &pod))
+		assert.NoError(c, api.Get(t.Context(), s.key(run.Status.PodName), &pod))
 		assert.Equal(c, corev1.PodSucceeded, pod.Status.Phase)
 	})
 }

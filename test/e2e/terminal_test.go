@@ -68,8 +68,8 @@ func TestCtrlCStopsTheJobAndLeavesNothing(t *testing.T) {
 		running = regexp.MustCompile(`job (\S+) is running on cluster (\S+)`).FindStringSubmatch(lines.Text())
 	}
 	require.NotNil(t, running, lines.Text())
-	cluster := clusterStub(sharing.ClusterRef{Namespace: namespace, Name: running[2]})
-	require.NoError(t, api.Get(t.Context(), key(cluster.Name), cluster))
+	cluster := clusterStub(sharing.ClusterRef{Namespace: s.namespace, Name: running[2]})
+	require.NoError(t, api.Get(t.Context(), s.key(cluster.Name), cluster))
 
 	interrupted := time.Now()
 	require.NoError(t, command.Process.Signal(os.Interrupt))
@@ -81,6 +81,6 @@ func TestCtrlCStopsTheJobAndLeavesNothing(t *testing.T) {
 	t.Logf("rayshare run ended after %s", time.Since(interrupted).Round(100*time.Millisecond))
 	assert.Equal(t, 1, command.ProcessState.ExitCode())
 	assert.Equal(t, "rayshare: the step was interrupted", last, "it says more if it could not see the job stop")
-	assert.True(t, apierrors.IsNotFound(api.Get(t.Context(), key(running[1]), &corev1.ConfigMap{})), "the record is gone")
+	assert.True(t, apierrors.IsNotFound(api.Get(t.Context(), s.key(running[1]), &corev1.ConfigMap{})), "the record is gone")
 	s.awaitGone(cluster)
 }
