@@ -1,11 +1,18 @@
+VERSION ?= $(shell sed -n 's/^appVersion: //p' manifests/chart/Chart.yaml)
 IMAGE ?= rayshare:devel
+# docker, podman or buildah, and further arguments for its build, such as --platform.
+BUILDER ?= docker
+IMAGE_FLAGS ?=
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+DIST ?= dist
+HISTORIES ?= 100000
 # Further arguments for `go test`, such as ARGS='-run TestRetry'.
 ARGS ?=
 PACKAGES ?= ./...
 
 LAB := test/lab/lab
 TOOLS := test/lab/tools
-SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo test/lab/ray $(wildcard test/lab/*.sh)
+SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo test/lab/ray manifests/render $(wildcard test/lab/*.sh)
 
 # With E2E_CONTEXT, the tests run against that kubeconfig context and leave the lab alone.
 ifdef E2E_CONTEXT
@@ -16,7 +23,7 @@ E2E_NEEDS := lab-up
 endif
 E2E += -tags e2e -count 1 -v ./test/e2e
 
-.PHONY: help build image generate test lint e2e soak bench demo lab-up lab-install lab-down
+.PHONY: help build image push dist generate test lint e2e simulate soak bench demo lab-up lab-install lab-down
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -24,11 +31,25 @@ help: ## List the targets
 build: ## Build bin/rayshare
 	CGO_ENABLED=0 go build -o bin/rayshare ./cmd/rayshare
 
-image: ## Build the image named IMAGE, with Docker
-	docker build --tag '$(IMAGE)' .
+image: ## Build the image named IMAGE
+	$(BUILDER) build $(IMAGE_FLAGS) --build-arg 'VERSION=$(VERSION)' --tag '$(IMAGE)' .
 
-generate: ## Write the JSON Schemas and the field reference from the Go types
+push: image ## Build it, and push it
+	$(BUILDER) push '$(IMAGE)'
+
+dist: ## Build the chart package, the plain YAML and the CLI's binaries, with checksums
+	mkdir -p '$(DIST)'
+	tools=$$($(TOOLS) helm) && "$$tools/helm" package manifests/chart --version '$(VERSION)' --app-version '$(VERSION)' --destination '$(DIST)'
+	tar -czf '$(DIST)/rayshare-$(VERSION)-plain.tar.gz' -C manifests plain
+	for platform in $(PLATFORMS); do \
+	  CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -trimpath -ldflags '-s -w -X main.releaseVersion=$(VERSION)' \
+	    -o '$(DIST)/rayshare-$(VERSION)-'"$${platform%/*}-$${platform#*/}" ./cmd/rayshare || exit; \
+	done
+	cd '$(DIST)' && sha256sum 'rayshare-$(VERSION)'[-.]* >SHA256SUMS
+
+generate: ## Write the JSON Schemas, the field reference and the plain YAML
 	go run ./internal/docgen
+	tools=$$($(TOOLS) helm) && PATH="$$tools:$$PATH" manifests/render manifests/plain
 
 test: ## Run the unit, property and API server tests
 	tools=$$($(TOOLS) test) && KUBEBUILDER_ASSETS="$$tools" go test -race $(PACKAGES) $(ARGS)
@@ -44,8 +65,13 @@ lint: ## Run the linters
 e2e: $(E2E_NEEDS) ## Run the end-to-end tests
 	$(E2E) -parallel 4 -timeout 1h -skip '^TestSoak' $(ARGS)
 
-soak: $(E2E_NEEDS) ## Run the long end-to-end tests
-	$(E2E) -parallel 4 -timeout 3h -run '^TestSoak' $(ARGS)
+simulate: ## Run HISTORIES simulated histories of faults
+	tools=$$($(TOOLS) test) && KUBEBUILDER_ASSETS="$$tools" CGO_ENABLED=0 \
+	go test ./executor -count 1 -v -timeout 3h -run '^TestSimulation$$' -rapid.checks $(HISTORIES)
+
+soak: simulate $(E2E_NEEDS) ## Run those, and the long end-to-end tests
+	$(if $(E2E_CONTEXT),,$(TOOLS) soak)
+	$(E2E) -parallel 4 -timeout 5h -run '^TestSoak' $(ARGS)
 
 bench: $(E2E_NEEDS) ## Measure rayshare beside the alternatives
 	$(E2E) -timeout 1h -run '^$$' -bench . -benchtime 1x $(ARGS)

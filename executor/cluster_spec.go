@@ -61,7 +61,7 @@ func (c ClusterSpec) rayClusterSpec() (rayv1.RayClusterSpec, error) {
 	}
 	spec.RayVersion = cmp.Or(spec.RayVersion, versionOfImage(headImage(spec)))
 	if c.Auth != AuthNone && hasTokenAuth(spec.RayVersion) {
-		spec.AuthOptions = &rayv1.AuthOptions{Mode: rayv1.AuthModeToken, SecretName: new(tokenSecretName)}
+		spec.AuthOptions = &rayv1.AuthOptions{Mode: rayv1.AuthModeToken, SecretName: new(TokenSecret)}
 	}
 	return spec, err
 }

@@ -58,7 +58,7 @@ func CacheOptions(namespaces []string, engines ...Engine) cache.Options {
 		DefaultNamespaces: map[string]cache.Config{},
 		ByObject: map[client.Object]cache.ByObject{
 			&rayv1.RayCluster{}: {Label: labels.SelectorFromSet(labels.Set(ours))},
-			&corev1.ConfigMap{}: {Label: labels.SelectorFromSet(labels.Set{recordLabel: recordOpen})},
+			&corev1.ConfigMap{}: {Label: Records(false)},
 		},
 		DefaultTransform: func(item any) (any, error) {
 			if object, ok := item.(client.Object); ok {
@@ -169,6 +169,9 @@ func (j *Janitor) sweepAndLog(ctx context.Context, namespace string) {
 	for _, line := range report {
 		j.logSwept(line)
 	}
+	if j.Observer != nil {
+		j.Observer.SweepEnded(namespace, report, err)
+	}
 }
 
 func (j *Janitor) reconcileCluster(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -187,9 +190,14 @@ func (j *Janitor) reconcileCluster(ctx context.Context, request reconcile.Reques
 
 func (j *Janitor) logSwept(line Swept) {
 	log := j.Log.With("kind", line.Kind, "namespace", line.Namespace, "name", line.Name, "action", line.Action, "reason", line.Reason)
+	if line.Kind == "RayCluster" {
+		log = log.With("cluster", line.Name)
+	}
 	if line.Problem != "" {
 		log.Warn("swept, with a problem", "error", line.Problem)
 	} else if line.Action != ActionKeep {
-		log.Info("swept")
+		if log.Info("swept"); j.Observer != nil {
+			j.Observer.Swept(line)
+		}
 	}
 }

@@ -22,16 +22,16 @@ import (
 )
 
 const (
-	// tokenSecretName is fixed, so that no role needs to read other Secrets.
-	tokenSecretName = "rayshare-ray-token"
-	tokenKey        = "auth_token"
-	tokenVariable   = "RAY_AUTH_TOKEN" //nolint:gosec // a name, not a credential
+	// TokenSecret holds the token of a namespace's clusters. Its name is fixed, so that no role needs to read other Secrets.
+	TokenSecret   = "rayshare-ray-token"
+	tokenKey      = "auth_token"
+	tokenVariable = "RAY_AUTH_TOKEN" //nolint:gosec // a name, not a credential
 )
 
 // ensureToken fills the namespace's token Secret if it is empty. The chart creates it empty, so that
 // no rendered manifest holds a token and no role needs to create Secrets.
 func ensureToken(ctx context.Context, c client.Client, namespace string) error {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: tokenSecretName}}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: TokenSecret}}
 	err := kube.Edit(ctx, c, secret, func() bool {
 		if len(secret.Data[tokenKey]) > 0 {
 			return false
@@ -41,7 +41,7 @@ func ensureToken(ctx context.Context, c client.Client, namespace string) error {
 	})
 	if apierrors.IsNotFound(err) {
 		return end(Error, "namespace %s has no Secret %s for Ray's token; add the namespace to the namespaces value of rayshare's chart",
-			namespace, tokenSecretName)
+			namespace, TokenSecret)
 	}
 	return err
 }
@@ -75,7 +75,7 @@ func readToken(ctx context.Context, reader client.Reader, cluster *rayv1.RayClus
 	}
 	var secret corev1.Secret
 	err := reader.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: source.Name}, &secret)
-	if apierrors.IsForbidden(err) && source.Name != tokenSecretName {
+	if apierrors.IsForbidden(err) && source.Name != TokenSecret {
 		return "", fmt.Errorf("list the Secret %s under existingClusterSecrets in rayshare's chart: %w", source.Name, err)
 	} else if err != nil {
 		return "", fmt.Errorf("reading the token of cluster %s: %w", cluster.Name, err)

@@ -31,6 +31,16 @@ type Engine interface {
 type Janitor struct {
 	site
 	engines map[string]Engine
+	// Observer, if set, is told what the janitor does after Register.
+	Observer Observer
+}
+
+// Observer is called from several goroutines at once.
+type Observer interface {
+	// Swept gets each object that was deleted or closed, in a sweep or at a lock's expiry.
+	Swept(line Swept)
+	// SweepEnded gets the result of each periodic sweep.
+	SweepEnded(namespace string, report []Swept, err error)
 }
 
 // NewJanitor returns a janitor. It leaves the steps of other engines than these alone.

@@ -44,7 +44,7 @@ func (r *record) keepNotice(until time.Time) string {
 		notice += fmt.Sprintf("\nIts dashboard: kubectl -n %s port-forward service/%s %s", r.Run.Namespace, service, dashboard.Port())
 	}
 	if spec, _ := r.Step.Cluster.rayClusterSpec(); spec.AuthOptions != nil {
-		notice += fmt.Sprintf(" (the token is in the Secret %s)", tokenSecretName)
+		notice += fmt.Sprintf(" (the token is in the Secret %s)", TokenSecret)
 	}
 	return notice + fmt.Sprintf("\nTo delete it now: rayshare release -n %s %s", r.Run.Namespace, r.Cluster.Name)
 }

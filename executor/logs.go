@@ -10,54 +10,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/internal/rayjobs"
 	"github.com/rayshare/rayshare/internal/submitter"
-	"github.com/rayshare/rayshare/sharing"
 )
 
 const logPoll = time.Second
-
-// StoredStep is an attempt of a step that has a record.
-type StoredStep struct {
-	Run    Run
-	Holder sharing.Holder
-	Name   string
-	// Job is the ID of its job on Ray.
-	Job string
-}
-
-// StoredSteps returns the steps of the run, or of the holder, with this name, oldest first.
-func StoredSteps(ctx context.Context, reader client.Reader, namespace, name string) ([]StoredStep, error) {
-	var records []*record
-	// The label spares reading every record, but only runs have one.
-	selectors := []client.ListOption{client.MatchingLabels{runNameLabel: name}, client.HasLabels{recordLabel}}
-	if len(validation.IsValidLabelValue(name)) > 0 {
-		selectors = selectors[1:]
-	}
-	for _, selector := range selectors {
-		var list corev1.ConfigMapList
-		if err := reader.List(ctx, &list, client.InNamespace(namespace), selector); err != nil {
-			return nil, err
-		}
-		for i := range list.Items {
-			if r, err := decodeRecord(&list.Items[i]); err == nil && (r.Run.Name == name || r.Holder.Name == name) {
-				records = append(records, r)
-			}
-		}
-		if len(records) > 0 {
-			break
-		}
-	}
-	slices.SortFunc(records, func(a, b *record) int { return a.Created.Compare(b.Created) })
-	steps := make([]StoredStep, len(records))
-	for i, r := range records {
-		steps[i] = StoredStep{Run: r.Run, Holder: r.Holder, Name: r.StepName, Job: r.name()}
-	}
-	return steps, nil
-}
 
 // LogPrinter prints jobs' logs from the best source that is left: Ray, the submitter's own log, or
 // the end of it in the step's record.

@@ -98,8 +98,7 @@ func (e *Executor) trackQueue(ctx context.Context, a *attempt, err error) {
 		if now := e.now(); queued {
 			r.QueuedSince = now
 		} else {
-			// A predecessor's clock may have been ahead, and a negative time would make the record unreadable.
-			r.QueuedFor, r.QueuedSince, r.Dequeued = r.QueuedFor+Duration(max(now.Sub(r.QueuedSince), 0)), time.Time{}, now
+			r.QueuedFor, r.QueuedSince, r.Dequeued = r.queuedUntil(now), time.Time{}, now
 		}
 	}); err != nil {
 		e.logFor(a.record).Warn("could not note the step's time in the queue", "error", err)

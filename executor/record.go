@@ -63,6 +63,9 @@ type record struct {
 	QueuedSince time.Time `json:"queuedSince,omitzero"`
 	QueuedFor   Duration  `json:"queuedFor,omitempty"`
 	Dequeued    time.Time `json:"dequeued,omitzero"`
+	// QueuedForSlot is the part of the waits that came before the lock. It and ColdStart are for metrics.
+	QueuedForSlot Duration `json:"queuedForSlot,omitempty"`
+	ColdStart     bool     `json:"coldStart,omitempty"`
 
 	Cluster *sharing.ClusterRef `json:"cluster,omitempty"`
 	// HandedOver is written before any submitter may act. From then on the attempt is bound to this
@@ -131,7 +134,7 @@ func (r *record) encode() (*corev1.ConfigMap, error) {
 			configMap.Labels[runNameLabel] = r.Run.Name
 		}
 		if r.Run.ownerless() {
-			configMap.Labels[ownerlessLabel] = "true"
+			configMap.Labels[OwnerlessLabel] = "true"
 		} else {
 			configMap.OwnerReferences = []metav1.OwnerReference{r.Run.ownerReference()}
 		}

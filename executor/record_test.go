@@ -4,6 +4,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -31,6 +32,15 @@ func TestStoredRecordOpensWhole(t *testing.T) {
 	again.Data["record.json"] = golden.Data["record.json"]
 	assert.Equal(t, golden.Data, again.Data)
 	assert.Equal(t, map[string]string{"rayshare.dev/record": "closed"}, again.Labels)
+}
+
+func TestStoredRecordTellsItsWaits(t *testing.T) {
+	golden := goldenRecord(t)
+	golden.Data[recordKey] = strings.Replace(golden.Data[recordKey], `"queuedFor"`, `"queuedForSlot": "20s", "coldStart": true, "queuedFor"`, 1)
+	step, err := ReadStep(golden)
+	require.NoError(t, err)
+	assert.True(t, step.ColdStart)
+	assert.Equal(t, Waits{Slot: 20 * time.Second, Quota: 160 * time.Second, Cluster: time.Minute, Job: 5 * time.Second}, step.Waited)
 }
 
 func TestRecordOfANewerFormatIsNotGuessedAt(t *testing.T) {

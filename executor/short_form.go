@@ -17,6 +17,10 @@ func (s ShortForm) expand() rayv1.RayClusterSpec {
 	autoscaling := ptr.Deref(s.Autoscaling, false)
 	if autoscaling {
 		spec.EnableInTreeAutoscaling = &autoscaling
+		// The autoscaler is a second container of the head's pod, and has to meet the same policy.
+		if security := spec.HeadGroupSpec.Template.Spec.Containers[0].SecurityContext; security != nil {
+			spec.AutoscalerOptions = &rayv1.AutoscalerOptions{SecurityContext: security}
+		}
 	}
 	hasWorkers := false
 	for _, worker := range s.Workers {
@@ -46,15 +50,17 @@ func (s ShortForm) group(container string, own GroupSpec) (map[string]string, co
 		ObjectMeta: metav1.ObjectMeta{Labels: union(s.Labels, own.Labels), Annotations: union(s.Annotations, own.Annotations)},
 		Spec: corev1.PodSpec{
 			ServiceAccountName: cmp.Or(own.ServiceAccountName, s.ServiceAccountName),
+			SecurityContext:    cmp.Or(own.SecurityContext, s.SecurityContext),
 			NodeSelector:       union(s.NodeSelector, own.NodeSelector),
 			Tolerations:        slices.Concat(s.Tolerations, own.Tolerations),
 			ImagePullSecrets:   unionBy(s.ImagePullSecrets, own.ImagePullSecrets, func(secret corev1.LocalObjectReference) string { return secret.Name }),
 			Volumes:            unionBy(s.Volumes, own.Volumes, func(volume corev1.Volume) string { return volume.Name }),
 			Containers: []corev1.Container{{
 				Name: container, Image: s.Image, Resources: own.Resources,
-				Env:          unionBy(s.Env, own.Env, func(variable corev1.EnvVar) string { return variable.Name }),
-				EnvFrom:      slices.Concat(s.EnvFrom, own.EnvFrom),
-				VolumeMounts: unionBy(s.VolumeMounts, own.VolumeMounts, func(mount corev1.VolumeMount) string { return mount.MountPath }),
+				SecurityContext: cmp.Or(own.ContainerSecurityContext, s.ContainerSecurityContext),
+				Env:             unionBy(s.Env, own.Env, func(variable corev1.EnvVar) string { return variable.Name }),
+				EnvFrom:         slices.Concat(s.EnvFrom, own.EnvFrom),
+				VolumeMounts:    unionBy(s.VolumeMounts, own.VolumeMounts, func(mount corev1.VolumeMount) string { return mount.MountPath }),
 			}},
 		},
 	}

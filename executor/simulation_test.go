@@ -77,7 +77,7 @@ func newSim(ctx context.Context, t *rapid.T, seen map[string]int) *sim {
 	s := &sim{T: t, ctx: ctx, seen: seen, clock: clocktesting.NewFakeClock(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))}
 	s.api = &memkube.Server{Snapshot: memkube.Snapshot{}, Clock: s.clock, Written: s.written}
 	for _, namespace := range simNamespaces {
-		s.must(s.api.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: tokenSecretName}, Data: map[string][]byte{tokenKey: {'t'}}}))
+		s.must(s.api.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: TokenSecret}, Data: map[string][]byte{tokenKey: {'t'}}}))
 	}
 	s.controller = s.newController()
 	s.beginStep()

@@ -152,6 +152,10 @@ type PodOptions struct {
 	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
 	// ImagePullSecrets are as in a pod.
 	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
+	// SecurityContext is the pods'. A group's replaces the cluster's.
+	SecurityContext *corev1.PodSecurityContext `json:"securityContext,omitempty"`
+	// ContainerSecurityContext is that of Ray's container. A group's replaces the cluster's.
+	ContainerSecurityContext *corev1.SecurityContext `json:"containerSecurityContext,omitempty"`
 	// Labels go on the pods.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Annotations go on the pods.

@@ -153,10 +153,12 @@ func (e *Executor) lock(ctx context.Context, a *attempt) (*rayv1.RayCluster, err
 	if err != nil {
 		return nil, err
 	}
-	if err := a.save(ctx, e.Client, func(r *record) { r.Cluster = new(sharing.RefTo(cluster)) }); err != nil {
+	if err := a.save(ctx, e.Client, func(r *record) {
+		r.Cluster, r.ColdStart, r.QueuedForSlot = new(sharing.RefTo(cluster)), !sharing.Provisioned(cluster), r.queuedUntil(e.now())
+	}); err != nil {
 		return nil, err
 	}
-	e.logFor(a.record).Info("locked the cluster")
+	e.logFor(a.record).Info("locked the cluster", "coldStart", a.ColdStart)
 	return cluster, nil
 }
 
@@ -245,5 +247,5 @@ func (e *Executor) tokenRefused(ctx context.Context, a *attempt, cluster *rayv1.
 	if cluster.CreationTimestamp.Time.Before(a.Created.Truncate(time.Second)) {
 		return waitFor("a fresh cluster: %s refuses the token, which has changed since it started", cluster.Name)
 	}
-	return end(Error, "cluster %s refuses the token in the Secret %s; if its spec sets RAY_AUTH_TOKEN, remove that", cluster.Name, tokenSecretName)
+	return end(Error, "cluster %s refuses the token in the Secret %s; if its spec sets RAY_AUTH_TOKEN, remove that", cluster.Name, TokenSecret)
 }

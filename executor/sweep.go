@@ -39,10 +39,12 @@ type Swept struct {
 	Reason    string `json:"reason"`
 	// Problem is set if somebody should look at the object.
 	Problem string `json:"problem,omitempty"`
+	// UID lets an Event name the object.
+	UID types.UID `json:"-"`
 }
 
 func swept(kind string, object client.Object, action Action, reason string, err error) Swept {
-	line := Swept{Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), Action: action, Reason: reason}
+	line := Swept{Kind: kind, Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(), Action: action, Reason: reason}
 	if err != nil {
 		line.Problem = err.Error()
 	}
@@ -60,7 +62,7 @@ func (j *Janitor) Sweep(ctx context.Context, namespace string, dryRun bool) ([]S
 	var clusters rayv1.RayClusterList
 	if err := errors.Join(
 		j.Client.List(ctx, &records, client.InNamespace(namespace), client.MatchingLabels{recordLabel: recordOpen}),
-		j.Client.List(ctx, &ownerless, client.InNamespace(namespace), client.MatchingLabels{recordLabel: recordClosed, ownerlessLabel: "true"}),
+		j.Client.List(ctx, &ownerless, client.InNamespace(namespace), client.MatchingLabels{recordLabel: recordClosed, OwnerlessLabel: "true"}),
 		j.Client.List(ctx, &rayJobs, client.InNamespace(namespace), ours),
 		j.Client.List(ctx, &clusters, client.InNamespace(namespace), ours),
 	); err != nil {

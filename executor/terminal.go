@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// ownerlessLabel marks the records that no garbage collector will delete.
-	ownerlessLabel = "rayshare.dev/ownerless"
+	// OwnerlessLabel marks the records that no garbage collector will delete.
+	OwnerlessLabel = "rayshare.dev/ownerless"
 
 	terminalHeartbeat = time.Minute
 	// terminalPatience lets a job survive a laptop's short sleep, and no more.

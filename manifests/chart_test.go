@@ -3,9 +3,6 @@
 package manifests
 
 import (
-	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,19 +11,14 @@ import (
 	"github.com/stretchr/testify/require"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/rayshare/rayshare/internal/testenv"
 )
 
-func helmTemplate(t *testing.T, values ...string) (string, error) {
-	args := []string{"template", "rayshare", "chart", "--namespace", "rayshare-system", "--kube-version", "1.34.0", "--set", "image.repository=example/rayshare"}
-	for _, value := range values {
-		args = append(args, "--set", value)
-	}
-	output, err := exec.CommandContext(t.Context(), filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), "helm"), args...).CombinedOutput()
-	return string(output), err
-}
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestRolesAreNarrow(t *testing.T) {
-	rendered, err := helmTemplate(t, "namespaces={a,b}", "tekton.serviceAccounts={ci}", "existingClusterSecrets={standing}")
+	rendered, err := testenv.RenderChart(t, "namespaces={a,b}", "tekton.serviceAccounts={ci}", "existingClusterSecrets={standing}")
 	require.NoError(t, err, rendered)
 	rules := 0
 	for document := range strings.SplitSeq(rendered, "\n---\n") {
@@ -37,6 +29,10 @@ func TestRolesAreNarrow(t *testing.T) {
 			assert.NotContains(t, slices.Concat(rule.Verbs, rule.Resources, rule.APIGroups), "*", role.Name)
 			if slices.Contains(rule.Resources, "secrets") {
 				assert.NotEmpty(t, rule.ResourceNames, "%s may read any Secret", role.Name)
+			}
+			if role.Annotations["helm.sh/hook"] == "post-delete" {
+				assert.NotContains(t, rule.Verbs, "create", "the uninstall only takes away")
+				continue
 			}
 			if slices.Contains(rule.Resources, "rayclusters") && slices.Contains(rule.Verbs, "delete") {
 				assert.Contains(t, []string{"rayshare-controller", "rayshare-user"}, role.Name)
@@ -52,10 +48,10 @@ func TestRolesAreNarrow(t *testing.T) {
 
 func TestEachEngineCanBeLeftOut(t *testing.T) {
 	for engine, group := range map[string]string{"argo": "argoproj.io/", "tekton": "tekton.dev/"} {
-		with, err := helmTemplate(t, "namespaces={a}")
+		with, err := testenv.RenderChart(t, "namespaces={a}")
 		require.NoError(t, err, with)
 		assert.Contains(t, with, group)
-		without, err := helmTemplate(t, "namespaces={a}", engine+".enabled=false")
+		without, err := testenv.RenderChart(t, "namespaces={a}", engine+".enabled=false")
 		require.NoError(t, err, without)
 		assert.NotContains(t, without, group)
 	}
@@ -66,8 +62,12 @@ func TestValuesThatWouldFailSilentlyAreRefused(t *testing.T) {
 		"sweepPeriod=1m":    "namespaces must list",
 		"namespaces={argo}": "Argo's own namespace",
 		"namespaces={a},namespaceConfig.b.version=1": "which is not in namespaces",
+		"namespaces={a},argo.serviceAccount=x":       "additional properties 'serviceAccount' not allowed",
+		"namespaces=a":                               "/namespaces",
+		"namespaces={a},lockLifetime=2min":           "/lockLifetime",
+		"namespaces={a},config.profile.x=y":          "additional properties 'profile' not allowed",
 	} {
-		output, err := helmTemplate(t, values)
+		output, err := testenv.RenderChart(t, values)
 		require.Error(t, err)
 		assert.Contains(t, output, message)
 	}

@@ -46,8 +46,8 @@ type Outcome struct {
 	// periodic sweep can tell.
 	Recheck time.Time
 
-	// idle is set if only its idle time holds the cluster.
-	idle bool
+	// idle is set if only its idle time holds the cluster, and kept if a keep does.
+	idle, kept bool
 }
 
 // Sweeper deletes clusters that nobody needs. It fails safe: in doubt, a cluster stays.
@@ -174,9 +174,9 @@ func assess(cluster *rayv1.RayCluster, unstoppable []Holder, now time.Time) (Out
 		// It has no pods to reuse or to look at, and would take quota again once admitted.
 		return goes("it is suspended, and nobody waits for it")
 	case keep.Kept && keep.Expires.Equal(Forever):
-		return Outcome{Reason: "kept until it is released"}, nil
+		return Outcome{Reason: "kept until it is released", kept: true}, nil
 	case keep.Kept:
-		return Outcome{Reason: "kept until " + keep.Expires.Format(time.RFC3339), Recheck: keep.Expires}, nil
+		return Outcome{Reason: "kept until " + keep.Expires.Format(time.RFC3339), Recheck: keep.Expires, kept: true}, nil
 	case len(unstoppable) > 0:
 		return goes("a job whose step is over could not be stopped, and nobody else uses it")
 	case retired != "":

@@ -4,16 +4,21 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/controller"
+	"github.com/rayshare/rayshare/internal/telemetry"
 )
+
+var controllerMetrics = sync.OnceValue(func() *telemetry.Metrics { return telemetry.NewMetrics(metrics.Registry) })
 
 func newControllerCommand() *cobra.Command {
 	var (
@@ -21,9 +26,9 @@ func newControllerCommand() *cobra.Command {
 		namespaces, engineNames []string
 		sweepPeriod             time.Duration
 		options                 = manager.Options{
-			LeaderElectionID: "rayshare-controller", LeaderElectionReleaseOnCancel: true,
-			// Twice the defaults: a busy API server is a likelier fault than a leader that dies without a word.
-			LeaseDuration: new(30 * time.Second), RenewDeadline: new(20 * time.Second),
+			LeaderElectionID: controller.Name, LeaderElectionReleaseOnCancel: true,
+			// Longer than the defaults, for a busy API server, and short enough for a successor within half a minute.
+			LeaseDuration: new(20 * time.Second), RenewDeadline: new(16 * time.Second), RetryPeriod: new(time.Second),
 		}
 	)
 	command := &cobra.Command{
@@ -51,7 +56,9 @@ func newControllerCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("starting the controller: %w", err)
 			}
-			work := controller.Controller{Connection: t.Connection, Options: t.options, Engines: enabled, Namespaces: namespaces, SweepPeriod: sweepPeriod}
+			work := controller.Controller{
+				Connection: t.Connection, Options: t.options, Engines: enabled, Namespaces: namespaces, SweepPeriod: sweepPeriod, Metrics: controllerMetrics(),
+			}
 			if err := errors.Join(
 				work.AddTo(mgr),
 				mgr.AddHealthzCheck("ping", healthz.Ping),

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -21,6 +22,24 @@ import (
 // This API server has KubeRay's resources, and at first no engine's.
 func TestMain(m *testing.M) { testenv.Main(m, testenv.Ray) }
 
+func TestPlatformExamplesAreValid(t *testing.T) {
+	stdout, _, err := call(t, newValidateCommand(), "", exampleConfig)
+	require.NoError(t, err, stdout)
+	require.NoError(t, testenv.Install(t.Context(), testenv.Kueue))
+	files, err := filepath.Glob("../../examples/platform/*")
+	require.NoError(t, err)
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		require.NoError(t, err)
+		objects := testenv.Objects(t, string(text))
+		require.NotEmpty(t, objects, file)
+		for _, object := range objects {
+			object.SetNamespace("default")
+			assert.NoError(t, testenv.Anything(t).Create(t.Context(), object, client.DryRunAll, client.FieldValidation("Strict")), file)
+		}
+	}
+}
+
 func kubeconfig(t *testing.T) string {
 	config := testenv.API.Config
 	path := filepath.Join(t.TempDir(), "kubeconfig")
@@ -33,13 +52,17 @@ func kubeconfig(t *testing.T) string {
 	return path
 }
 
-func TestControllerLeadsWithoutAnEngineAndNoticesOneThatComesLater(t *testing.T) {
-	namespace := testenv.Namespace(t)
+func startController(t *testing.T, namespace string, flags ...string) {
 	controller := newControllerCommand()
-	controller.SetArgs([]string{"--kubeconfig", kubeconfig(t), "-n", namespace, "--namespaces", namespace, "--probe-address=0", "--metrics-address=0"})
+	controller.SetArgs(append(flags, "--kubeconfig", kubeconfig(t), "-n", namespace, "--namespaces", namespace, "--probe-address=0", "--metrics-address=0"))
 	done := make(chan error)
 	go func() { done <- controller.ExecuteContext(t.Context()) }()
 	t.Cleanup(func() { assert.NoError(t, <-done) })
+}
+
+func TestControllerLeadsWithoutAnEngineAndNoticesOneThatComesLater(t *testing.T) {
+	namespace := testenv.Namespace(t)
+	startController(t, namespace)
 
 	leases, err := client.New(testenv.API.Config, client.Options{})
 	require.NoError(t, err)

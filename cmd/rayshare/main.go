@@ -32,7 +32,9 @@ func execute() int {
 	// A second signal ends the program at once.
 	context.AfterFunc(ctx, restoreSignals)
 
-	err := newRootCommand().ExecuteContext(ctx)
+	root := newRootCommand()
+	adaptToKubectl(root, os.Args)
+	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
 	}
@@ -61,8 +63,11 @@ const (
 
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "rayshare",
-		Short:         "Run workflow steps on shared Ray clusters",
+		Use:   "rayshare",
+		Short: "Run workflow steps on shared Ray clusters",
+		Example: `  rayshare doctor -n research --smoke
+  rayshare status -A
+  rayshare logs train-x7k2p -f`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		PersistentPreRun: func(command *cobra.Command, _ []string) {
@@ -74,8 +79,14 @@ func newRootCommand() *cobra.Command {
 		},
 	}
 	root.AddGroup(&cobra.Group{ID: peopleGroup, Title: "Commands:"}, &cobra.Group{ID: clusterGroup, Title: "Commands that the chart runs:"})
-	root.AddCommand(newRunCommand(), newValidateCommand(), newConvertCommand(), newLogsCommand(), newReleaseCommand(), newSweepCommand(),
-		newVersionCommand(), newPluginCommand(), newControllerCommand(), newSubmitCommand())
+	root.AddCommand(newRunCommand(), newValidateCommand(), newConvertCommand(), newStatusCommand(), newLogsCommand(), newReleaseCommand(),
+		newSweepCommand(), newDoctorCommand(), newCleanupCommand(), newVersionCommand(), newPluginCommand(), newControllerCommand(), newSubmitCommand())
+	root.SetHelpCommandGroupID(peopleGroup)
+	root.SetCompletionCommandGroupID(peopleGroup)
+	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
+		return fmt.Errorf("%w\nSee '%s --help'", err, command.CommandPath())
+	})
+	completeFlags(root)
 	return root
 }
 

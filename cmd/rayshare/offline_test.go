@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -40,6 +42,26 @@ func TestEveryExampleIsValid(t *testing.T) {
 			assert.GreaterOrEqual(t, strings.Count(stdout, ": ok"), len(files))
 		}
 	}
+}
+
+// The files without a step are validated by TestPlatformExamplesAreValid and by the tests of convert.
+func TestNoExampleEscapesTheTests(t *testing.T) {
+	sources, err := filepath.Glob("../../test/e2e/*_test.go")
+	require.NoError(t, err)
+	var tests []byte
+	for _, source := range sources {
+		text, err := os.ReadFile(source)
+		require.NoError(t, err)
+		tests = append(tests, text...)
+	}
+	examples := os.DirFS("../../examples")
+	require.NoError(t, fs.WalkDir(examples, ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			assert.True(t, bytes.Contains(tests, []byte(`"`+path+`"`)), "no end-to-end test runs %s", path)
+			assert.Regexp(t, `^((argo|tekton|steps|platform)/[^/]+|convert/rayjob)\.yaml$`, path, "nothing validates it")
+		}
+		return err
+	}))
 }
 
 func TestValidatePrintsTheEffectiveStep(t *testing.T) {

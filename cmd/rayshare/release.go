@@ -7,6 +7,7 @@ import (
 	"path"
 	"time"
 
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"github.com/spf13/cobra"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -25,8 +26,9 @@ func newReleaseCommand() *cobra.Command {
 		Short: "End a cluster's keep or idle time, so that it goes now",
 		Example: `  kubectl get rayclusters -l rayshare.dev/keep=true
   rayshare release rayshare-3f9a1c07d2b64e58-0`,
-		GroupID: peopleGroup,
-		Args:    cobra.MinimumNArgs(1),
+		GroupID:           peopleGroup,
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: completeNames(rayv1.GroupVersion.WithKind("RayClusterList"), client.MatchingLabels{sharing.ManagedByLabel: sharing.ManagedBy}),
 		RunE: func(command *cobra.Command, names []string) error {
 			t, err := kubernetes.connect()
 			if err != nil {

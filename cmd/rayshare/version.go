@@ -22,6 +22,7 @@ func newVersionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",
 		Short:   "Print rayshare's version",
+		Example: "  rayshare version",
 		GroupID: peopleGroup,
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {

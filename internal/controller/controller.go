@@ -21,9 +21,14 @@ import (
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/telemetry"
 )
 
-const restartDelay = 5 * time.Second
+const (
+	// Name is that of the controller's Deployment, account and Lease.
+	Name         = "rayshare-controller"
+	restartDelay = 5 * time.Second
+)
 
 // Controller is the work of rayshare's Deployment.
 type Controller struct {
@@ -32,6 +37,7 @@ type Controller struct {
 	Engines     []executor.Engine
 	Namespaces  []string
 	SweepPeriod time.Duration
+	Metrics     *telemetry.Metrics
 }
 
 // AddTo makes leader do the work for as long as it leads.
@@ -42,8 +48,9 @@ func (c Controller) AddTo(leader manager.Manager) error {
 	err := leader.Add(manager.RunnableFunc(c.letDeletedNamespacesGo))
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(c.Namespaces))) {
 		err = errors.Join(err, leader.Add(manager.RunnableFunc(func(ctx context.Context) error {
+			reporter := c.Metrics.Reporter(namespace, leader.GetEventRecorder(Name), c.Engines)
 			wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
-				if err := c.serve(ctx, leader, namespace); err != nil && ctx.Err() == nil {
+				if err := c.serve(ctx, leader, namespace, reporter); err != nil && ctx.Err() == nil {
 					slog.Error("cannot serve the namespace; if it is gone, take it out of the chart's namespaces", "namespace", namespace, "error", err)
 				}
 			}, restartDelay, 1, true)
@@ -55,7 +62,7 @@ func (c Controller) AddTo(leader manager.Manager) error {
 
 // serve gives a namespace a cache and workers of its own. A cache for all would never fill once one
 // namespace had been deleted with our role in it, and nothing would be cleaned up anywhere.
-func (c Controller) serve(ctx context.Context, leader manager.Manager, namespace string) error {
+func (c Controller) serve(ctx context.Context, leader manager.Manager, namespace string, reporter *telemetry.Reporter) error {
 	namespaces := []string{namespace}
 	mgr, err := manager.New(c.Connection.Config, manager.Options{
 		Scheme:         leader.GetScheme(),
@@ -69,7 +76,9 @@ func (c Controller) serve(ctx context.Context, leader manager.Manager, namespace
 	}
 	options := c.Options
 	options.Cached = mgr.GetCache()
-	if err := executor.NewJanitor(options, c.Engines...).Register(mgr, namespaces, c.SweepPeriod); err != nil {
+	janitor := executor.NewJanitor(options, c.Engines...)
+	janitor.Observer = reporter
+	if err := errors.Join(janitor.Register(mgr, namespaces, c.SweepPeriod), reporter.AddTo(mgr)); err != nil {
 		return err
 	}
 	return mgr.Start(ctx)

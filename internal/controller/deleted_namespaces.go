@@ -26,12 +26,7 @@ const (
 // Kubernetes starts on them five seconds after the deletion, and takes the pods first.
 func (c Controller) letDeletedNamespacesGo(ctx context.Context) error {
 	changed := make(chan struct{}, 1)
-	watched, err := kube.Watch(ctx, c.Connection, c.Namespaces[0], nil, func() {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	})
+	watched, err := kube.Watch(ctx, c.Connection, c.Namespaces[0], nil, kube.Nudge(changed))
 	if err != nil {
 		return err
 	}

@@ -38,7 +38,9 @@ func Connect(config *rest.Config, engines ...func(*runtime.Scheme) error) (Conne
 	return Connection{Client: c, Config: config}, nil
 }
 
-var clusterScoped = map[string]bool{"Namespace": true, "Node": true, "ClusterQueue": true, "WorkloadPriorityClass": true, "ResourceFlavor": true}
+var clusterScoped = map[string]bool{
+	"Namespace": true, "Node": true, "SubjectAccessReview": true, "ClusterQueue": true, "WorkloadPriorityClass": true, "ResourceFlavor": true,
+}
 
 func staticMapper(scheme *runtime.Scheme) meta.RESTMapper {
 	mapper := meta.NewDefaultRESTMapper(scheme.PrioritizedVersionsAllGroups())

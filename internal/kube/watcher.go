@@ -77,3 +77,13 @@ func (w *Watcher) readerFor(ctx context.Context, object runtime.Object) client.R
 	}
 	return w.cache
 }
+
+// Nudge returns a function that leaves a value in changed, unless one is waiting there.
+func Nudge(changed chan<- struct{}) func() {
+	return func() {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+}

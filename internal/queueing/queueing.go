@@ -39,8 +39,11 @@ func Labels(queue, priorityClass string) map[string]string {
 	return labels
 }
 
+// QueueOf returns the name of cluster's LocalQueue, or "".
+func QueueOf(cluster *rayv1.RayCluster) string { return cluster.Labels[constants.QueueLabel] }
+
 // Queued reports whether Kueue manages cluster.
-func Queued(cluster *rayv1.RayCluster) bool { return cluster.Labels[constants.QueueLabel] != "" }
+func Queued(cluster *rayv1.RayCluster) bool { return QueueOf(cluster) != "" }
 
 // MakeElastic tells Kueue that cluster changes its size. It is only for a queued cluster: Kueue
 // would gate the pods of any other, and never let them go.

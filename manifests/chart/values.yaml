@@ -4,6 +4,9 @@ image:
   # Default: the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
+  # Names of Secrets, which must exist in the release's namespace and in each of `namespaces`. They serve
+  # the controller and submitter pods. Argo's agent pod and Tekton's pods use those of the run's account.
+  pullSecrets: []
 
 # Required. The namespaces that run steps. They must exist, and none may be Argo's own.
 namespaces: []
@@ -52,9 +55,33 @@ tekton:
   resultsLimit: 3800
 
 controller:
+  # With more than one, one leads; they get a disruption budget and prefer different nodes.
   replicas: 1
   resources:
     requests: {cpu: 20m, memory: 64Mi}
     limits: {memory: 512Mi}
   nodeSelector: {}
   tolerations: []
+
+# Lets only the namespace's own pods, the controller and KubeRay reach the pods of rayshare's clusters.
+networkPolicy:
+  enabled: false
+  # Where KubeRay's operator runs. It asks the dashboard about RayJobs.
+  kuberayNamespace: default
+  # Further ingress rules. `rayshare run` and `logs` from outside the cluster need one that lets
+  # the API server reach port 8265.
+  extraIngress: []
+
+monitoring:
+  # These two need the Prometheus Operator's resources.
+  serviceMonitor: false
+  prometheusRule: false
+  # A ConfigMap with the dashboard, labelled for Grafana's sidecar.
+  grafanaDashboard: false
+  # Further labels for the three, such as those that your Prometheus selects by.
+  labels: {}
+
+# After `helm uninstall`, a Job takes rayshare's finalizers off and deletes the clusters that nobody uses.
+# While it runs, it may do so in any namespace. Without it, run `rayshare cleanup` yourself.
+cleanup:
+  enabled: true

@@ -143,7 +143,7 @@ type record struct {
 	Created, Dequeued   time.Time
 	Cluster             sharing.ClusterRef
 	HandedOver, Started time.Time
-	Seen bool
+	Seen                bool
 	Verdict             *struct {
 		Phase, Message string
 		At, KeptUntil  time.Time

@@ -48,8 +48,8 @@ import_ray_image() {
   cp "$LAB_DIR/ray" "$root/opt/lab/"
   import_image "lab.local/ray:$RAY" "$root" \
     "{\"Env\": [\"PATH=/opt/lab:$CACHE/conda/ray/bin:/bin\", \"RAY_USAGE_STATS_ENABLED=0\"]}" "$CACHE/conda/ray"
-  # A second name, for tests of steps that ask for different images.
-  inside ctr --namespace k8s.io images tag "lab.local/ray:$RAY" "lab.local/ray:$RAY-next" >/dev/null
+  # A second name for tests of steps that ask for different images, and the name that the README uses.
+  inside ctr --namespace k8s.io images tag "lab.local/ray:$RAY" "lab.local/ray:$RAY-next" "docker.io/rayproject/ray:$RAY" >/dev/null
 }
 
 import_stack_images() {

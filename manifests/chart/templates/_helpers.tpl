@@ -56,6 +56,35 @@ seccompProfile:
   type: RuntimeDefault
 {{- end }}
 
+{{/* What the controller's pods and the clean-up's have in common. Takes a list: the root context, the account. */}}
+{{- define "rayshare.pod" -}}
+{{- $values := (first .).Values -}}
+serviceAccountName: {{ last . }}
+{{- with $values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+{{- with $values.controller.nodeSelector }}
+nodeSelector:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with $values.controller.tolerations }}
+tolerations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{- define "rayshare.container" -}}
+image: {{ include "rayshare.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+resources:
+  {{- toYaml .Values.controller.resources | nindent 2 }}
+securityContext:
+  {{- include "rayshare.securityContext" . | nindent 2 }}
+{{- end }}
+
 {{- define "rayshare.engines" -}}
 {{ list (ternary "argo" "" .Values.argo.enabled) (ternary "tekton" "" .Values.tekton.enabled) | compact | join "," }}
 {{- end }}

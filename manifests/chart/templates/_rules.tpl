@@ -80,10 +80,10 @@
 {{/* For people who use `rayshare run` from outside the cluster. */}}
 {{- define "rayshare.rules.user" }}
 {{- include "rayshare.rules.step" . }}
-# Such a run deletes its own record.
+# Such a run deletes its own record, and `rayshare status` watches all.
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [delete]
+  verbs: [delete, watch]
 # `rayshare release` deletes a cluster.
 - apiGroups: [ray.io]
   resources: [rayclusters]
@@ -114,6 +114,9 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list]
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create, patch]
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [rayshare-ray-token]

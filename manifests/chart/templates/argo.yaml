@@ -22,8 +22,13 @@ data:
       - --workflow=$(WORKFLOW)
       - --port={{ $argo.plugin.port }}
       - --lock-lifetime={{ $.Values.lockLifetime }}
-      - --image={{ include "rayshare.image" $ }}
+      {{- /* The plain YAML's kustomization finds the image between the first two pairs of quotes. */}}
+      - --image
+      - {{ include "rayshare.image" $ | quote }}
       - --image-pull-policy={{ $.Values.image.pullPolicy }}
+      {{- with $.Values.image.pullSecrets }}
+      - --image-pull-secrets={{ join "," . }}
+      {{- end }}
     env:
       - name: WORKFLOW
         valueFrom:
@@ -42,7 +47,7 @@ kind: ServiceAccount
 {{ include "rayshare.metadata" (list $ "rayshare-executor-plugin" $namespace) }}
 {{- range concat (list "rayshare-executor-plugin") (ternary $argo.serviceAccounts list $argo.createTokenSecrets) }}
 ---
-# Argo's agent pod mounts tokens from Secrets of exactly this name.
+# Argo's agent pod mounts tokens from Secrets of this name, unless the account lists secrets of its own.
 apiVersion: v1
 kind: Secret
 {{ include "rayshare.metadata" (list $ (printf "%s.service-account-token" .) $namespace) }}

@@ -23,11 +23,19 @@ spec:
       labels:
         {{- include "rayshare.labels" . | nindent 8 }}
     spec:
-      serviceAccountName: rayshare-controller
+      {{- include "rayshare.pod" (list . "rayshare-controller") | nindent 6 }}
+      {{- if gt (int .Values.controller.replicas) 1 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "rayshare.labels" . | nindent 14 }}
+      {{- end }}
       containers:
         - name: controller
-          image: {{ include "rayshare.image" . | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "rayshare.container" . | nindent 10 }}
           args:
             - controller
             - --namespaces={{ .Values.namespaces | uniq | join "," }}
@@ -44,15 +52,15 @@ spec:
             httpGet: {path: /readyz, port: probes}
             timeoutSeconds: 5
             periodSeconds: 5
-          resources:
-            {{- toYaml .Values.controller.resources | nindent 12 }}
-          securityContext:
-            {{- include "rayshare.securityContext" . | nindent 12 }}
-      {{- with .Values.controller.nodeSelector }}
-      nodeSelector:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- with .Values.controller.tolerations }}
-      tolerations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+{{- if gt (int .Values.controller.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "rayshare.metadata" (list . "rayshare-controller" .Release.Namespace) }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "rayshare.labels" . | nindent 6 }}
+{{- end }}

@@ -9,6 +9,9 @@
 apiVersion: v1
 kind: Secret
 {{ include "rayshare.metadata" (list $ "rayshare-ray-token" $namespace) }}
+  annotations:
+    # Clusters that outlast an uninstall need it. `rayshare cleanup` deletes it once there are none.
+    helm.sh/resource-policy: keep
 type: Opaque
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-controller" "namespace" $namespace
   "rules" (include "rayshare.rules.controller" $) "accounts" (list "rayshare-controller") "accountNamespace" $.Release.Namespace) }}

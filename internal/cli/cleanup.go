@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// CleanUp does for a namespace what no controller will any more, and says what remains. It leaves the
+// clusters that are in use or kept: only a person can know that their work may be lost.
+func CleanUp(ctx context.Context, out io.Writer, c client.Client, engines []executor.Engine, namespace string) error {
+	released, err := executor.NewJanitor(executor.Options{Client: c}, engines...).LetGo(ctx, namespace)
+	problems := []error{err, deleteOwnerlessRecords(ctx, c, namespace)}
+	say := func(format string, args ...any) {
+		_, err := fmt.Fprintf(out, "%s: %s\n", namespace, fmt.Sprintf(format, args...))
+		problems = append(problems, err)
+	}
+	for _, line := range released {
+		if line.Problem == "" {
+			say("took the finalizer off %s %s", line.Kind, line.Name)
+		}
+	}
+	if len(released) > 0 {
+		say("nothing reports or stops those runs' jobs any more, also on existing clusters; delete the runs, and their records go with them")
+	}
+	clusters, err := Status(ctx, c, namespace, time.Now())
+	if err != nil && !apierrors.IsNotFound(err) {
+		return errors.Join(append(problems, err)...)
+	}
+	pool, remaining := sharing.NewPool(c, c, clock.RealClock{}, executor.DefaultLockLifetime), 0
+	for _, cluster := range clusters {
+		why := cluster.Reason
+		if cluster.State != sharing.StateKept {
+			err := client.IgnoreNotFound(pool.Discard(ctx, client.ObjectKey{Namespace: namespace, Name: cluster.Name}, false))
+			if err == nil {
+				say("deleted RayCluster %s, which nobody used", cluster.Name)
+				continue
+			}
+			if why = err.Error(); !errors.Is(err, sharing.ErrInUse) {
+				problems = append(problems, fmt.Errorf("deleting RayCluster %s: %w", cluster.Name, err))
+			}
+		}
+		remaining++
+		say("RayCluster %s REMAINS, with its RayJobs: %s", cluster.Name, why)
+	}
+	if remaining > 0 {
+		say("nothing will delete what remains; when you are done with it, run: kubectl delete rayclusters -n %s -l %s=%s && kubectl delete secret -n %[1]s --ignore-not-found %[4]s",
+			namespace, sharing.ManagedByLabel, sharing.ManagedBy, executor.TokenSecret)
+	} else {
+		problems = append(problems, client.IgnoreNotFound(c.Delete(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: executor.TokenSecret}})))
+		say("no cluster of rayshare's remains")
+	}
+	return errors.Join(problems...)
+}
+
+// deleteOwnerlessRecords deletes those of runs from a terminal, which no garbage collector would.
+func deleteOwnerlessRecords(ctx context.Context, c client.Client, namespace string) error {
+	return c.DeleteAllOf(ctx, &corev1.ConfigMap{}, client.InNamespace(namespace), client.MatchingLabels{executor.OwnerlessLabel: "true"})
+}

@@ -1,0 +1,34 @@
+{{- if (.Values.networkPolicy).enabled }}
+{{- range $namespace := uniq .Values.namespaces }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "rayshare.metadata" (list $ "rayshare-ray" $namespace) }}
+spec:
+  # The pods of the clusters that rayshare creates, and no others.
+  podSelector:
+    matchLabels: {rayshare.dev/watched-by: all}
+  policyTypes: [Ingress]
+  ingress:
+    # Ray's nodes talk on ports that they draw at random.
+    - from:
+        - podSelector:
+            matchLabels: {rayshare.dev/watched-by: all}
+    - ports: [{port: 8265}]
+      from:
+        # Any pod of the namespace may be a step.
+        - podSelector: {}
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}}
+          podSelector:
+            matchLabels:
+              {{- include "rayshare.labels" $ | nindent 14 }}
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ $.Values.networkPolicy.kuberayNamespace | default "default" | quote }}}
+          podSelector:
+            matchLabels: {app.kubernetes.io/component: kuberay-operator}
+    {{- with $.Values.networkPolicy.extraIngress }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}
+{{- end }}
