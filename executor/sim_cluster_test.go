@@ -260,7 +260,8 @@ func (s *sim) runRayJob(rayJob *rayv1.RayJob, ownerGone func(metav1.OwnerReferen
 		return
 	case step.jobStatus().Ended():
 		*status = rayv1.JobDeploymentStatusComplete
-	case rayJob.Spec.ActiveDeadlineSeconds != nil, step.submitter != nil && step.submitter.quit:
+	// A submitter that follows a job exits when Ray forgets it.
+	case rayJob.Spec.ActiveDeadlineSeconds != nil, step.submitter != nil && (step.submitter.quit || step.submitter.done && step.jobLost):
 		*status = rayv1.JobDeploymentStatusFailed
 	case step.submitter == nil:
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: rayJob.Namespace, Name: rayJob.Name, Labels: rayJob.Spec.SubmitterPodTemplate.Labels}}

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -33,10 +34,16 @@ var phases = []phase{starting, handedOver, pending, running, ending}
 // stage holds runs in one phase.
 type stage struct {
 	*scenario
-	ledger  *ledger
-	cluster sharing.ClusterRef
-	named   map[string]client.Object
-	release func()
+	ledger     *ledger
+	cluster    sharing.ClusterRef
+	named      map[string]client.Object
+	release    func()
+	jobsMayDie bool
+}
+
+// diedWithAWorker recognises a job that Ray tried to start through a worker whose loss it had not noticed yet.
+func diedWithAWorker(r record) bool {
+	return r.Verdict.Phase == "Error" && strings.Contains(r.Verdict.Message, "JOB_SUPERVISOR_ACTOR_DIED") && strings.Contains(r.Verdict.Message, "its node has died")
 }
 
 // hasSubmitterPod tells from the name of a front end.
@@ -133,7 +140,10 @@ func (st *stage) checkRecovery() {
 	for name, run := range st.named {
 		succeeded, r := st.ends(run)
 		st.Logf("%s: succeeded %t, ran %d; %s: %s", name, succeeded, st.ledger.count("ran", r.Job), r.Verdict.Phase, r.Verdict.Message)
-		if succeeded || !ownKills[name].taskFails {
+		if st.jobsMayDie && diedWithAWorker(r) {
+			assert.False(st, succeeded, name)
+			assert.Zero(st, st.ledger.count("ran", r.Job), name)
+		} else if succeeded || !ownKills[name].taskFails {
 			assert.True(st, succeeded, "%s: %s", name, st.said(run))
 			assert.Equal(st, "Succeeded", r.Verdict.Phase, name)
 			assert.Equal(st, 1, st.ledger.count("ran", r.Job), name)
@@ -148,7 +158,7 @@ func TestKilledDriversAndSubmittersMidJob(t *testing.T) {
 	st.checkRecovery()
 }
 
-// Each run loses a process of its own. Then all lose the controller, KubeRay and the worker.
+// Each run loses a process of its own. Then all lose the controller and KubeRay, and the worker if no job can die of that.
 func TestSoakKillsInEveryPhase(t *testing.T) {
 	for _, at := range phases {
 		t.Run(string(at), func(t *testing.T) {
@@ -158,12 +168,39 @@ func TestSoakKillsInEveryPhase(t *testing.T) {
 			}
 			st := s.stage(at, pool, slices.Sorted(maps.Keys(ownKills)))
 			st.killOwn()
-			for _, v := range []victim{ourController, kubeRay, workerOf(st.cluster)} {
-				require.True(t, s.destroy(v), v.selector)
-			}
-			if at == starting {
+			require.True(t, s.destroy(ourController))
+			require.True(t, s.destroy(kubeRay))
+			switch at {
+			case starting:
+				require.True(t, s.destroy(workerOf(st.cluster)))
 				s.signal(headOf(st.cluster), syscall.SIGKILL)
+			case running, ending:
+				st.loseWorker()
 			}
+			st.checkRecovery()
+		})
+	}
+}
+
+// loseWorker makes the test wait, at its end, until Ray has noticed. The next test's jobs could fail otherwise.
+func (st *stage) loseWorker() {
+	address := st.pods(workerOf(st.cluster))[0].Status.PodIP
+	require.True(st, st.destroy(workerOf(st.cluster)))
+	st.Cleanup(func() {
+		st.eventually("Ray has noticed the loss", func(c *assert.CollectT) {
+			var nodes json.RawMessage
+			require.NoError(c, st.askRay(st.cluster, "/api/v0/nodes?filter_keys=state&filter_predicates=%3D&filter_values=DEAD", &nodes))
+			assert.Contains(c, string(nodes), `"`+address+`"`)
+		})
+	})
+}
+
+func TestSoakWorkerIsLostBeforeTheJobRuns(t *testing.T) {
+	for _, at := range []phase{handedOver, pending} {
+		t.Run(string(at), func(t *testing.T) {
+			st := alone(t).stage(at, commonPool, slices.Collect(maps.Keys(everyFrontEnd)))
+			st.loseWorker()
+			st.jobsMayDie = true
 			st.checkRecovery()
 		})
 	}
@@ -208,6 +245,6 @@ func TestSoakHeadIsLostInEveryPhase(t *testing.T) {
 func TestSoakWorkerIsLostUnderTheDriver(t *testing.T) {
 	s := alone(t)
 	st := s.stage(running, commonPool, bothEngines, "driver: {cpus: 0.1}")
-	require.True(t, s.destroy(workerOf(st.cluster)))
+	st.loseWorker()
 	st.checkLoss(running, "JOB_SUPERVISOR_ACTOR_DIED")
 }

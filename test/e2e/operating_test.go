@@ -22,7 +22,7 @@ func TestStatusAndDoctorDescribeTheLab(t *testing.T) {
 	s := parallel(t)
 	wf := argoInline(s, commonPool, "entrypoint: "+untilOpened)
 	r := s.awaitRunning(wf)
-	assert.Regexp(t, r.Cluster.Name+` +rayshare.dev/pool=e2e +busy +1/1 workers, 100m CPU, 1Gi memory .*workflow/`+wf.Name+` \(running\)`, s.run("rayshare", "status"))
+	assert.Regexp(t, r.Cluster.Name+` +rayshare.dev/pool=e2e +busy +1/1 workers, 100m CPU, 1Gi memory .*workflow/`+wf.GetName()+` \(running\)`, s.run("rayshare", "status"))
 	assert.Contains(t, s.run("rayshare", "doctor"), "Problems: 0. Could not be checked: 0.")
 	s.open(r.Cluster)
 	s.succeeds(wf)

@@ -37,25 +37,29 @@ func (s *scenario) ray(cluster sharing.ClusterRef) rayjobs.Client {
 
 // listJobs asks Ray itself, so that tests count jobs and do not infer them.
 func (s *scenario) listJobs(cluster sharing.ClusterRef) ([]rayjobs.Job, error) {
+	var jobs []rayjobs.Job
+	err := s.askRay(cluster, "/api/jobs/", &jobs)
+	return jobs, err
+}
+
+func (s *scenario) askRay(cluster sharing.ClusterRef, path string, answer any) error {
 	ctx, cancel := context.WithTimeout(s.Context(), time.Minute)
 	defer cancel()
 	ray := s.ray(cluster)
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, ray.URL+"/api/jobs/", nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, ray.URL+path, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	request.Header.Set("X-Ray-Authorization", "Bearer "+ray.Token)
 	response, err := ray.HTTP.Do(request)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("listing the jobs of %s: %s", cluster.Name, response.Status)
+		return fmt.Errorf("asking %s for %s: %s", cluster.Name, path, response.Status)
 	}
-	var jobs []rayjobs.Job
-	err = json.NewDecoder(response.Body).Decode(&jobs)
-	return jobs, err
+	return json.NewDecoder(response.Body).Decode(answer)
 }
 
 func (s *scenario) jobs(cluster sharing.ClusterRef, run client.Object) []rayjobs.Job {

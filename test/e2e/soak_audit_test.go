@@ -27,11 +27,11 @@ type audit struct {
 	*scenario
 	stop func()
 
-	mu        sync.Mutex
-	jobs      map[string]rayjobs.Job
-	verdicts  map[string]record
-	headKills map[types.UID][]time.Time
-	deleted   map[types.UID]bool
+	mu       sync.Mutex
+	jobs     map[string]rayjobs.Job
+	verdicts map[string]record
+	kills    map[node][]time.Time
+	deleted  map[types.UID]bool
 	// controller has samples of each of the controller's gauges.
 	controller map[string][]float64
 }
@@ -40,7 +40,7 @@ var controllerGauges = regexp.MustCompile(`(?m)^(go_goroutines|process_resident_
 
 func startAudit(s *scenario) *audit {
 	a := &audit{
-		scenario: s, jobs: map[string]rayjobs.Job{}, verdicts: map[string]record{}, headKills: map[types.UID][]time.Time{},
+		scenario: s, jobs: map[string]rayjobs.Job{}, verdicts: map[string]record{}, kills: map[node][]time.Time{},
 		deleted: map[types.UID]bool{}, controller: map[string][]float64{},
 	}
 	ctx, cancel := context.WithCancel(s.Context())
@@ -106,17 +106,22 @@ func (a *audit) noteVerdict(r record) {
 	a.verdicts[r.Job] = r
 }
 
-func (a *audit) noteHeadKill(cluster sharing.ClusterRef) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.headKills[cluster.UID] = append(a.headKills[cluster.UID], time.Now())
+type node struct {
+	cluster types.UID
+	kind    string
 }
 
-func (a *audit) headKilledUnder(r record) bool {
+func (a *audit) noteKill(cluster sharing.ClusterRef, kind string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	// A kill takes a moment after it is noted.
-	return slices.ContainsFunc(a.headKills[r.Cluster.UID], func(at time.Time) bool { return at.Add(5*time.Second).After(r.HandedOver) && at.Before(r.Verdict.At) })
+	a.kills[node{cluster.UID, kind}] = append(a.kills[node{cluster.UID, kind}], time.Now())
+}
+
+// killedUnder allows for the time that a kill may go unnoticed.
+func (a *audit) killedUnder(r record, kind string, unnoticed time.Duration) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.ContainsFunc(a.kills[node{r.Cluster.UID, kind}], func(at time.Time) bool { return at.Add(unnoticed).After(r.HandedOver) && at.Before(r.Verdict.At) })
 }
 
 func (a *audit) finish(l *ledger) {

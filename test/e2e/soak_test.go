@@ -154,9 +154,12 @@ func (k *soak) judge(s *scenario, run, target client.Object, succeeded bool) {
 		case verdict.Phase == "Failed" && strings.Contains(verdict.Message, "exit code 3"):
 			cause = "exit 3"
 			assert.Equal(s, 1, k.ledger.count("exit-3", r.Job), verdict.Message)
+		case diedWithAWorker(r) && k.audit.killedUnder(r, "worker", time.Minute):
+			cause = "a worker was killed before it began"
+			assert.Zero(s, k.ledger.count("ran", r.Job), verdict.Message)
 		case verdict.Phase == "Error":
 			cause = "the head was killed"
-			assert.True(s, k.audit.headKilledUnder(r), verdict.Message)
+			assert.True(s, k.audit.killedUnder(r, "head", 5*time.Second), verdict.Message)
 			assert.Contains(s, verdict.Message, "the job was lost: the head")
 		default:
 			assert.True(s, harmed, verdict.Message)
@@ -197,10 +200,13 @@ var soakFaultKinds = map[string]func(k *soak, run client.Object, cluster sharing
 	"a submitter is lost": func(k *soak, run client.Object, _ sharing.ClusterRef) bool {
 		return len(k.processes(submitterOf(run))) > 0 && k.destroy(submitterOf(run))
 	},
-	"a worker is lost": func(k *soak, _ client.Object, cluster sharing.ClusterRef) bool { return k.destroy(workerOf(cluster)) },
-	"KubeRay is lost":  func(k *soak, _ client.Object, _ sharing.ClusterRef) bool { return k.destroy(kubeRay) },
+	"a worker is lost": func(k *soak, _ client.Object, cluster sharing.ClusterRef) bool {
+		k.audit.noteKill(cluster, "worker")
+		return k.destroy(workerOf(cluster))
+	},
+	"KubeRay is lost": func(k *soak, _ client.Object, _ sharing.ClusterRef) bool { return k.destroy(kubeRay) },
 	"a head is lost": func(k *soak, _ client.Object, cluster sharing.ClusterRef) bool {
-		k.audit.noteHeadKill(cluster)
+		k.audit.noteKill(cluster, "head")
 		return k.destroy(headOf(cluster))
 	},
 	"a dashboard hangs or is cut off": func(k *soak, _ client.Object, cluster sharing.ClusterRef) bool {
