@@ -103,20 +103,19 @@ type attempt struct {
 	silence, outputsFailing streak
 }
 
-// streak is how long something has been failing without a break.
-type streak struct{ since time.Time }
+// streak is how long something has been failing without a break. It ends at the last failure and not
+// now, since this process may have been held up in between.
+type streak struct{ first, last time.Time }
 
 func (s *streak) note(failed bool, now time.Time) {
-	if !failed {
-		s.since = time.Time{}
-	} else if s.since.IsZero() {
-		s.since = now
+	if failed {
+		s.first, s.last = cmp.Or(s.first, now), now
+	} else {
+		*s = streak{}
 	}
 }
 
-func (s *streak) lasted(patience time.Duration, now time.Time) bool {
-	return !s.since.IsZero() && now.Sub(s.since) >= patience
-}
+func (s *streak) lasted(patience time.Duration) bool { return s.last.Sub(s.first) >= patience }
 
 // New returns an executor for the steps of run.
 func New(run Run, options Options) *Executor {

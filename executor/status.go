@@ -111,7 +111,7 @@ func (e *Executor) giveUp(ctx context.Context, a *attempt, err error) (verdict, 
 	case errors.Is(err, errRecordChanged):
 	case is[*silenceError](err) && !a.HandedOver.IsZero():
 		// The job may be running for all we know, so startTimeout has no say.
-		if a.silence.lasted(silencePatience, now) {
+		if a.silence.lasted(silencePatience) {
 			e.retireIfBroken(ctx, a)
 			return verdict{Phase: Error, Message: fmt.Sprintf("cluster %s was lost: for %s, %v", a.Cluster.Name, Duration(silencePatience), err)}, true
 		}

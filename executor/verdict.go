@@ -68,7 +68,7 @@ func (s *site) conclude(ctx context.Context, a *attempt, job rayjobs.Job, patien
 	switch {
 	case is[*badOutputsError](outputsErr):
 		result.Phase, result.Message = Failed, fmt.Sprintf("job %s succeeded, but %v", job.ID, outputsErr)
-	case outputsErr != nil && patient && !a.outputsFailing.lasted(outputsPatience, s.now()):
+	case outputsErr != nil && patient && !a.outputsFailing.lasted(outputsPatience):
 		return fmt.Errorf("fetching the job's outputs: %w", outputsErr)
 	case outputsErr != nil:
 		result.Phase, result.Message = Error, fmt.Sprintf("job %s succeeded, but its outputs could not be fetched: %v", job.ID, outputsErr)
