@@ -85,7 +85,7 @@ func TestSoakAPIServerIsAwayForLongerThanALockLives(t *testing.T) {
 	endsMeanwhile.release = func() {}
 	freeze(s.apiServer(), 3*labLockLifetime/2)
 	endsMeanwhile.checkRecovery()
-	s.run("kubectl", "wait", "deployment", "--all", "--all-namespaces", "--for=condition=Available", "--timeout="+patience.String())
+	s.program("kubectl", "wait", "deployment", "--all", "--all-namespaces", "--for=condition=Available", "--timeout="+patience.String())
 	goesOn.checkRecovery()
 }
 
