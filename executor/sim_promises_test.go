@@ -122,7 +122,8 @@ func (s *sim) checkVerdict(step *simStep, phase Phase, message string) {
 	case says(Error, "startTimeout"), says(Error, "could not begin"):
 		truthful = past(step.began, time.Duration(defaultStartTimeout))
 	case says(Error, "the job was lost"):
-		truthful = cluster.doomed || cluster.session() != step.record.Session || !cluster.up
+		// A verdict that the sweep has saved is lost with its record, once the cluster is on its way.
+		truthful = cluster.doomed || cluster.session() != step.record.Session || !cluster.up || cluster.dying() && step.recordDeleted
 	case says(Error, "was lost: for"):
 		truthful = step.longestSilence >= silencePatience
 	case says(Error, "outputs could not be fetched"):
