@@ -85,7 +85,8 @@ func readToken(ctx context.Context, reader client.Reader, cluster *rayv1.RayClus
 
 // dashboard returns the client for the attempt's cluster, or sharing.ErrGone.
 func (s *site) dashboard(ctx context.Context, a *attempt) (rayjobs.Client, error) {
-	if a.ray != nil {
+	// Another process may have moved the record to another cluster.
+	if a.ray != nil && a.rayOf == *a.Cluster {
 		return *a.ray, nil
 	}
 	cluster, err := s.cluster(ctx, *a.Cluster)
@@ -96,7 +97,7 @@ func (s *site) dashboard(ctx context.Context, a *attempt) (rayjobs.Client, error
 	if err != nil {
 		return rayjobs.Client{}, err
 	}
-	a.ray = &rayjobs.Client{Token: token}
+	a.ray, a.rayOf = &rayjobs.Client{Token: token}, *a.Cluster
 	a.ray.URL, a.ray.HTTP = s.Route(cluster)
 	return *a.ray, nil
 }

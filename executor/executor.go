@@ -91,8 +91,9 @@ type Executor struct {
 // attempt is a record together with what is only worth knowing while this process lives.
 type attempt struct {
 	*record
-	ray *rayjobs.Client
-	log *submitter.Log
+	ray   *rayjobs.Client
+	rayOf sharing.ClusterRef
+	log   *submitter.Log
 	// shipped is when the job's code was last made sure of on the cluster, and code its URIs.
 	shipped   time.Time
 	code      RuntimeEnv

@@ -43,7 +43,6 @@ func (e *Executor) borrow(ctx context.Context, a *attempt) (*rayv1.RayCluster, e
 		return nil, err
 	}
 	if ref := sharing.RefTo(cluster); a.Cluster == nil || *a.Cluster != ref {
-		a.ray = nil
 		err = a.save(ctx, e.Client, func(r *record) { r.Cluster = &ref })
 	}
 	return cluster, err

@@ -6,16 +6,20 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/rayjobs/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
+	"github.com/rayshare/rayshare/sharing"
 )
 
 // lossyClient loses the reply to one write, after that has taken effect.
@@ -208,4 +212,28 @@ func TestOutputsThatCannotBeUsed(t *testing.T) {
 		w.ray.Exit(jobID(step), 0)
 		w.expect(step, Failed, "$RAYSHARE_OUTPUTS is not a JSON object")
 	})
+}
+
+func TestDriverFollowsItsRecordToAnotherCluster(t *testing.T) {
+	w := newWorld(t)
+	old, fresh := raytest.Start(t), w.ray
+	old.Refuse("/", http.StatusServiceUnavailable)
+	w.options.Route = func(cluster *rayv1.RayCluster) (string, *http.Client) {
+		if strings.HasSuffix(cluster.Name, "-0") {
+			return old.Route(cluster)
+		}
+		return fresh.Route(cluster)
+	}
+	w.restart()
+	step, first := w.step("train", "entrypoint: work"), w.executor
+	w.expect(step, Pending, "")
+	w.startClusters()
+	w.expect(step, Pending, "does not answer")
+
+	require.NoError(t, first.pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken))
+	w.restart()
+	w.handOver(step)
+	fresh.Run(jobID(step), "")
+	w.executor = first
+	w.expect(step, Running, "is running on cluster")
 }

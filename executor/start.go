@@ -147,7 +147,6 @@ func (e *Executor) lock(ctx context.Context, a *attempt) (*rayv1.RayCluster, err
 		if err := a.save(ctx, e.Client, func(r *record) { r.Cluster = nil }); err != nil {
 			return nil, err
 		}
-		a.ray = nil
 	}
 	cluster, err := e.acquire(ctx, a)
 	if err != nil {
