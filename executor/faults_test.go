@@ -237,3 +237,15 @@ func TestDriverFollowsItsRecordToAnotherCluster(t *testing.T) {
 	w.executor = first
 	w.expect(step, Running, "is running on cluster")
 }
+
+func TestDriverThatMissedTheHandoverDoesNotTrustADeletedRecord(t *testing.T) {
+	w := newWorld(t)
+	step, first := w.step("train", "entrypoint: work"), w.executor
+	w.expect(step, Pending, "")
+	w.restart()
+	w.handOver(step)
+	w.ray.Restart()
+	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).stored))
+	w.executor = first
+	w.expect(step, Error, "its job may have run, and is not submitted again")
+}

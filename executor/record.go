@@ -250,6 +250,10 @@ func (r *record) save(ctx context.Context, c client.Client, change func(*record)
 func (r *record) beginAgain(ctx context.Context, c client.Client) error {
 	fresh := *r
 	fresh.stored, fresh.Cluster = nil, nil
+	// Another driver may have handed the job over since this one read the record.
+	if err := fresh.recall(ctx, c); err != nil {
+		return err
+	}
 	if err := fresh.create(ctx, c); err != nil {
 		return err
 	}

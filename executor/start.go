@@ -40,7 +40,7 @@ func (e *Executor) open(ctx context.Context, a *attempt, step Step) (err error) 
 	if e.run.ownerless() {
 		fresh.Heartbeat = fresh.Created
 	}
-	if err := e.recall(ctx, fresh); err != nil {
+	if err := fresh.recall(ctx, e.Cached); err != nil {
 		return err
 	}
 	e.addFinalizer(ctx)
@@ -54,9 +54,9 @@ func (e *Executor) open(ctx context.Context, a *attempt, step Step) (err error) 
 // recall binds a new record to the cluster that has its lock already. A lock comes after its record,
 // so somebody has deleted an earlier one, and the job may have run. The session stays unknown: the
 // job can be followed or stopped, but not submitted.
-func (e *Executor) recall(ctx context.Context, r *record) error {
+func (r *record) recall(ctx context.Context, reader client.Reader) error {
 	var clusters rayv1.RayClusterList
-	if err := e.Cached.List(ctx, &clusters, client.InNamespace(e.run.Namespace), ours, client.UnsafeDisableDeepCopy); err != nil {
+	if err := reader.List(ctx, &clusters, client.InNamespace(r.Run.Namespace), ours, client.UnsafeDisableDeepCopy); err != nil {
 		// Acquiring says what to do if KubeRay is missing.
 		return client.IgnoreNotFound(err)
 	}
