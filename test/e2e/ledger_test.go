@@ -36,7 +36,7 @@ func (s *scenario) ledger() *ledger {
 	require.NoError(s, err)
 	routes := http.NewServeMux()
 	routes.HandleFunc("/write/{what}/{job}", func(_ http.ResponseWriter, request *http.Request) {
-		_, err := fmt.Fprintln(file, request.PathValue("what"), request.PathValue("job")) //nolint:gosec // the test's own file
+		_, err := fmt.Fprintln(file, request.PathValue("what"), request.PathValue("job"))
 		assert.NoError(s, err)
 	})
 	routes.HandleFunc("/wait/{gate}", func(_ http.ResponseWriter, request *http.Request) {
