@@ -34,9 +34,19 @@ import_program_image() { # PROGRAM PATH_IN_IMAGE USER
   import_image "lab.local/$1:1" "$root" "{\"Entrypoint\": [\"$2\"], \"Env\": [\"PATH=/bin\"], \"User\": \"$3\"}"
 }
 
+# Ray Client's server gives up if the raylet takes 30 seconds to come, and takes the head with it. Two
+# busy cores need longer, and Ray has no setting for that.
+lengthen_ray_timeout() {
+  local services=$CACHE/conda/ray/lib/python$PYTHON/site-packages/ray/_private/services.py
+  sed -i '/^def get_node_with_retry(/,/^)/s/timeout_s: float = 30,/timeout_s: float = 180,/' "$services"
+  grep -q 'timeout_s: float = 180,' "$services" || die "this Ray has no timeout to lengthen in $services"
+  "$CACHE/conda/ray/bin/python" -m py_compile "$services"
+}
+
 # KubeRay starts Ray through bash and probes it with GNU wget.
 import_ray_image() {
   local root libc
+  lengthen_ray_timeout
   root=$(busybox_root)
   cp --remove-destination /bin/bash /usr/bin/wget "$root/bin/"
   libc=$(ldd /bin/bash | grep -o '/lib[^ ]*/libc\.so\.6')
