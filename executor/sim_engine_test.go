@@ -120,7 +120,8 @@ func (step *simStep) driven() bool {
 func (step *simStep) heard(p *process, request *http.Request, answered bool) {
 	now := p.sim.clock.Now()
 	switch since, silent := step.silentSince[p]; {
-	case answered && !strings.HasPrefix(request.URL.Path, "/api/jobs/"), answered && step.ranOn != nil:
+	// That Ray lacks a job tells nothing until it has also given its session.
+	case answered && !strings.HasPrefix(request.URL.Path, "/api/jobs/"), answered && step.ranOn != nil && !step.jobLost:
 		delete(step.silentSince, p)
 	case answered:
 	case silent:
