@@ -72,6 +72,11 @@ func Provisioned(cluster *rayv1.RayCluster) bool {
 	return meta.IsStatusConditionTrue(cluster.Status.Conditions, string(rayv1.RayClusterProvisioned))
 }
 
+// HeadReady reports whether the cluster's head is ready now. Provisioned stays true without one.
+func HeadReady(cluster *rayv1.RayCluster) bool {
+	return meta.IsStatusConditionTrue(cluster.Status.Conditions, string(rayv1.HeadPodReady))
+}
+
 // outlived reports whether the cluster is past a maxAge: the given one, or that of a step that has used it.
 func outlived(cluster *rayv1.RayCluster, maxAge time.Duration, now time.Time) bool {
 	limit := shorterMaxAge(cluster, maxAge)

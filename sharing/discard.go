@@ -10,7 +10,6 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/internal/kube"
@@ -22,7 +21,7 @@ var ErrInUse = errors.New("it is in use")
 // Discard deletes a cluster now, however long it was to be kept or to idle. A cluster that is in use
 // is refused with ErrInUse, unless force is set. One that rayshare did not create is always refused.
 func (p *Pool) Discard(ctx context.Context, key client.ObjectKey, force bool) error {
-	return retry.RetryOnConflict(kube.ConflictBackoff, func() error {
+	return kube.RetryOnConflict(func() error {
 		cluster := &rayv1.RayCluster{}
 		if err := p.client.Get(ctx, key, cluster); err != nil {
 			return err

@@ -56,6 +56,8 @@ type Lock struct {
 	Purpose Purpose `json:"purpose,omitempty"`
 	// Kept marks a released lock whose step asked to keep the cluster until the lock expires.
 	Kept bool `json:"kept,omitempty"`
+	// Early is set if the step may submit its job before the cluster's workers are ready.
+	Early bool `json:"early,omitempty"`
 }
 
 // Purpose is what a lock is held for, other than a job.
@@ -90,6 +92,9 @@ func (l Lock) Subject() Holder {
 func (l Lock) InUse(now time.Time) bool {
 	return l.Held() && (l.Purpose != ForWaiting || now.Before(l.Expires))
 }
+
+// MayHaveJob reports whether the lock's step can have got as far as submitting a job to cluster.
+func (l Lock) MayHaveJob(cluster *rayv1.RayCluster) bool { return l.Early || Provisioned(cluster) }
 
 // Keeps reports whether the lock keeps the cluster for people to look at.
 func (l Lock) Keeps(now time.Time) bool { return l.Kept && now.Before(l.Expires) }
@@ -173,13 +178,23 @@ func releaseLock(cluster *rayv1.RayCluster, holder Holder, keepUntil, now time.T
 	if putLock(cluster, lock); lock.Purpose == ForWaiting {
 		removeLock(cluster, holder)
 	}
-	prune(cluster, now)
+}
+
+// tidy is the last change of every write. It reads the locks once, since there may be hundreds.
+func tidy(cluster *rayv1.RayCluster, now time.Time) {
+	locks, unreadable := Locks(cluster)
+	prune(cluster, locks, now)
+	// People delete clusters by this label, so it has to tell the truth.
+	delete(cluster.Labels, KeepLabel)
+	if len(unreadable) == 0 && slices.ContainsFunc(locks, func(lock Lock) bool { return lock.Keeps(now) }) &&
+		!slices.ContainsFunc(locks, func(lock Lock) bool { return lock.InUse(now) }) {
+		cluster.Labels[KeepLabel] = "true"
+	}
 }
 
 // prune removes the locks that cannot decide when the cluster goes. Of the released ones, the last
 // to expire stays, and so does the last keep.
-func prune(cluster *rayv1.RayCluster, now time.Time) {
-	locks, _ := Locks(cluster)
+func prune(cluster *rayv1.RayCluster, locks []Lock, now time.Time) {
 	slices.SortStableFunc(locks, func(a, b Lock) int { return b.Expires.Compare(a.Expires) })
 	haveLatest := map[bool]bool{}
 	for _, lock := range locks {
@@ -190,16 +205,6 @@ func prune(cluster *rayv1.RayCluster, now time.Time) {
 		default:
 			haveLatest[lock.Kept] = true
 		}
-	}
-}
-
-// labelKept makes KeepLabel tell the truth, since people delete clusters by it.
-func labelKept(cluster *rayv1.RayCluster, now time.Time) {
-	locks, unreadable := Locks(cluster)
-	delete(cluster.Labels, KeepLabel)
-	if len(unreadable) == 0 && slices.ContainsFunc(locks, func(lock Lock) bool { return lock.Keeps(now) }) &&
-		!slices.ContainsFunc(locks, func(lock Lock) bool { return lock.InUse(now) }) {
-		cluster.Labels[KeepLabel] = "true"
 	}
 }
 

@@ -22,6 +22,16 @@ func goldenLock(tb testing.TB) string {
 	return strings.TrimSpace(string(text))
 }
 
+func TestStoredLockOfAnEarlyJobOpensWhole(t *testing.T) {
+	stored := strings.TrimSuffix(goldenLock(t), "}") + `,"early":true}`
+	lock, err := decodeLock(goldenID, stored)
+	require.NoError(t, err)
+	var cluster rayv1.RayCluster
+	assert.True(t, lock.MayHaveJob(&cluster))
+	putLock(&cluster, lock)
+	assert.JSONEq(t, stored, cluster.Annotations[lockPrefix+goldenID])
+}
+
 func TestStoredLockOpensWhole(t *testing.T) {
 	lock, err := decodeLock(goldenID, goldenLock(t))
 	require.NoError(t, err)
@@ -78,6 +88,7 @@ func TestPruningNeverChangesWhenAClusterGoes(t *testing.T) {
 				continue
 			}
 			releaseLock(&cluster, lock.Holder, time.Time{}, now)
+			tidy(&cluster, now)
 			if expiry := now.Add(time.Duration(lock.IdleSeconds) * time.Second); expiry.After(latest) {
 				latest = expiry
 			}

@@ -56,6 +56,7 @@ func TestSlotsAreNeverExceededAndGoInOrderOfArrival(t *testing.T) {
 		}
 		finish := func(i int) {
 			releaseLock(cluster, running[i].claim.Lock.Holder, time.Time{}, f.clock.Now())
+			tidy(cluster, f.clock.Now())
 			running = slices.Delete(running, i, i+1)
 		}
 		for step := range rapid.IntRange(1, 40).Draw(t, "actions") {

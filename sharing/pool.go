@@ -3,21 +3,15 @@ package sharing
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 	"k8s.io/utils/clock"
-	"k8s.io/utils/keymutex"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/rayshare/rayshare/internal/kube"
 )
 
 // renewalsPerLifetime lets two heartbeats in a row fail before a lock expires.
@@ -32,11 +26,11 @@ type Pool struct {
 	cached   client.Reader
 	clock    clock.PassiveClock
 	lifetime time.Duration
-	// edits keeps this process's own writes to a cluster from conflicting with each other.
-	edits keymutex.KeyMutex
 
 	mu   sync.Mutex
 	held map[ClusterRef]*holdings
+	// edits has an entry while this process writes to a cluster: the changes that wait for the next write.
+	edits map[ClusterRef][]*edit
 	// lines holds this process's steps that wait for a job slot, by their key's hash.
 	lines map[string]*line
 }
@@ -52,7 +46,7 @@ type holdings struct {
 func NewPool(c client.Client, cached client.Reader, clk clock.PassiveClock, lifetime time.Duration) *Pool {
 	return &Pool{
 		client: c, cached: cached, clock: clk, lifetime: lifetime,
-		edits: keymutex.NewHashed(64), held: map[ClusterRef]*holdings{}, lines: map[string]*line{},
+		edits: map[ClusterRef][]*edit{}, held: map[ClusterRef]*holdings{}, lines: map[string]*line{},
 	}
 }
 
@@ -140,48 +134,4 @@ func (p *Pool) remembered(ref ClusterRef) map[Holder]Lock {
 		return maps.Clone(held.locks)
 	}
 	return nil
-}
-
-// edit applies change to the cluster's current labels and annotations, as a compare-and-swap.
-func (p *Pool) edit(ctx context.Context, ref ClusterRef, change func(*rayv1.RayCluster) error) (*rayv1.RayCluster, error) {
-	p.edits.LockKey(ref.Name)
-	defer p.edits.UnlockKey(ref.Name) //nolint:errcheck // a hashed mutex returns no error
-
-	var cluster *rayv1.RayCluster
-	err := retry.RetryOnConflict(kube.ConflictBackoff, func() error {
-		cluster = &rayv1.RayCluster{}
-		if err := p.client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, cluster); err != nil {
-			return err
-		}
-		if cluster.UID != ref.UID {
-			return ErrGone
-		}
-		if !Managed(cluster) {
-			return fmt.Errorf("RayCluster %s is not managed by rayshare", ref.Name)
-		}
-		before := cluster.DeepCopy()
-		if err := change(cluster); err != nil {
-			return err
-		}
-		labelKept(cluster, p.clock.Now())
-		if maps.Equal(before.Annotations, cluster.Annotations) && maps.Equal(before.Labels, cluster.Labels) {
-			return nil
-		}
-		return p.client.Patch(ctx, cluster, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
-	})
-	if apierrors.IsNotFound(err) {
-		return nil, ErrGone
-	}
-	return cluster, err
-}
-
-func (p *Pool) editIfPresent(ctx context.Context, ref ClusterRef, change func(*rayv1.RayCluster)) error {
-	_, err := p.edit(ctx, ref, func(cluster *rayv1.RayCluster) error {
-		change(cluster)
-		return nil
-	})
-	if errors.Is(err, ErrGone) {
-		return nil
-	}
-	return err
 }
