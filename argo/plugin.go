@@ -25,6 +25,7 @@ import (
 const (
 	syncTimeout = 30 * time.Second
 	maxRetry    = 10 * time.Second
+	restPerNode = 200 * time.Microsecond
 )
 
 // Plugin runs the rayshare steps of one workflow.
@@ -68,14 +69,10 @@ func (p *Plugin) Execute(ctx context.Context, _ executor.Call) (executor.Reply, 
 func (p *Plugin) Run(ctx context.Context) error {
 	changed := make(chan struct{}, 1)
 	byName := cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", p.Workflow.Name)}
+	// Nothing changes what it reads from these, and a fan-out makes them large.
+	byName.UnsafeDisableDeepCopy = new(true)
 	cached, err := kube.Watch(ctx, kube.Connection{Client: p.Options.Client, Config: p.Config}, p.Workflow.Namespace,
-		map[client.Object]cache.ByObject{&wfv1.Workflow{}: byName, &wfv1.WorkflowTaskSet{}: byName},
-		func() {
-			select {
-			case changed <- struct{}{}:
-			default:
-			}
-		})
+		map[client.Object]cache.ByObject{&wfv1.Workflow{}: byName, &wfv1.WorkflowTaskSet{}: byName}, kube.Nudge(changed))
 	if err != nil {
 		return err
 	}
@@ -84,8 +81,8 @@ func (p *Plugin) Run(ctx context.Context) error {
 	for {
 		began := time.Now()
 		next, err := s.sync(ctx)
-		// Resting as long as the work took makes batches grow with a fan-out.
-		rest := time.Since(began)
+		// Each pass walks all nodes, so passes must get rarer as a fan-out grows.
+		rest := time.Since(began) + time.Duration(len(s.nodes))*restPerNode
 		if err == nil {
 			retry = 0
 		} else if ctx.Err() == nil {

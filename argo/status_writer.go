@@ -22,8 +22,6 @@ const (
 	// with the number of nodes that go on.
 	intervalPerNode = 20 * time.Millisecond
 	maxInterval     = 5 * time.Second
-	// finalBudget bounds the results that wait in the WorkflowTaskSet, which etcd limits to 1.5 MiB.
-	finalBudget = 256 << 10
 )
 
 // statusWriter is the only writer of our nodes' status.
@@ -32,6 +30,14 @@ type statusWriter struct {
 	// replaced is the resourceVersion that the last write replaced. While the cache has it, the cache is behind.
 	replaced  string
 	lastWrite time.Time
+	// room is as it was measured for this version of the entries.
+	room    room
+	roomFor specVersion
+}
+
+type specVersion struct {
+	uid        types.UID
+	generation int64
 }
 
 type statusPatch struct {
@@ -50,7 +56,14 @@ func (w *statusWriter) write(ctx context.Context, taskSet *wfv1.WorkflowTaskSet,
 	if taskSet.ResourceVersion == w.replaced {
 		return nil, time.Time{}, nil
 	}
-	batch := planBatch(taskSet, nodes, now)
+	if version := (specVersion{taskSet.UID, taskSet.Generation}); version != w.roomFor {
+		room, err := roomIn(taskSet)
+		if err != nil {
+			return nil, time.Time{}, err
+		}
+		w.room, w.roomFor = room, version
+	}
+	batch := planBatch(taskSet, nodes, w.room, now)
 	if len(batch.results) == 0 {
 		return nil, batch.later, nil
 	}
@@ -97,27 +110,31 @@ type batch struct {
 	later  time.Time
 }
 
-func planBatch(taskSet *wfv1.WorkflowTaskSet, nodes map[sharing.Holder]*node, now time.Time) batch {
+func planBatch(taskSet *wfv1.WorkflowTaskSet, nodes map[sharing.Holder]*node, room room, now time.Time) batch {
 	b := batch{results: map[string]*wfv1.NodeResult{}}
 	waiting := 0
 	for _, result := range taskSet.Status.Nodes {
 		if result.Phase.Completed() {
-			waiting += result.Size()
+			waiting += result.Size() + statusOverhead
 		}
 	}
 	for holder, n := range nodes {
 		id, final := holder.Step, n.status.Phase.Final()
 		current, present := taskSet.Status.Nodes[id]
 		_, inSet := taskSet.Spec.Tasks[id]
+		status := n.status
+		if !final {
+			status.Message = room.fit(status.Message)
+		}
 		switch {
 		case present && (!inSet || n.listed && n.muted && !final):
 			b.results[id], b.ended, b.urgent = nil, append(b.ended, id), true
 			continue
-		case !n.listed, n.status.Phase == "", n.muted && !final:
+		case !n.listed, n.status.Phase == "", n.muted && !final, !present && !final && room.message == 0:
 			continue
 		case present && final && current.Phase.Completed():
 			continue
-		case present && !final && string(current.Phase) == string(n.status.Phase) && current.Message == n.status.Message:
+		case present && !final && string(current.Phase) == string(status.Phase) && current.Message == status.Message:
 			continue
 		case !present && n.written != "" && (!final || n.written.Final()):
 			if n.missingSince.IsZero() {
@@ -128,13 +145,13 @@ func planBatch(taskSet *wfv1.WorkflowTaskSet, nodes map[sharing.Holder]*node, no
 				continue
 			}
 		}
-		if final && waiting > finalBudget {
+		if final && waiting > room.finals {
 			// Argo's removal of the earlier ones brings the next batch.
 			continue
 		}
-		b.results[id], b.reported = resultOf(n.status, n.outputs), append(b.reported, n)
+		b.results[id], b.reported = resultOf(status, n.outputs), append(b.reported, n)
 		if final {
-			waiting += b.results[id].Size()
+			waiting += b.results[id].Size() + statusOverhead
 			b.ended, b.urgent = append(b.ended, id), true
 		}
 	}

@@ -44,6 +44,8 @@ func TestTheShorterLimitCounts(t *testing.T) {
 	assert.Equal(t, time.Minute, timeoutOf(&wfv1.Template{Timeout: "1m", ActiveDeadlineSeconds: new(intstr.FromInt32(90))}))
 }
 
+var plenty = room{message: 1 << 10, finals: finalBudget}
+
 func TestLargeResultsGoInSeveralBatches(t *testing.T) {
 	taskSet := &wfv1.WorkflowTaskSet{Spec: wfv1.WorkflowTaskSetSpec{Tasks: map[string]wfv1.Template{}}}
 	nodes := map[sharing.Holder]*node{}
@@ -52,13 +54,13 @@ func TestLargeResultsGoInSeveralBatches(t *testing.T) {
 		taskSet.Spec.Tasks[strconv.Itoa(i)] = wfv1.Template{}
 		nodes[sharing.Holder{Step: strconv.Itoa(i)}] = &node{listed: true, status: executor.Status{Phase: executor.Succeeded, Outputs: large}}
 	}
-	assert.Len(t, planBatch(taskSet, nodes, time.Now()).results, 2)
+	assert.Len(t, planBatch(taskSet, nodes, plenty, time.Now()).results, 2)
 }
 
 func TestStatusThatArgoRemovedIsNotWrittenBackAtOnce(t *testing.T) {
 	taskSet := &wfv1.WorkflowTaskSet{Spec: wfv1.WorkflowTaskSetSpec{Tasks: map[string]wfv1.Template{"a": {}}}}
 	nodes := map[sharing.Holder]*node{{Step: "a"}: {listed: true, written: executor.Running, status: executor.Status{Phase: executor.Running}}}
-	first := planBatch(taskSet, nodes, time.Now())
+	first := planBatch(taskSet, nodes, plenty, time.Now())
 	assert.Empty(t, first.results)
-	assert.Len(t, planBatch(taskSet, nodes, first.later).results, 1)
+	assert.Len(t, planBatch(taskSet, nodes, plenty, first.later).results, 1)
 }
