@@ -26,9 +26,11 @@ func versionOfImage(image string) string {
 	return ""
 }
 
-func hasTokenAuth(rayVersion string) bool {
+func hasTokenAuth(rayVersion string) bool { return rayAtLeast(rayVersion, firstTokenVersion) }
+
+func rayAtLeast(rayVersion, first string) bool {
 	parsed, err := version.ParseGeneric(rayVersion)
-	return err == nil && parsed.AtLeast(version.MustParseGeneric(firstTokenVersion))
+	return err == nil && parsed.AtLeast(version.MustParseGeneric(first))
 }
 
 func headImage(spec rayv1.RayClusterSpec) string {
@@ -72,6 +74,9 @@ func clusterTemplate(namespace string, step Spec) (*rayv1.RayCluster, error) {
 	spec, err := step.Cluster.rayClusterSpec()
 	cluster := &rayv1.RayCluster{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}, Spec: *spec.DeepCopy()}
 	cluster.Labels = queueing.Labels(step.Queue.Name, step.Queue.WorkloadPriorityClass)
+	if step.Cluster.Spec.IsZero() {
+		probePromptly(&cluster.Spec)
+	}
 	head := &cluster.Spec.HeadGroupSpec
 	for _, pod := range podTemplates(&cluster.Spec) {
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, watchLabel, watchedByAll)

@@ -65,6 +65,7 @@ func CacheOptions(namespaces []string, engines ...Engine) cache.Options {
 				object.SetManagedFields(nil)
 				if trim := trims[reflect.TypeOf(object)]; trim != nil {
 					object.SetAnnotations(nil)
+					object.SetLabels(nil)
 					trim(object)
 				}
 			}
@@ -181,7 +182,7 @@ func (j *Janitor) reconcileCluster(ctx context.Context, request reconcile.Reques
 	if err := j.Cached.Get(ctx, request.NamespacedName, cluster); err != nil || !sharing.Managed(cluster) {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
-	line, recheck := j.sweepCluster(ctx, cluster, false)
+	line, recheck := j.sweepCluster(ctx, cluster, auditor{Janitor: j})
 	if j.logSwept(line); recheck.IsZero() {
 		return reconcile.Result{}, nil
 	}

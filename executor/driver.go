@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -29,9 +30,13 @@ type Driver struct {
 	executor *Executor
 	queue    workqueue.TypedDelayingInterface[sharing.Holder]
 	changed  chan struct{}
+	// events has a value if a watch has seen something since the last wake.
+	events chan struct{}
 
-	mu    sync.Mutex
-	steps map[sharing.Holder]*driven
+	mu     sync.Mutex
+	steps  map[sharing.Holder]*driven
+	parked [kindsAwaited]sets.Set[sharing.Holder]
+	wakes  int
 }
 
 type driven struct {
@@ -45,24 +50,29 @@ type driven struct {
 // successor carries on with them. It sets options.Cached to watches of its own.
 func StartDriver(ctx context.Context, config *rest.Config, run Run, options Options) (*Driver, error) {
 	d := &Driver{
-		queue: workqueue.NewTypedDelayingQueue[sharing.Holder](), changed: make(chan struct{}, 1), steps: map[sharing.Holder]*driven{},
+		queue: workqueue.NewTypedDelayingQueue[sharing.Holder](), changed: make(chan struct{}, 1), events: make(chan struct{}, 1),
+		steps: map[sharing.Holder]*driven{},
+	}
+	for kind := range d.parked {
+		d.parked[kind] = sets.New[sharing.Holder]()
 	}
 	pods, err := labels.Parse(fmt.Sprintf("%s in (%s, %s)", watchLabel, watchedByAll, run.UID))
 	if err != nil {
 		return nil, fmt.Errorf("the run's UID: %w", err)
 	}
 	options.Cached, err = kube.Watch(ctx, kube.Connection{Client: options.Client, Config: config}, run.Namespace, map[client.Object]cache.ByObject{
-		&rayv1.RayCluster{}: {Label: labels.SelectorFromSet(labels.Set{sharing.ManagedByLabel: sharing.ManagedBy})},
+		&rayv1.RayCluster{}: {Label: labels.SelectorFromSet(labels.Set(ours))},
 		&rayv1.RayJob{}:     {Label: labels.SelectorFromSet(labels.Set{sharing.RunLabel: string(run.UID)})},
 		&kueue.Workload{}:   {Transform: queueing.Trim},
 		&corev1.Pod{}:       {Label: pods},
 		&corev1.Event{}:     {Field: fields.OneTermEqualSelector("type", corev1.EventTypeWarning)},
-	}, d.wakePending)
+	}, kube.Nudge(d.events))
 	if err != nil {
 		return nil, err
 	}
 	d.executor = New(run, options)
 	context.AfterFunc(ctx, d.queue.ShutDown)
+	go d.wakeOnEvents(ctx)
 	for range driverWorkers {
 		go func() {
 			for d.advanceNext(ctx) {
@@ -139,17 +149,6 @@ func (d *Driver) Forget(holder sharing.Holder) {
 // Changed gets a value after the phase or message of any step has changed. It is for one receiver.
 func (d *Driver) Changed() <-chan struct{} { return d.changed }
 
-// wakePending is called for every watch event. Only Ray knows about running steps.
-func (d *Driver) wakePending() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for holder, known := range d.steps {
-		if known.status.Phase == "" || known.status.Phase == Pending && !known.status.backingOff && !known.status.behind {
-			d.queue.Add(holder)
-		}
-	}
-}
-
 func (d *Driver) advanceNext(ctx context.Context) bool {
 	holder, shutDown := d.queue.Get()
 	if shutDown {
@@ -162,7 +161,8 @@ func (d *Driver) advanceNext(ctx context.Context) bool {
 		d.mu.Unlock()
 		return true
 	}
-	step := known.step
+	step, wakes := known.step, d.wakes
+	d.unpark(holder)
 	d.mu.Unlock()
 
 	status := d.executor.Advance(ctx, step)
@@ -176,19 +176,15 @@ func (d *Driver) advanceNext(ctx context.Context) bool {
 		close(known.advanced)
 	}
 	if status.Phase != known.status.Phase || status.Message != known.status.Message {
-		select {
-		case d.changed <- struct{}{}:
-		default:
-		}
+		kube.Nudge(d.changed)()
 	}
 	if known.status = status; !status.Phase.Final() {
-		d.queue.AddAfter(holder, status.Requeue)
-	}
-	for _, first := range d.executor.pool.FirstInLine() {
-		if next := d.steps[first]; next != nil && next.status.behind {
-			next.status.behind = false
-			d.queue.Add(first)
+		d.park(holder, status)
+		if status.awaited == onWatch && d.wakes != wakes {
+			// It was being advanced when the others were woken.
+			kube.Nudge(d.events)()
 		}
 	}
+	d.wakeFirstInLine()
 	return true
 }

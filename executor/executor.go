@@ -185,7 +185,7 @@ func (e *Executor) work(ctx context.Context, a *attempt, step Step) error {
 		if err := e.awaitAdmission(ctx, cluster); err != nil {
 			return err
 		}
-		if err := e.awaitPods(ctx, cluster); err != nil {
+		if err := e.awaitPods(ctx, cluster, a.early()); err != nil {
 			return err
 		}
 		if err := e.handOver(ctx, a, cluster); err != nil {

@@ -134,6 +134,9 @@ func (e *Executor) follow(ctx context.Context, a *attempt, job rayjobs.Job) erro
 	if a.Step.JobTimeout.passed(a.Started, e.now()) {
 		return end(Failed, "job %s ran longer than jobTimeout (%s) and was stopped", a.name(), a.Step.JobTimeout)
 	}
+	if err := e.awaitLateWorkers(ctx, a); err != nil {
+		return err
+	}
 	return poll(a.Started, "job %s is running on cluster %s", a.name(), a.Cluster.Name)
 }
 

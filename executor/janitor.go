@@ -7,6 +7,7 @@ import (
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/internal/queueing"
@@ -73,7 +74,7 @@ func (j *Janitor) attemptBehind(ctx context.Context, cluster *rayv1.RayCluster, 
 		Stopping: &verdict{Phase: Failed, Message: stepOver, At: lock.Expires},
 	}
 	standIn.Step.applyDefaults()
-	if sharing.Provisioned(cluster) {
+	if lock.MayHaveJob(cluster) {
 		standIn.HandedOver = lock.Acquired
 	}
 	return &attempt{record: standIn}, nil
@@ -100,6 +101,8 @@ const rivalPoll = 3 * time.Second
 type auditor struct {
 	*Janitor
 	dryRun bool
+	// accounted is a sweep's survey.accounted, and else nil.
+	accounted map[types.UID]string
 }
 
 var _ sharing.Auditor = auditor{}

@@ -31,8 +31,8 @@ const (
 	eventDelay = 5 * time.Second
 )
 
-// awaitPods returns nil once the cluster can take a job, and else says what holds it up.
-func (e *Executor) awaitPods(ctx context.Context, cluster *rayv1.RayCluster) error {
+// awaitPods returns nil once the cluster's pods are ready, or just its head, and else says what holds it up.
+func (e *Executor) awaitPods(ctx context.Context, cluster *rayv1.RayCluster, headOnly bool) error {
 	conditions := cluster.Status.Conditions
 	var pods corev1.PodList
 	if err := e.Cached.List(ctx, &pods, client.InNamespace(cluster.Namespace), client.MatchingLabels{rayClusterLabel: cluster.Name}); err != nil {
@@ -45,8 +45,7 @@ func (e *Executor) awaitPods(ctx context.Context, cluster *rayv1.RayCluster) err
 			return waitFor("the pods of an earlier cluster named %s to go", cluster.Name)
 		}
 	}
-	// Provisioned stays true without a head; HeadPodReady is live.
-	if sharing.Provisioned(cluster) && meta.IsStatusConditionTrue(conditions, string(rayv1.HeadPodReady)) {
+	if sharing.HeadReady(cluster) && (headOnly || sharing.Provisioned(cluster)) {
 		return nil
 	}
 	if failure := meta.FindStatusCondition(conditions, string(rayv1.RayClusterReplicaFailure)); failure != nil && failure.Status == metav1.ConditionTrue {
@@ -64,6 +63,29 @@ func (e *Executor) awaitPods(ctx context.Context, cluster *rayv1.RayCluster) err
 		return waitFor("KubeRay's operator to take up cluster %s", cluster.Name)
 	}
 	return waitFor("cluster %s: %s", cluster.Name, e.describeStart(ctx, cluster, pods.Items))
+}
+
+// awaitLateWorkers is for a job that runs. If it was submitted early, the step says what its workers wait for, and
+// ends if they never come, as it would have before the submission.
+func (e *Executor) awaitLateWorkers(ctx context.Context, a *attempt) error {
+	if !a.early() {
+		return nil
+	}
+	cluster, err := e.cluster(ctx, *a.Cluster)
+	if err != nil || sharing.Provisioned(cluster) {
+		return err
+	}
+	if err = e.awaitPods(ctx, cluster, false); !is[*waitError](err) {
+		return err
+	}
+	if a.Step.StartTimeout.passed(cmp.Or(a.Dequeued, a.Created), e.now()) {
+		// The cache may be behind, and this stops a job.
+		if cluster, readErr := readCluster(ctx, e.Client, *a.Cluster); readErr != nil || sharing.Provisioned(cluster) {
+			return readErr
+		}
+		return end(Error, "job %s was stopped, since its workers did not start within startTimeout (%s): %v", a.name(), a.Step.StartTimeout, err)
+	}
+	return poll(a.Started, "job %s is running, and %v", a.name(), err)
 }
 
 // podsRefused handles the API server's refusal of a pod that somebody creates for us.
@@ -87,7 +109,7 @@ func (e *Executor) describeStart(ctx context.Context, cluster *rayv1.RayCluster,
 			return fmt.Sprintf("%s pod %s: %s", pods[i].Labels[rayNodeTypeLabel], pods[i].Name, trouble)
 		}
 	}
-	if !meta.IsStatusConditionTrue(cluster.Status.Conditions, string(rayv1.HeadPodReady)) {
+	if !sharing.HeadReady(cluster) {
 		return "the head is starting"
 	}
 	return fmt.Sprintf("%d of %d workers are ready", cluster.Status.ReadyWorkerReplicas, cluster.Status.DesiredWorkerReplicas)

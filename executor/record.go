@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -68,6 +69,7 @@ type record struct {
 	ColdStart     bool     `json:"coldStart,omitempty"`
 
 	Cluster *sharing.ClusterRef `json:"cluster,omitempty"`
+	Locked  time.Time           `json:"locked,omitzero"`
 	// HandedOver is written before any submitter may act. From then on the attempt is bound to this
 	// cluster and this session for good, which is why its job runs at most once.
 	HandedOver time.Time `json:"handedOver,omitzero"`
@@ -78,6 +80,9 @@ type record struct {
 	// Seen is set once Ray has listed the job, and Started once it has called it running.
 	Seen    bool      `json:"seen,omitempty"`
 	Started time.Time `json:"started,omitzero"`
+	// Submitted and Ended are by Ray's clock, and come with the verdict. They and Locked are for the timeline.
+	Submitted time.Time `json:"submitted,omitzero"`
+	Ended     time.Time `json:"ended,omitzero"`
 
 	// Stopping is the verdict that the step gets once its job is stopped.
 	Stopping *verdict `json:"stopping,omitempty"`
@@ -109,13 +114,18 @@ func (r *record) labels() map[string]string {
 // borrowed reports whether the step runs on somebody else's cluster, which gets no locks.
 func (r *record) borrowed() bool { return r.Step.Cluster.Existing != "" }
 
+// early reports whether the job may start before the cluster's workers. KubeRay starts no submitter pod until they are ready.
+func (r *record) early() bool {
+	return !ptr.Deref(r.Step.Submitter.WaitForWorkers, true) && !r.usesPod() && !r.borrowed() && !r.Step.Prewarm
+}
+
 // runHolder stands for the whole run.
 func (r *record) runHolder() sharing.Holder {
 	return sharing.Holder{Engine: r.Holder.Engine, Kind: r.Run.Kind, Name: r.Run.Name, UID: r.Run.UID, Attempt: r.Holder.Attempt}
 }
 
 func (r *record) lock() sharing.Lock {
-	lock := sharing.Lock{Holder: r.Holder, Run: r.Run.UID, Acquired: r.Created}
+	lock := sharing.Lock{Holder: r.Holder, Run: r.Run.UID, Acquired: r.Created, Early: r.early()}
 	if r.Step.Sharing.Scope != sharing.ScopeStep {
 		lock.IdleSeconds = int64(math.Ceil(time.Duration(*r.Step.Sharing.IdleTimeout).Seconds()))
 	}
@@ -245,8 +255,8 @@ func (r *record) save(ctx context.Context, c client.Client, change func(*record)
 	return nil
 }
 
-// beginAgain stores a deleted record without its cluster. The record may have gone with its run, after
-// its lock was released; a job that was handed over without a new lock would have nobody to stop it.
+// beginAgain stores a deleted record anew, with only the cluster that a lock still vouches for. The record may have gone
+// with its run, after its lock was released; a job that was handed over without a new lock would have nobody to stop it.
 func (r *record) beginAgain(ctx context.Context, c client.Client) error {
 	fresh := *r
 	fresh.stored, fresh.Cluster = nil, nil

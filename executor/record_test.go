@@ -43,6 +43,15 @@ func TestStoredRecordTellsItsWaits(t *testing.T) {
 	assert.Equal(t, Waits{Slot: 20 * time.Second, Quota: 160 * time.Second, Cluster: time.Minute, Job: 5 * time.Second}, step.Waited)
 }
 
+func TestStoredRecordTellsItsTimeline(t *testing.T) {
+	golden := goldenRecord(t)
+	golden.Data[recordKey] = strings.Replace(golden.Data[recordKey], `"seen"`,
+		`"locked": "2026-01-02T03:00:00.25Z", "submitted": "2026-01-02T03:04:01Z", "ended": "2026-01-02T03:09:59Z", "seen"`, 1)
+	r, err := decodeRecord(golden)
+	require.NoError(t, err)
+	assert.Equal(t, "seconds=[locked=0.25 ready=240 submitted=241 ended=599 reported=600]", r.timeline().String())
+}
+
 func TestRecordOfANewerFormatIsNotGuessedAt(t *testing.T) {
 	newer := goldenRecord(t)
 	newer.Data[recordKey] = strings.Replace(newer.Data[recordKey], `"version": 1`, `"version": 2`, 1)

@@ -3,6 +3,7 @@ package executor
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -36,14 +37,9 @@ func (j *Janitor) tend(ctx context.Context, kind RunKind, run client.Object) err
 	ended := kind.ended(run)
 	finalized := controllerutil.ContainsFinalizer(run, Finalizer)
 	letGo := finalized && !ended.IsZero()
-	reader := j.Cached
-	if letGo {
-		// This is the last look, so it must not miss the newest lock.
-		reader = j.Client
-	}
 	work, cancel := context.WithTimeout(ctx, advanceTimeout/2)
 	defer cancel()
-	err := j.cleanUp(work, reader, run, finalized, !ended.IsZero())
+	err := j.cleanUp(work, run, finalized, !ended.IsZero())
 	if letGo && (err == nil || j.now().Sub(ended) >= finalizerPatience) {
 		if err != nil {
 			j.Log.Warn("letting a run go before it is cleaned up", "namespace", run.GetNamespace(), "run", run.GetName(), "error", err)
@@ -59,7 +55,12 @@ func (j *Janitor) tend(ctx context.Context, kind RunKind, run client.Object) err
 	return err
 }
 
-func (j *Janitor) cleanUp(ctx context.Context, reader client.Reader, run client.Object, finalized, ended bool) error {
+func (j *Janitor) cleanUp(ctx context.Context, run client.Object, finalized, ended bool) error {
+	// The last look must not miss the newest lock.
+	reader, last := j.Cached, finalized && ended
+	if last {
+		reader = j.Client
+	}
 	namespace := client.InNamespace(run.GetNamespace())
 	var records corev1.ConfigMapList
 	if err := reader.List(ctx, &records, namespace, client.MatchingLabels{recordLabel: recordOpen, sharing.RunLabel: string(run.GetUID())},
@@ -69,15 +70,14 @@ func (j *Janitor) cleanUp(ctx context.Context, reader client.Reader, run client.
 	if len(records.Items) == 0 && !finalized {
 		return nil
 	}
-	var clusters rayv1.RayClusterList
-	if err := reader.List(ctx, &clusters, namespace, ours); err != nil {
+	clusters, err := j.clustersOf(ctx, run, last)
+	if err != nil {
 		return err
 	}
 	look := tending{j, newReadOnce(j.Cached), newReadOnce(j.Client)}
 	var problems []error
 	locked := map[string]bool{}
-	for i := range clusters.Items {
-		cluster := &clusters.Items[i]
+	for _, cluster := range clusters {
 		locks, _ := sharing.Locks(cluster)
 		for _, lock := range locks {
 			if lock.Run == run.GetUID() && lock.Held() {
@@ -98,6 +98,32 @@ func (j *Janitor) cleanUp(ctx context.Context, reader client.Reader, run client.
 		return err
 	}
 	return j.deleteRayJobs(ctx, run)
+}
+
+// clustersOf returns the clusters that run has a lock on or has to itself. They must not be changed.
+func (j *Janitor) clustersOf(ctx context.Context, run client.Object, live bool) ([]*rayv1.RayCluster, error) {
+	uid, namespace := string(run.GetUID()), client.InNamespace(run.GetNamespace())
+	// Searching for the UID is far cheaper than decoding every lock in the namespace.
+	concerned := func(cluster *rayv1.RayCluster) bool {
+		for _, value := range cluster.Annotations {
+			if strings.Contains(value, uid) {
+				return true
+			}
+		}
+		return cluster.Labels[sharing.RunLabel] == uid
+	}
+	if live {
+		return kube.Select(ctx, j.Client, &rayv1.RayClusterList{}, concerned, namespace, ours)
+	}
+	var list rayv1.RayClusterList
+	var clusters []*rayv1.RayCluster
+	err := j.Cached.List(ctx, &list, namespace, ours, client.UnsafeDisableDeepCopy)
+	for i := range list.Items {
+		if concerned(&list.Items[i]) {
+			clusters = append(clusters, &list.Items[i])
+		}
+	}
+	return clusters, err
 }
 
 // tending is one look at the steps of one run, for which the run is read once.

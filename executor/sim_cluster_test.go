@@ -241,10 +241,12 @@ func (s *sim) runCluster(cluster *simCluster) {
 			s.must(s.api.Create(s.ctx, head))
 		}
 	}
-	if object.Status.Head.PodName != cluster.headPod && !s.rarely(4, "status lags") {
-		object.Status.Head.PodName, object.Status.Conditions = cluster.headPod, []metav1.Condition{
-			{Type: string(rayv1.RayClusterProvisioned), Status: metav1.ConditionTrue}, {Type: string(rayv1.HeadPodReady), Status: metav1.ConditionTrue},
+	if (object.Status.Head.PodName != cluster.headPod || !sharing.Provisioned(object)) && !s.rarely(4, "status lags") {
+		conditions := []metav1.Condition{{Type: string(rayv1.HeadPodReady), Status: metav1.ConditionTrue}}
+		if sharing.Provisioned(object) || !s.rarely(4, "workers lag") {
+			conditions = append(conditions, metav1.Condition{Type: string(rayv1.RayClusterProvisioned), Status: metav1.ConditionTrue})
 		}
+		object.Status.Head.PodName, object.Status.Conditions = cluster.headPod, conditions
 		s.must(s.api.Update(s.ctx, object))
 	}
 }

@@ -59,7 +59,7 @@ func (r *simRun) stub() *metav1.PartialObjectMetadata {
 // simPolicy is what a step asks for.
 type simPolicy struct {
 	image, sharing string
-	pod            bool
+	pod, early     bool
 }
 
 const (
@@ -83,7 +83,7 @@ func (p simPolicy) text() string {
 	case prewarming:
 		return fmt.Sprintf("{prewarm: true, cluster: {image: %q}, sharing: {idleTimeout: 0s}}", p.image)
 	}
-	return fmt.Sprintf("{entrypoint: work, jobTimeout: 20m, submitter: {mode: %s}, cluster: {image: %q}, sharing: %s}", mode, p.image, p.sharing)
+	return fmt.Sprintf("{entrypoint: work, jobTimeout: 20m, submitter: {mode: %s, waitForWorkers: %t}, cluster: {image: %q}, sharing: %s}", mode, !p.early, p.image, p.sharing)
 }
 
 // simStep is a step, and the truth about it.
@@ -152,7 +152,7 @@ func (s *sim) beginStep() {
 	if len(s.steps) > 0 && !s.rarely(4, "own policy") {
 		policy = pick(s, s.steps, nil).simPolicy
 	}
-	if policy.pod = s.rarely(3, "pod"); s.rarely(10, "other image") {
+	if policy.pod, policy.early = s.rarely(3, "pod"), s.rarely(4, "early"); s.rarely(10, "other image") {
 		policy.image = "ray:2.55.0"
 	}
 	s.addStep(run, policy)

@@ -283,7 +283,7 @@ func (s *sim) reconcileCluster() {
 		s.withController(func(j *Janitor) {
 			cached := &rayv1.RayCluster{}
 			if j.Cached.Get(s.ctx, cluster.key, cached) == nil {
-				line, _ := j.sweepCluster(s.ctx, cached, false)
+				line, _ := j.sweepCluster(s.ctx, cached, auditor{Janitor: j})
 				s.Log(line)
 			}
 		})

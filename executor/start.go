@@ -62,7 +62,7 @@ func (r *record) recall(ctx context.Context, reader client.Reader) error {
 	}
 	for i := range clusters.Items {
 		cluster := &clusters.Items[i]
-		if lock, found := sharing.LockOf(cluster, r.Holder); found && sharing.Provisioned(cluster) && sharing.Managed(cluster) {
+		if lock, found := sharing.LockOf(cluster, r.Holder); found && lock.MayHaveJob(cluster) && sharing.Managed(cluster) {
 			r.Cluster, r.HandedOver, r.Dashboard = new(sharing.RefTo(cluster)), lock.Acquired, dashboardURL(cluster)
 		}
 	}
@@ -79,7 +79,7 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record, error) {
 		return nil, err
 	}
 	if step.JobLog != nil {
-		spec.Submitter = SubmitterSpec{Mode: SubmitInline}
+		spec.Submitter = SubmitterSpec{Mode: SubmitInline, WaitForWorkers: spec.Submitter.WaitForWorkers}
 	}
 	r := &record{
 		Version: recordVersion, Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.now(), Step: spec,
@@ -154,6 +154,7 @@ func (e *Executor) lock(ctx context.Context, a *attempt) (*rayv1.RayCluster, err
 	}
 	if err := a.save(ctx, e.Client, func(r *record) {
 		r.Cluster, r.ColdStart, r.QueuedForSlot = new(sharing.RefTo(cluster)), !sharing.Provisioned(cluster), r.queuedUntil(e.now())
+		r.Locked = e.now()
 	}); err != nil {
 		return nil, err
 	}

@@ -154,15 +154,15 @@ func (e *Executor) statusOf(a *attempt, err error) Status {
 	}
 	if waiting, found := errors.AsType[*waitError](err); found {
 		a.failures = 0
-		if status.behind = waiting.behind; waiting.behind {
-			status.Requeue = wait.Jitter(behindRequeue, 0.25)
+		if waiting.behind {
+			status.awaited, status.Requeue = onTurn, wait.Jitter(behindRequeue, 0.25)
 		}
 		if !waiting.pollingSince.IsZero() {
-			status.Requeue = submitter.PollInterval(now.Sub(waiting.pollingSince))
+			status.awaited, status.Requeue = onRay, submitter.PollInterval(now.Sub(waiting.pollingSince))
 		}
 	} else {
 		a.failures++
-		status.backingOff = true
+		status.awaited = onBackoff
 		status.Requeue = wait.Jitter(min(50*time.Millisecond<<min(a.failures, 10), maxBackoff), 0.25)
 	}
 	// Heartbeats ride on advances.

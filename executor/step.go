@@ -87,8 +87,5 @@ type Status struct {
 	// Requeue is when to advance the step again, unless the phase is final.
 	Requeue time.Duration
 
-	// backingOff is set if Requeue is a pause after an error, which watch events must not cut short.
-	backingOff bool
-	// behind is set if nothing can change for the step until it is first in its line.
-	behind bool
+	awaited awaited
 }

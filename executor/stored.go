@@ -47,7 +47,11 @@ type Waits struct {
 
 // Records selects the ConfigMaps that are records: of the steps that have ended, or of the others.
 func Records(ended bool) labels.Selector {
-	return labels.SelectorFromSet(labels.Set{recordLabel: map[bool]string{true: recordClosed, false: recordOpen}[ended]})
+	state := recordOpen
+	if ended {
+		state = recordClosed
+	}
+	return labels.SelectorFromSet(labels.Set{recordLabel: state})
 }
 
 // ReadStep reads a record.

@@ -2,7 +2,6 @@ package executor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -15,9 +14,6 @@ import (
 
 	"github.com/rayshare/rayshare/sharing"
 )
-
-// drainPatience is how long after its last step a cluster waits for submitters to finish their logs.
-const drainPatience = 15 * time.Second
 
 // Action is what a sweep does with an object.
 type Action string
@@ -56,46 +52,37 @@ var ours = client.MatchingLabels{sharing.ManagedByLabel: sharing.ManagedBy}
 // Sweep looks once at all that rayshare has in a namespace ("" for all), without a cache. It reports
 // every cluster, and any other object that it acts on. With dryRun it changes nothing.
 func (j *Janitor) Sweep(ctx context.Context, namespace string, dryRun bool) ([]Swept, error) {
-	// Clusters are listed last, so that they include the cluster of every record and RayJob.
-	var records, ownerless corev1.ConfigMapList
-	var rayJobs rayv1.RayJobList
-	var clusters rayv1.RayClusterList
-	if err := errors.Join(
-		j.Client.List(ctx, &records, client.InNamespace(namespace), client.MatchingLabels{recordLabel: recordOpen}),
-		j.Client.List(ctx, &ownerless, client.InNamespace(namespace), client.MatchingLabels{recordLabel: recordClosed, OwnerlessLabel: "true"}),
-		j.Client.List(ctx, &rayJobs, client.InNamespace(namespace), ours),
-		j.Client.List(ctx, &clusters, client.InNamespace(namespace), ours),
-	); err != nil {
+	found, err := j.survey(ctx, namespace)
+	if err != nil {
 		return nil, fmt.Errorf("listing what to sweep: %w", err)
 	}
-	byUID := map[types.UID]*rayv1.RayCluster{}
-	for i := range clusters.Items {
-		byUID[clusters.Items[i].UID] = &clusters.Items[i]
-	}
 	report, engineState := []Swept{}, newReadOnce(j.Client)
-	for i := range records.Items {
-		report = append(report, j.sweepRecord(ctx, &records.Items[i], byUID, engineState, dryRun)...)
+	for _, configMap := range found.lockless {
+		report = append(report, j.sweepRecord(ctx, configMap, engineState, dryRun)...)
 	}
-	for i := range clusters.Items {
+	for _, cluster := range found.clusters {
 		if !dryRun {
-			j.retireIfRunEnded(ctx, &clusters.Items[i])
+			j.retireIfRunEnded(ctx, cluster)
 		}
-		line, _ := j.sweepCluster(ctx, &clusters.Items[i], dryRun)
+		line, _ := j.sweepCluster(ctx, cluster, auditor{Janitor: j, dryRun: dryRun, accounted: found.accounted})
 		report = append(report, line)
 	}
-	for i := range rayJobs.Items {
-		report = append(report, j.sweepRayJob(ctx, &rayJobs.Items[i], dryRun)...)
+	for _, rayJob := range found.rayJobs {
+		report = append(report, j.sweepRayJob(ctx, rayJob, dryRun)...)
 	}
-	for i := range ownerless.Items {
-		report = append(report, j.sweepOwnerless(ctx, &ownerless.Items[i], dryRun)...)
+	for _, configMap := range found.ownerless {
+		report = append(report, j.sweepOwnerless(ctx, configMap, dryRun)...)
 	}
 	return report, nil
 }
 
 // retireIfRunEnded keeps one run's own cluster from idling when the finalizer could not see to that.
 func (j *Janitor) retireIfRunEnded(ctx context.Context, cluster *rayv1.RayCluster) {
+	if cluster.Labels[sharing.RunLabel] == "" || sharing.Retired(cluster) != "" {
+		return
+	}
 	locks, _ := sharing.Locks(cluster)
-	if cluster.Labels[sharing.RunLabel] == "" || sharing.Retired(cluster) != "" || len(locks) == 0 || slices.ContainsFunc(locks, sharing.Lock.Held) {
+	if len(locks) == 0 || slices.ContainsFunc(locks, sharing.Lock.Held) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, advanceTimeout)
@@ -121,8 +108,8 @@ func (j *Janitor) retireIfRunEnded(ctx context.Context, cluster *rayv1.RayCluste
 	}
 }
 
-func (j *Janitor) sweepCluster(ctx context.Context, cluster *rayv1.RayCluster, dryRun bool) (Swept, time.Time) {
-	outcome, err := sharing.Sweeper{Pool: j.pool, Auditor: auditor{j, dryRun}, DryRun: dryRun}.Sweep(ctx, cluster)
+func (j *Janitor) sweepCluster(ctx context.Context, cluster *rayv1.RayCluster, auditor auditor) (Swept, time.Time) {
+	outcome, err := sharing.Sweeper{Pool: j.pool, Auditor: auditor, DryRun: auditor.dryRun}.Sweep(ctx, cluster)
 	action := ActionKeep
 	if outcome.Deleted {
 		action = ActionDelete
@@ -131,19 +118,12 @@ func (j *Janitor) sweepCluster(ctx context.Context, cluster *rayv1.RayCluster, d
 }
 
 // sweepRecord closes an open record that no lock leads to, if its step is over.
-func (j *Janitor) sweepRecord(
-	ctx context.Context, configMap *corev1.ConfigMap, clusters map[types.UID]*rayv1.RayCluster, engineState readOnce, dryRun bool,
-) []Swept {
+func (j *Janitor) sweepRecord(ctx context.Context, configMap *corev1.ConfigMap, engineState readOnce, dryRun bool) []Swept {
 	ctx, cancel := context.WithTimeout(ctx, advanceTimeout)
 	defer cancel()
 	r, err := decodeRecord(configMap)
 	if err != nil {
 		return []Swept{swept("ConfigMap", configMap, ActionKeep, "it cannot be read", err)}
-	}
-	if r.Cluster != nil && clusters[r.Cluster.UID] != nil {
-		if lock, found := sharing.LockOf(clusters[r.Cluster.UID], r.Holder); found && lock.Held() {
-			return nil
-		}
 	}
 	alive, err := j.alive(ctx, engineState, r.Run.Namespace, r.Holder)
 	switch {
@@ -178,33 +158,4 @@ func (j *Janitor) sweepRayJob(ctx context.Context, rayJob *rayv1.RayJob, dryRun 
 		err = act(ctx, j.Client, rayJob)
 	}
 	return []Swept{swept("RayJob", rayJob, action, reason, err)}
-}
-
-func (j auditor) Objection(ctx context.Context, cluster *rayv1.RayCluster) (string, error) {
-	var records corev1.ConfigMapList
-	if err := j.Client.List(ctx, &records, client.InNamespace(cluster.Namespace), client.MatchingLabels{recordLabel: recordOpen}); err != nil {
-		return "", err
-	}
-	for i := range records.Items {
-		// Somebody has removed this step's lock. Its next heartbeat puts it back.
-		if r, err := decodeRecord(&records.Items[i]); err == nil && r.active() && r.Cluster != nil && r.Cluster.UID == cluster.UID {
-			if _, locked := sharing.LockOf(cluster, r.lock().Holder); !locked {
-				return fmt.Sprintf("in use by %s %s, whose lock is missing", r.Run.Kind, r.Run.Name), nil
-			}
-		}
-	}
-	locks, _ := sharing.Locks(cluster)
-	if !slices.ContainsFunc(locks, func(lock sharing.Lock) bool { return j.now().Sub(lock.Released) < drainPatience }) {
-		return "", nil
-	}
-	var rayJobs rayv1.RayJobList
-	if err := j.Client.List(ctx, &rayJobs, client.InNamespace(cluster.Namespace), ours); err != nil {
-		return "", err
-	}
-	for i := range rayJobs.Items {
-		if rayJob := &rayJobs.Items[i]; metav1.IsControlledBy(rayJob, cluster) && !rayJobEnded(rayJob) && rayJob.DeletionTimestamp == nil {
-			return fmt.Sprintf("the submitter of %s is finishing its log", rayJob.Name), nil
-		}
-	}
-	return "", nil
 }

@@ -73,7 +73,10 @@ func (s *site) conclude(ctx context.Context, a *attempt, job rayjobs.Job, patien
 	case outputsErr != nil:
 		result.Phase, result.Message = Error, fmt.Sprintf("job %s succeeded, but its outputs could not be fetched: %v", job.ID, outputsErr)
 	}
-	return s.close(ctx, a, result, func(r *record) { r.Seen, r.logTail, r.outputsObject = true, logTail, outputs })
+	return s.close(ctx, a, result, func(r *record) {
+		r.Seen, r.logTail, r.outputsObject = true, logTail, outputs
+		r.Submitted, r.Ended = rayTime(job.StartTime), rayTime(job.EndTime)
+	})
 }
 
 // close stores the verdict, with whatever else belongs to it.
@@ -90,7 +93,7 @@ func (s *site) close(ctx context.Context, a *attempt, result verdict, more func(
 	err = a.save(ctx, s.Client, func(r *record) { *r = closed })
 	if err == nil {
 		// The message stays out of the log: it may quote what the job printed.
-		s.logFor(a.record).Info("the step ended", "phase", result.Phase)
+		s.logFor(a.record).Info("the step ended", "phase", result.Phase, a.timeline())
 	}
 	return err
 }

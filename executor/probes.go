@@ -1,0 +1,39 @@
+package executor
+
+import (
+	"strconv"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+const (
+	// firstHealthVersion has the one health endpoint that KubeRay's own probes use.
+	firstHealthVersion = "2.53.0"
+	defaultAgentPort   = 52365
+	// startSeconds is as long as KubeRay's liveness probe lets a pod take.
+	startSeconds = 630
+)
+
+// probePromptly makes a pod ready within a second of Ray's start. KubeRay's own probe waits ten
+// seconds, and then asks every five. Once the pod has started, these ask no more often than that.
+func probePromptly(spec *rayv1.RayClusterSpec) {
+	if !rayAtLeast(spec.RayVersion, firstHealthVersion) {
+		return
+	}
+	addProbes(&spec.HeadGroupSpec.Template.Spec.Containers[0], spec.HeadGroupSpec.RayStartParams)
+	for i := range spec.WorkerGroupSpecs {
+		addProbes(&spec.WorkerGroupSpecs[i].Template.Spec.Containers[0], spec.WorkerGroupSpecs[i].RayStartParams)
+	}
+}
+
+func addProbes(container *corev1.Container, startParams map[string]string) {
+	port, err := strconv.ParseInt(startParams["dashboard-agent-listen-port"], 10, 32)
+	if err != nil {
+		port = defaultAgentPort
+	}
+	health := corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/api/healthz", Port: intstr.FromInt32(int32(port))}}
+	container.StartupProbe = &corev1.Probe{ProbeHandler: health, TimeoutSeconds: 5, PeriodSeconds: 1, FailureThreshold: startSeconds}
+	container.ReadinessProbe = &corev1.Probe{ProbeHandler: health, TimeoutSeconds: 5, PeriodSeconds: 5, FailureThreshold: 10}
+}

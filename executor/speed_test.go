@@ -1,0 +1,109 @@
+package executor
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/testenv"
+)
+
+const earlyStep = "{entrypoint: x, cluster: {workers: [{}]}, submitter: {waitForWorkers: false}}"
+
+// early takes a step to where its job runs on a cluster that has only its head.
+func (w *world) early() Step {
+	step := w.step("a", earlyStep)
+	w.expect(step, Pending, "waiting for KubeRay")
+	testenv.SetConditions(w, w.cluster(), metav1.Condition{Type: string(rayv1.HeadPodReady), Status: metav1.ConditionTrue})
+	w.addPod("gpu", map[string]string{rayClusterLabel: w.cluster().Name, rayNodeTypeLabel: "worker"}, corev1.PodStatus{Conditions: []corev1.PodCondition{
+		{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: "Unschedulable", Message: "Insufficient gpu"},
+	}})
+	w.expect(step, Pending, "waiting for Ray to start")
+	w.ray.Run(jobID(step), "")
+	w.expect(step, Running, "is running, and waiting for cluster "+w.cluster().Name+": worker pod gpu: Unschedulable: Insufficient gpu")
+	return step
+}
+
+func TestOnlyAStepThatAsksGoesAheadOfTheWorkers(t *testing.T) {
+	w := newWorld(t)
+	step := w.early()
+	w.expect(w.step("b", "{entrypoint: x, cluster: {workers: [{}]}}"), Pending, "Insufficient gpu")
+	w.expect(w.step("c", "{entrypoint: x, cluster: {workers: [{}]}, submitter: {mode: pod, waitForWorkers: false}}"), Pending, "Insufficient gpu")
+	assert.Len(t, w.ray.Accepted(), 1)
+	assert.Empty(t, w.rayJobs())
+
+	w.startClusters()
+	w.clock.Step(time.Duration(defaultStartTimeout))
+	w.expect(step, Running, "is running on cluster")
+}
+
+func TestEarlyJobIsStoppedIfItsWorkersNeverCome(t *testing.T) {
+	w := newWorld(t)
+	step := w.early()
+	w.clock.Step(time.Duration(defaultStartTimeout))
+	w.expect(step, Running, "stopping job")
+	assert.Contains(t, w.expect(step, Error, "its workers did not start within startTimeout").Message, "Insufficient gpu")
+	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
+}
+
+func TestClusterIdlesAfterAJobThatEndedBeforeItsWorkersCame(t *testing.T) {
+	w := newWorld(t)
+	step := w.early()
+	w.ray.Exit(jobID(step), 0)
+	w.expect(step, Succeeded, "")
+	report, err := w.janitor().Sweep(t.Context(), w.run.Namespace, false)
+	require.NoError(t, err)
+	assert.Contains(t, report[0].Reason, "idle until")
+}
+
+func TestEarlyJobIsStoppedThoughItsRecordIsGone(t *testing.T) {
+	w := newWorld(t)
+	step := w.early()
+	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).stored))
+	w.engine.end(step)
+	w.clock.Step(DefaultLockLifetime)
+	_, err := w.janitor().Sweep(t.Context(), w.run.Namespace, false)
+	require.NoError(t, err)
+	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
+}
+
+func TestOnlyTheShortFormOfANewEnoughRayGetsPromptProbes(t *testing.T) {
+	for cluster, ports := range map[string][]int{
+		`{image: "rayproject/ray:2.53.0", workers: [{rayStartParams: {dashboard-agent-listen-port: "7000"}}]}`:     {52365, 7000},
+		`{image: "rayproject/ray:2.52.1", workers: [{}]}`:                                                          nil,
+		`{spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, image: "rayproject/ray:2.54.0"}]}}}}}`: nil,
+	} {
+		step, err := Config{}.Effective(Source{Text: []byte("{entrypoint: x, cluster: " + cluster + "}")})
+		require.NoError(t, err)
+		template, err := clusterTemplate("test", step)
+		require.NoError(t, err)
+		var probed []int
+		for _, pod := range podTemplates(&template.Spec) {
+			if probe := pod.Spec.Containers[0].StartupProbe; probe != nil {
+				probed = append(probed, probe.HTTPGet.Port.IntValue())
+			}
+		}
+		assert.Equal(t, ports, probed, cluster)
+	}
+}
+
+func TestSweepReadsEveryPage(t *testing.T) {
+	w := newWorld(t)
+	const records = 501
+	for i := range records {
+		garbage := &corev1.ConfigMap{ObjectMeta: w.meta(fmt.Sprint("record-", i))}
+		garbage.Labels = client.MatchingLabels{recordLabel: recordOpen}
+		require.NoError(t, testenv.API.Create(t.Context(), garbage))
+	}
+	report, err := w.janitor().Sweep(t.Context(), w.run.Namespace, true)
+	require.NoError(t, err)
+	assert.Len(t, report, records)
+}
