@@ -6,6 +6,9 @@ IMAGE_FLAGS ?=
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST ?= dist
 HISTORIES ?= 100000
+# The benchmarks to run, such as ROW=WarmStep or ROW='Argo|Tekton', and how often if not as each sees fit.
+ROW ?= .*
+ROUNDS ?=
 # Further arguments for `go test`, such as ARGS='-run TestRetry'.
 ARGS ?=
 PACKAGES ?= ./...
@@ -22,6 +25,7 @@ E2E := CGO_ENABLED=0 go test -exec '$(CURDIR)/$(LAB) exec'
 E2E_NEEDS := lab-up
 endif
 E2E += -tags e2e -count 1 -v ./test/e2e
+BENCH = -timeout 3h -run '^$$' -bench '^Benchmark($(ROW))$$' -benchtime 1x $(ARGS)
 
 .PHONY: help build image push dist generate test lint e2e simulate soak bench demo lab-up lab-install lab-down
 
@@ -73,8 +77,11 @@ soak: simulate $(E2E_NEEDS) ## Run those, and the long end-to-end tests
 	$(if $(E2E_CONTEXT),,$(TOOLS) soak)
 	$(E2E) -parallel 4 -timeout 5h -run '^TestSoak' $(ARGS)
 
-bench: $(E2E_NEEDS) ## Measure rayshare beside the alternatives
-	$(E2E) -timeout 1h -run '^$$' -bench . -benchtime 1x $(ARGS)
+bench: export RAYSHARE_BENCH_OUT = $(abspath $(DIST))/bench
+bench: export RAYSHARE_BENCH_ROUNDS = $(ROUNDS)
+bench: lab-up ## Measure all rows, or ROW, into DIST/bench
+	$(E2E) $(BENCH)
+	tools=$$($(TOOLS) test) && KUBEBUILDER_ASSETS="$$tools" CGO_ENABLED=0 go test -tags e2e -count 1 -v ./test/scale $(BENCH)
 
 demo: lab-up ## Show runs sharing a cluster, in the lab
 	@$(LAB) exec test/lab/demo

@@ -23,6 +23,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
@@ -75,7 +78,7 @@ func Main(m *testing.M, crds ...CRDs) {
 
 func run(m *testing.M, crds []CRDs) (code int, err error) {
 	// No fuzz target needs the server, and each fuzzing worker would start its own.
-	if flag.Parse(); flag.Lookup("test.run").Value.String() == "^$" {
+	if flag.Parse(); flag.Lookup("test.run").Value.String() == "^$" && flag.Lookup("test.bench").Value.String() == "" {
 		return m.Run(), nil
 	}
 	if os.Getenv("KUBEBUILDER_ASSETS") == "" {
@@ -110,6 +113,20 @@ func Install(ctx context.Context, crds ...CRDs) error {
 	}
 	_, err := envtest.InstallCRDs(API.Config, options)
 	return err
+}
+
+// Kubeconfig returns the path of a file that stands for config.
+func Kubeconfig(tb testing.TB, config *rest.Config) string {
+	path := filepath.Join(tb.TempDir(), "kubeconfig")
+	require.NoError(tb, clientcmd.WriteToFile(clientcmdapi.Config{
+		Clusters: map[string]*clientcmdapi.Cluster{
+			"test": {Server: config.Host, CertificateAuthorityData: config.CAData, InsecureSkipTLSVerify: config.Insecure},
+		},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData, Token: config.BearerToken}},
+		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
+		CurrentContext: "test",
+	}, path))
+	return path
 }
 
 // Namespace returns a new namespace, with the empty token Secret that the chart would create.

@@ -112,18 +112,23 @@ func TestSoakReadmeWordForWord(t *testing.T) {
 		w.removeNamespace("research")
 	})
 
-	readme := w.shell("cat rayshare/README.md")
-	block := func(pattern string) string {
-		match := regexp.MustCompile("(?s)" + pattern + "\n(.*?)```").FindStringSubmatch(readme)
+	block := func(page, pattern string) string {
+		match := regexp.MustCompile("(?s)" + pattern + "\n(.*?)```").FindStringSubmatch(w.shell("cat rayshare/" + page))
 		require.NotNil(t, match, pattern)
-		return match[1]
+		return strings.ReplaceAll(match[1], "registry.example.com", localRegistry)
 	}
-	require.NoError(t, os.WriteFile(filepath.Join(w.folder, "rayshare", "hello.yaml"), []byte(block("```yaml")), 0o600))
-	printed := w.shell("cd rayshare\n" + strings.ReplaceAll(block("Install it.*?```sh"), "registry.example.com", localRegistry))
+	require.NoError(t, os.WriteFile(filepath.Join(w.folder, "rayshare", "hello.yaml"), []byte(block("README.md", "```yaml")), 0o600))
+	printed := w.shell("cd rayshare\n" + block("README.md", "Install it.*?```sh"))
 	t.Log(printed)
 	assert.Contains(t, printed, "'CPU'")
 	assert.Contains(t, printed, "rayshare.dev/pool=experiments")
 	w.shell("kubectl wait workflow --all -n research --for jsonpath={.status.phase}=Succeeded --timeout " + patience.String())
+
+	// Tekton's quick start begins where the image has been pushed.
+	w.shell("helm uninstall rayshare -n rayshare-system")
+	w.removeNamespace("research")
+	assert.Contains(t, w.shell("cd rayshare\n"+block("docs/tekton.md", "## Quick start.*?```sh")), "'CPU'")
+	w.shell("kubectl wait taskrun --all -n research --for condition=Succeeded --timeout " + patience.String())
 }
 
 // mainJob runs two workflows with one pool label, and wants one cluster for them, which then goes.

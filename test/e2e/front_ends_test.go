@@ -64,12 +64,17 @@ func (s *scenario) awaitSaid(run client.Object, text string) {
 // succeeds waits until a run of either engine has succeeded, and returns its first record.
 func (s *scenario) succeeds(run client.Object) record {
 	s.Helper()
+	s.awaitSuccess(run)
+	return s.records(run)[0]
+}
+
+func (s *scenario) awaitSuccess(run client.Object) {
+	s.Helper()
 	if wf, isWorkflow := run.(*wfv1.Workflow); isWorkflow {
 		s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 	} else {
 		s.awaitReason(run, "Succeeded")
 	}
-	return s.records(run)[0]
 }
 
 // fails waits until a run of either engine has failed, and returns what it said.

@@ -45,19 +45,26 @@ func (s *scenario) ledger() *ledger {
 		case <-request.Context().Done():
 		}
 	})
-	listener, err := new(net.ListenConfig).Listen(s.Context(), "tcp", nodeAddress+":0")
-	require.NoError(s, err)
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: routes, ReadHeaderTimeout: patience}}
-	server.Start()
-	l.url = server.URL
 	s.Cleanup(func() {
-		server.CloseClientConnections()
-		assert.NoError(s, server.Config.Close())
 		assert.NoError(s, file.Close())
 		lines := l.lines()
 		assert.Equal(s, slices.Compact(slices.Clone(lines)), lines, "a job ran twice")
 	})
+	l.url = fmt.Sprintf("http://%s:%d", nodeAddress, s.serve(routes))
 	return l
+}
+
+// serve returns the port on nodeAddress at which handler answers until the test ends.
+func (s *scenario) serve(handler http.Handler) int {
+	listener, err := new(net.ListenConfig).Listen(s.Context(), "tcp", nodeAddress+":0")
+	require.NoError(s, err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler, ReadHeaderTimeout: patience}}
+	server.Start()
+	s.Cleanup(func() {
+		server.CloseClientConnections()
+		assert.NoError(s, server.Config.Close())
+	})
+	return listener.Addr().(*net.TCPAddr).Port
 }
 
 func (l *ledger) gate(name string) chan struct{} {

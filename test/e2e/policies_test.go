@@ -227,6 +227,15 @@ func TestAutoscalingGrowsAWorkerForAJob(t *testing.T) {
 	assert.Regexp(t, "ran on .*-cpu-worker-", s.succeeds(tektonAction(s, "", growsAWorker...)).Log)
 }
 
+func TestSoakJobGoesAheadOfWorkersThatNeverCome(t *testing.T) {
+	s := parallel(t)
+	wf := s.submit("", oneStep("entrypoint: sleep 999", "startTimeout: 2m", "submitter: {mode: inline, waitForWorkers: false}",
+		"cluster: {workers: [{name: cpu, resources: {requests: {cpu: 9999}}}]}"))
+	s.awaitRunning(wf)
+	s.awaitMessage(wf, "is running, and waiting for cluster")
+	assert.Regexp(t, "did not start within startTimeout.*Insufficient cpu", s.awaitEnd(wf, wfv1.WorkflowError)[0].Message)
+}
+
 func TestStepSaysThatAResourceQuotaHoldsItBack(t *testing.T) {
 	s := parallel(t)
 	var quota corev1.ResourceQuota

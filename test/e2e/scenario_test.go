@@ -143,6 +143,8 @@ type record struct {
 	Created, Dequeued   time.Time
 	Cluster             sharing.ClusterRef
 	HandedOver, Started time.Time
+	Locked              time.Time
+	Submitted, Ended    time.Time
 	Seen                bool
 	Verdict             *struct {
 		Phase, Message string

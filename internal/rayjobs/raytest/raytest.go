@@ -34,6 +34,7 @@ type Ray struct {
 	files     map[string]string
 	uploads   []string
 	accepted  []rayjobs.Submission
+	atOnce    bool
 	intercept func(http.ResponseWriter, *http.Request, http.Handler)
 }
 
@@ -96,6 +97,13 @@ func (r *Ray) Refuse(prefix string, status int) {
 			next.ServeHTTP(w, request)
 		}
 	})
+}
+
+// SucceedAtOnce makes all later jobs succeed without the test's help.
+func (r *Ray) SucceedAtOnce() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.atOnce = true
 }
 
 // Restart makes the head forget everything, and begin a new session.
@@ -186,6 +194,10 @@ func (r *Ray) submit(w http.ResponseWriter, request *http.Request) {
 	}
 	r.accepted = append(r.accepted, submission)
 	r.jobs[submission.ID] = &rayjobs.Job{ID: submission.ID, Status: rayjobs.Pending, Metadata: submission.Metadata}
+	if job := r.jobs[submission.ID]; r.atOnce {
+		job.Status, job.DriverNode, job.ExitCode = rayjobs.Succeeded, Node, new(0)
+		r.files[job.LogFile()] = "done\n"
+	}
 	reply(w, map[string]string{"submission_id": submission.ID})
 }
 

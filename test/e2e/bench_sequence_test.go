@@ -1,0 +1,128 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/testenv/figures"
+)
+
+func benchScenario(b *testing.B) *scenario {
+	s := alone(b)
+	s.needLab()
+	s.awaitQuiet()
+	return s
+}
+
+// awaitQuiet waits until nothing of the last side shares the machine with the next.
+func (s *scenario) awaitQuiet() {
+	s.eventually("no cluster or pod is left running", func(c *assert.CollectT) {
+		assert.Empty(c, s.clusters())
+		assert.Empty(c, s.run("kubectl", "get", "pods", "--output=name", "--field-selector=status.phase!=Succeeded,status.phase!=Failed"))
+	})
+}
+
+// timeRun measures a run from its creation to its success.
+func (s *scenario) timeRun(start func() client.Object) (time.Duration, []record) {
+	began := time.Now()
+	run := start()
+	kind, err := api.GroupVersionKindFor(run)
+	require.NoError(s, err)
+	// kubectl watches, where a poll would add its own delay.
+	ended := map[string]string{"Workflow": ".status.finishedAt", "PipelineRun": ".status.completionTime"}[kind.Kind]
+	s.run("kubectl", "wait", kind.Kind+"/"+run.GetName(), "--for=jsonpath={"+ended+"}", "--timeout="+patience.String())
+	took := time.Since(began)
+	s.awaitSuccess(run)
+	return took, s.records(run)
+}
+
+func rayshareTemplate(submitter string) string {
+	return "plugin:\n  rayshare:\n    submitter: {" + submitter + "}\n    entrypoint: " + benchJob
+}
+
+func (s *scenario) timeFiveSteps(into *timings, template string) {
+	manifest := "spec:\n  templates:\n  - name: main\n    steps:\n"
+	for i := range 5 {
+		manifest += fmt.Sprintf("    - [{name: step-%d, template: job}]\n", i)
+	}
+	took, records := s.timeRun(func() client.Object { return s.submit("", manifest+"  - name: job\n"+indent(4, template)) })
+	into.add(took, records...)
+}
+
+// fiveSteps returns a side that starts from nothing.
+func (s *scenario) fiveSteps(into *timings, template string) func() {
+	return func() {
+		s.timeFiveSteps(into, template)
+		s.awaitQuiet()
+	}
+}
+
+func BenchmarkArgo(b *testing.B) {
+	s := benchScenario(b)
+	s.allowRayJobs()
+	var pod, inline, early, perStep, standing timings
+	figures.Rounds(3,
+		s.fiveSteps(&pod, rayshareTemplate("mode: pod")),
+		s.fiveSteps(&perStep, resourceTemplate(rayJobWithCluster)),
+		s.fiveSteps(&inline, rayshareTemplate("mode: inline")),
+		func() {
+			cluster := s.startStanding()
+			s.timeFiveSteps(&standing, resourceTemplate(rayJobOnStanding))
+			require.NoError(b, api.Delete(s.Context(), cluster, client.PropagationPolicy(metav1.DeletePropagationForeground)))
+			s.awaitQuiet()
+		},
+		s.fiveSteps(&early, rayshareTemplate("mode: inline, waitForWorkers: false")),
+	)
+	figures.Report(b,
+		pod.against(&perStep, "Five Argo steps / a cluster per step", 0.30),
+		inline.against(&perStep, "Five Argo steps, inline / a cluster per step", 0.20),
+		early.against(&perStep, "Five Argo steps, inline, not waiting for workers / a cluster per step", 0.20),
+		pod.against(&standing, "Five Argo steps / RayJobs on a running cluster", 0.60),
+		inline.against(&standing, "Five Argo steps, inline / RayJobs on a running cluster", 0.60),
+	)
+}
+
+func BenchmarkArgoFastRequeue(b *testing.B) {
+	s := benchScenario(b)
+	s.allowRayJobs()
+	set := func(variable string) {
+		s.program("kubectl", "set", "env", "--namespace=argo", "deployment/workflow-controller", variable)
+		s.program("kubectl", "rollout", "status", "--namespace=argo", "deployment/workflow-controller")
+		s.eventually("the earlier controller has gone", func(c *assert.CollectT) { assert.Len(c, s.pods(victim{"argo", "app=workflow-controller", ""}), 1) })
+		// The new one has to be elected first.
+		s.awaitSuccess(s.submit("", `spec: {templates: [{name: main, suspend: {duration: "0"}}]}`))
+	}
+	b.Cleanup(func() { set("DEFAULT_REQUEUE_TIME-") })
+	set("DEFAULT_REQUEUE_TIME=1s")
+	var pod, perStep timings
+	figures.Rounds(3, s.fiveSteps(&pod, rayshareTemplate("mode: pod")), s.fiveSteps(&perStep, resourceTemplate(rayJobWithCluster)))
+	figures.Report(b, pod.against(&perStep, "Five Argo steps, requeue 1 s / a cluster per step", 0.33))
+}
+
+func BenchmarkTekton(b *testing.B) {
+	s := benchScenario(b)
+	s.allowRayJobs()
+	fiveTasks := func(into *timings, task string) func() {
+		manifest, after := "spec:\n  pipelineSpec:\n    tasks:\n", ""
+		for i := range 5 {
+			manifest += fmt.Sprintf("    - name: task-%d\n      runAfter: [%s]\n", i, after) + indent(6, task)
+			after = fmt.Sprint("task-", i)
+		}
+		return func() {
+			took, records := s.timeRun(func() client.Object { return s.pipelineRun("", manifest) })
+			into.add(took, records...)
+			s.awaitQuiet()
+		}
+	}
+	var shared, perTask timings
+	figures.Rounds(3, fiveTasks(&shared, rayTask("entrypoint: "+benchJob)), fiveTasks(&perTask, s.kubectlTask(rayJobWithCluster)))
+	figures.Report(b, shared.against(&perTask, "Five Tekton tasks / a cluster per task", 0.40))
+}
