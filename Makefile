@@ -13,6 +13,11 @@ ROUNDS ?=
 ARGS ?=
 PACKAGES ?= ./...
 
+# Docker sets this itself. Without it, buildah 1.28 looks for a Go image of the target's architecture.
+ifneq ($(BUILDER),docker)
+BUILD_PLATFORM = --build-arg BUILDPLATFORM=linux/$(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
+endif
+
 LAB := test/lab/lab
 TOOLS := test/lab/tools
 SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo test/lab/ray test/lab/head-turn manifests/render $(wildcard test/lab/*.sh)
@@ -36,7 +41,7 @@ build: ## Build bin/rayshare
 	CGO_ENABLED=0 go build -o bin/rayshare ./cmd/rayshare
 
 image: ## Build the image named IMAGE
-	$(BUILDER) build $(IMAGE_FLAGS) --build-arg 'VERSION=$(VERSION)' --tag '$(IMAGE)' .
+	$(BUILDER) build $(BUILD_PLATFORM) $(IMAGE_FLAGS) --build-arg 'VERSION=$(VERSION)' --tag '$(IMAGE)' .
 
 push: image ## Build it, and push it
 	$(BUILDER) push '$(IMAGE)'
