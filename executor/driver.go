@@ -21,8 +21,12 @@ import (
 	"github.com/rayshare/rayshare/sharing"
 )
 
-// driverWorkers bounds the calls that one run has in flight, to the API server and to Ray.
-const driverWorkers = 16
+// Workers bound the calls that one run has in flight, to the API server and to Ray. A fan-out gets more:
+// a write to a cluster costs as much as it has locks, and only steps that are advanced together share one.
+const (
+	minWorkers, maxWorkers = 16, 128
+	stepsPerWorker         = 8
+)
 
 // Driver advances the steps of one run in the background, whenever a watch or a timer says so.
 // It is safe for concurrent use.
@@ -32,11 +36,14 @@ type Driver struct {
 	changed  chan struct{}
 	// events has a value if a watch has seen something since the last wake.
 	events chan struct{}
+	// work is the life of one worker.
+	work func()
 
-	mu     sync.Mutex
-	steps  map[sharing.Holder]*driven
-	parked [kindsAwaited]sets.Set[sharing.Holder]
-	wakes  int
+	mu      sync.Mutex
+	steps   map[sharing.Holder]*driven
+	parked  [kindsAwaited]sets.Set[sharing.Holder]
+	wakes   int
+	workers int
 }
 
 type driven struct {
@@ -73,11 +80,9 @@ func StartDriver(ctx context.Context, config *rest.Config, run Run, options Opti
 	d.executor = New(run, options)
 	context.AfterFunc(ctx, d.queue.ShutDown)
 	go d.wakeOnEvents(ctx)
-	for range driverWorkers {
-		go func() {
-			for d.advanceNext(ctx) {
-			}
-		}()
+	d.work = func() {
+		for d.advanceNext(ctx) {
+		}
 	}
 	return d, nil
 }
@@ -92,6 +97,9 @@ func (d *Driver) Drive(step Step) Status {
 		known = &driven{step: step, advanced: make(chan struct{})}
 		d.steps[step.Holder] = known
 		d.queue.Add(step.Holder)
+		for ; d.workers < min(max(len(d.steps)/stepsPerWorker, minWorkers), maxWorkers); d.workers++ {
+			go d.work()
+		}
 	}
 	// Nothing else about a step can change once it has begun, and a cancellation is for good.
 	if known.step.Cancel == "" && step.Cancel != "" {
@@ -182,7 +190,7 @@ func (d *Driver) advanceNext(ctx context.Context) bool {
 		d.park(holder, status)
 		if status.awaited == onWatch && d.wakes != wakes {
 			// It was being advanced when the others were woken.
-			kube.Nudge(d.events)()
+			d.queue.Add(holder)
 		}
 	}
 	d.wakeFirstInLine()

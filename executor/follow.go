@@ -128,16 +128,17 @@ func (e *Executor) follow(ctx context.Context, a *attempt, job rayjobs.Job) erro
 			return err
 		}
 	}
+	workers, err := e.lateWorkers(ctx, a)
+	if err != nil {
+		return err
+	}
 	if job.Status == rayjobs.Pending {
-		return poll(a.HandedOver, "waiting for Ray to start job %s on cluster %s%s", a.name(), a.Cluster.Name, a.Step.pendingHint())
+		return poll(a.HandedOver, "waiting for Ray to start job %s on cluster %s%s%s", a.name(), a.Cluster.Name, a.Step.pendingHint(), workers)
 	}
 	if a.Step.JobTimeout.passed(a.Started, e.now()) {
 		return end(Failed, "job %s ran longer than jobTimeout (%s) and was stopped", a.name(), a.Step.JobTimeout)
 	}
-	if err := e.awaitLateWorkers(ctx, a); err != nil {
-		return err
-	}
-	return poll(a.Started, "job %s is running on cluster %s", a.name(), a.Cluster.Name)
+	return poll(a.Started, "job %s is running on cluster %s%s", a.name(), a.Cluster.Name, workers)
 }
 
 // pendingHint names what Ray may be waiting for; Ray itself does not say.

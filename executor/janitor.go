@@ -7,7 +7,6 @@ import (
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/internal/queueing"
@@ -74,7 +73,7 @@ func (j *Janitor) attemptBehind(ctx context.Context, cluster *rayv1.RayCluster, 
 		Stopping: &verdict{Phase: Failed, Message: stepOver, At: lock.Expires},
 	}
 	standIn.Step.applyDefaults()
-	if lock.MayHaveJob(cluster) {
+	if sharing.Provisioned(cluster) || lock.Early && cluster.Status.Head.PodIP != "" {
 		standIn.HandedOver = lock.Acquired
 	}
 	return &attempt{record: standIn}, nil
@@ -101,8 +100,8 @@ const rivalPoll = 3 * time.Second
 type auditor struct {
 	*Janitor
 	dryRun bool
-	// accounted is a sweep's survey.accounted, and else nil.
-	accounted map[types.UID]string
+	// surveyed is empty outside a sweep.
+	surveyed survey
 }
 
 var _ sharing.Auditor = auditor{}

@@ -65,27 +65,29 @@ func (e *Executor) awaitPods(ctx context.Context, cluster *rayv1.RayCluster, hea
 	return waitFor("cluster %s: %s", cluster.Name, e.describeStart(ctx, cluster, pods.Items))
 }
 
-// awaitLateWorkers is for a job that runs. If it was submitted early, the step says what its workers wait for, and
-// ends if they never come, as it would have before the submission.
-func (e *Executor) awaitLateWorkers(ctx context.Context, a *attempt) error {
+// lateWorkers returns a clause on what the workers of an early job wait for. It ends the step if they never
+// come, as that would have ended before a submission.
+func (e *Executor) lateWorkers(ctx context.Context, a *attempt) (string, error) {
 	if !a.early() {
-		return nil
+		return "", nil
 	}
+	overdue := a.Step.StartTimeout.passed(cmp.Or(a.Dequeued, a.Created), e.now())
 	cluster, err := e.cluster(ctx, *a.Cluster)
-	if err != nil || sharing.Provisioned(cluster) {
-		return err
-	}
-	if err = e.awaitPods(ctx, cluster, false); !is[*waitError](err) {
-		return err
-	}
-	if a.Step.StartTimeout.passed(cmp.Or(a.Dequeued, a.Created), e.now()) {
+	if overdue && err == nil && !sharing.Provisioned(cluster) {
 		// The cache may be behind, and this stops a job.
-		if cluster, readErr := readCluster(ctx, e.Client, *a.Cluster); readErr != nil || sharing.Provisioned(cluster) {
-			return readErr
-		}
-		return end(Error, "job %s was stopped, since its workers did not start within startTimeout (%s): %v", a.name(), a.Step.StartTimeout, err)
+		cluster, err = readCluster(ctx, e.Client, *a.Cluster)
 	}
-	return poll(a.Started, "job %s is running, and %v", a.name(), err)
+	if err != nil || sharing.Provisioned(cluster) {
+		return "", err
+	}
+	switch err := e.awaitPods(ctx, cluster, false); {
+	case !is[*waitError](err):
+		return "", err
+	case overdue:
+		return "", end(Error, "job %s was stopped, since its workers did not start within startTimeout (%s): %v", a.name(), a.Step.StartTimeout, err)
+	default:
+		return "; still " + err.Error(), nil
+	}
 }
 
 // podsRefused handles the API server's refusal of a pod that somebody creates for us.

@@ -246,7 +246,7 @@ func (s *sim) runCluster(cluster *simCluster) {
 		if sharing.Provisioned(object) || !s.rarely(4, "workers lag") {
 			conditions = append(conditions, metav1.Condition{Type: string(rayv1.RayClusterProvisioned), Status: metav1.ConditionTrue})
 		}
-		object.Status.Head.PodName, object.Status.Conditions = cluster.headPod, conditions
+		object.Status.Head, object.Status.Conditions = rayv1.HeadInfo{PodName: cluster.headPod, PodIP: "10.0.0.1"}, conditions
 		s.must(s.api.Update(s.ctx, object))
 	}
 }

@@ -223,7 +223,7 @@ const (
 type SubmitterSpec struct {
 	// Mode is what submits: pod (a pod whose log is the job's log) or inline (the plugin itself, which is faster). Default: pod.
 	Mode SubmitterMode `json:"mode,omitempty"`
-	// WaitForWorkers, if false, submits the job as soon as the head is ready, so that its runtimeEnv and driver start beside the workers. The job may then find no workers at first. It has no effect with a submitter pod or an existing cluster. Default: true.
+	// WaitForWorkers, if false, submits the job as soon as the head is ready, so that its runtimeEnv and driver start beside the workers. The job may then find no workers at first. It has no effect with a submitter pod, autoscaling or an existing cluster. Default: true.
 	WaitForWorkers *bool `json:"waitForWorkers,omitempty"`
 	// Resources are the submitter pod's. Default: requests of 10m and 64Mi, and a limit of 128Mi.
 	Resources corev1.ResourceRequirements `json:"resources,omitzero"`

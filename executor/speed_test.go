@@ -26,9 +26,9 @@ func (w *world) early() Step {
 	w.addPod("gpu", map[string]string{rayClusterLabel: w.cluster().Name, rayNodeTypeLabel: "worker"}, corev1.PodStatus{Conditions: []corev1.PodCondition{
 		{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: "Unschedulable", Message: "Insufficient gpu"},
 	}})
-	w.expect(step, Pending, "waiting for Ray to start")
+	assert.Contains(w, w.expect(step, Pending, "waiting for Ray to start").Message, "Insufficient gpu")
 	w.ray.Run(jobID(step), "")
-	w.expect(step, Running, "is running, and waiting for cluster "+w.cluster().Name+": worker pod gpu: Unschedulable: Insufficient gpu")
+	w.expect(step, Running, "; still waiting for cluster "+w.cluster().Name+": worker pod gpu: Unschedulable: Insufficient gpu")
 	return step
 }
 
@@ -43,6 +43,15 @@ func TestOnlyAStepThatAsksGoesAheadOfTheWorkers(t *testing.T) {
 	w.startClusters()
 	w.clock.Step(time.Duration(defaultStartTimeout))
 	w.expect(step, Running, "is running on cluster")
+}
+
+func TestNoJobGoesAheadOfWorkersThatScale(t *testing.T) {
+	w := newWorld(t)
+	step := w.step("a", "{entrypoint: x, cluster: {autoscaling: true, workers: [{maxReplicas: 4}]}, submitter: {waitForWorkers: false}}")
+	w.expect(step, Pending, "waiting for KubeRay")
+	testenv.SetConditions(w, w.cluster(), metav1.Condition{Type: string(rayv1.HeadPodReady), Status: metav1.ConditionTrue})
+	w.expect(step, Pending, "workers are ready")
+	assert.Empty(t, w.ray.Accepted())
 }
 
 func TestEarlyJobIsStoppedIfItsWorkersNeverCome(t *testing.T) {

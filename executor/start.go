@@ -62,7 +62,7 @@ func (r *record) recall(ctx context.Context, reader client.Reader) error {
 	}
 	for i := range clusters.Items {
 		cluster := &clusters.Items[i]
-		if lock, found := sharing.LockOf(cluster, r.Holder); found && lock.MayHaveJob(cluster) && sharing.Managed(cluster) {
+		if lock, found := sharing.LockOf(cluster, r.Holder); found && (lock.Early || sharing.Provisioned(cluster)) && sharing.Managed(cluster) {
 			r.Cluster, r.HandedOver, r.Dashboard = new(sharing.RefTo(cluster)), lock.Acquired, dashboardURL(cluster)
 		}
 	}
@@ -95,6 +95,10 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record, error) {
 	cluster, err := spec.Cluster.rayClusterSpec()
 	if err != nil {
 		return nil, err
+	}
+	if ptr.Deref(cluster.EnableInTreeAutoscaling, false) {
+		// KubeRay wants all pods ready at one moment. An early job could ask for one that never starts.
+		r.Step.Submitter.WaitForWorkers = nil
 	}
 	r.Key, err = sharing.NewKey(sharing.Request{
 		Namespace: e.run.Namespace, Run: e.run.UID, RunLabels: step.RunLabels, StepID: step.Holder.ID(),

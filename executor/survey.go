@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/internal/kube"
@@ -28,6 +29,13 @@ type survey struct {
 	rayJobs             []*rayv1.RayJob
 	// accounted has the resourceVersion of each cluster that has the locks of all the steps that use it.
 	accounted map[types.UID]string
+	// unbound has the keys of the steps that have yet to note their cluster.
+	unbound sets.Set[string]
+}
+
+// vouchesFor reports whether no step can be using cluster without a lock.
+func (s survey) vouchesFor(cluster *rayv1.RayCluster, now time.Time) bool {
+	return s.accounted[cluster.UID] == cluster.ResourceVersion && !s.unbound.Has(sharing.Describe(cluster, now).KeyHash)
 }
 
 func (j *Janitor) survey(ctx context.Context, namespace string) (found survey, err error) {
@@ -37,14 +45,18 @@ func (j *Janitor) survey(ctx context.Context, namespace string) (found survey, e
 		return found, err
 	}
 	byUID := map[types.UID]*rayv1.RayCluster{}
-	found.accounted = map[types.UID]string{}
+	found.accounted, found.unbound = map[types.UID]string{}, sets.New[string]()
 	for _, cluster := range found.clusters {
 		byUID[cluster.UID], found.accounted[cluster.UID] = cluster, cluster.ResourceVersion
 	}
 	var errs [3]error
 	found.lockless, errs[0] = kube.Select(ctx, j.Client, &corev1.ConfigMapList{}, func(configMap *corev1.ConfigMap) bool {
 		r, err := decodeRecord(configMap)
-		if err != nil || r.Cluster == nil || byUID[r.Cluster.UID] == nil {
+		if err != nil {
+			return true
+		}
+		if r.Cluster == nil || byUID[r.Cluster.UID] == nil {
+			found.unbound.Insert(r.Key.Hash)
 			return true
 		}
 		if lock, locked := sharing.LockOf(byUID[r.Cluster.UID], r.Holder); locked && lock.Held() {
@@ -64,7 +76,7 @@ func (j *Janitor) survey(ctx context.Context, namespace string) (found survey, e
 
 func (j auditor) Objection(ctx context.Context, cluster *rayv1.RayCluster) (string, error) {
 	// Without the survey, each deletion of a sweep would read all records.
-	if j.accounted[cluster.UID] != cluster.ResourceVersion {
+	if !j.surveyed.vouchesFor(cluster, j.now()) {
 		if objection, err := j.missingLock(ctx, cluster); objection != "" || err != nil {
 			return objection, err
 		}

@@ -64,7 +64,7 @@ func (j *Janitor) Sweep(ctx context.Context, namespace string, dryRun bool) ([]S
 		if !dryRun {
 			j.retireIfRunEnded(ctx, cluster)
 		}
-		line, _ := j.sweepCluster(ctx, cluster, auditor{Janitor: j, dryRun: dryRun, accounted: found.accounted})
+		line, _ := j.sweepCluster(ctx, cluster, auditor{Janitor: j, dryRun: dryRun, surveyed: found})
 		report = append(report, line)
 	}
 	for _, rayJob := range found.rayJobs {

@@ -93,9 +93,6 @@ func (l Lock) InUse(now time.Time) bool {
 	return l.Held() && (l.Purpose != ForWaiting || now.Before(l.Expires))
 }
 
-// MayHaveJob reports whether the lock's step can have got as far as submitting a job to cluster.
-func (l Lock) MayHaveJob(cluster *rayv1.RayCluster) bool { return l.Early || Provisioned(cluster) }
-
 // Keeps reports whether the lock keeps the cluster for people to look at.
 func (l Lock) Keeps(now time.Time) bool { return l.Kept && now.Before(l.Expires) }
 

@@ -27,7 +27,7 @@ func TestStoredLockOfAnEarlyJobOpensWhole(t *testing.T) {
 	lock, err := decodeLock(goldenID, stored)
 	require.NoError(t, err)
 	var cluster rayv1.RayCluster
-	assert.True(t, lock.MayHaveJob(&cluster))
+	assert.True(t, lock.Early)
 	putLock(&cluster, lock)
 	assert.JSONEq(t, stored, cluster.Annotations[lockPrefix+goldenID])
 }

@@ -10,13 +10,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// conflictBackoff lasts a second or two, which outlasts a burst of other writers.
-var conflictBackoff = wait.Backoff{Steps: 10, Duration: 5 * time.Millisecond, Factor: 1.6, Jitter: 1}
+// ConflictBackoff lasts a second or two, which outlasts a burst of other writers.
+var ConflictBackoff = wait.Backoff{Steps: 10, Duration: 5 * time.Millisecond, Factor: 1.6, Jitter: 1}
 
 // RetryOnConflict repeats a compare-and-swap, and returns the last try's error. client-go's
 // function alone would report a try whose context has ended as a success.
 func RetryOnConflict(try func() error) (err error) {
-	_ = retry.RetryOnConflict(conflictBackoff, func() error {
+	_ = retry.RetryOnConflict(ConflictBackoff, func() error {
 		err = try()
 		return err
 	})

@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 	pipelinev1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -153,7 +154,9 @@ func SetConditions(tb testing.TB, cluster *rayv1.RayCluster, conditions ...metav
 		if err := API.Get(tb.Context(), client.ObjectKeyFromObject(cluster), cluster); err != nil {
 			return err
 		}
-		cluster.Status.Conditions = conditions
+		if cluster.Status.Conditions = conditions; meta.IsStatusConditionTrue(conditions, string(rayv1.HeadPodReady)) {
+			cluster.Status.Head.PodIP = "127.0.0.1"
+		}
 		return API.Status().Update(tb.Context(), cluster)
 	}))
 }

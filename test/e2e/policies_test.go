@@ -232,7 +232,7 @@ func TestSoakJobGoesAheadOfWorkersThatNeverCome(t *testing.T) {
 	wf := s.submit("", oneStep("entrypoint: sleep 999", "startTimeout: 2m", "submitter: {mode: inline, waitForWorkers: false}",
 		"cluster: {workers: [{name: cpu, resources: {requests: {cpu: 9999}}}]}"))
 	s.awaitRunning(wf)
-	s.awaitMessage(wf, "is running, and waiting for cluster")
+	s.awaitMessage(wf, "; still waiting for cluster")
 	assert.Regexp(t, "did not start within startTimeout.*Insufficient cpu", s.awaitEnd(wf, wfv1.WorkflowError)[0].Message)
 }
 

@@ -120,14 +120,25 @@ func (f *fanOuts) run(b *testing.B, program string, steps int) {
 	f.memory, f.peak = append(f.memory, (peak-idle)/n), append(f.peak, peak)
 }
 
+// further takes out what a single step costs, which weighs more on each step of a small fan-out.
+func further(perStep []float64, steps float64, single []float64) []float64 {
+	rounds := make([]float64, len(perStep))
+	for i := range rounds {
+		rounds[i] = (perStep[i]*steps - single[i]) / (steps - 1)
+	}
+	return rounds
+}
+
 func BenchmarkFanOut(b *testing.B) {
 	program := build(b)
-	var hundred, thousand fanOuts
-	figures.Rounds(3, func() { hundred.run(b, program, 100) }, func() { thousand.run(b, program, 1000) })
+	var one, hundred, thousand fanOuts
+	figures.Rounds(3, func() { one.run(b, program, 1) }, func() { hundred.run(b, program, 100) }, func() { thousand.run(b, program, 1000) })
 	figures.Report(b,
 		figures.Ratio("Time per step in a fan-out of 1,000 / of 100", "s", thousand.seconds, hundred.seconds, 1.2),
 		figures.Ratio("The sidecar's CPU time per step", "s", thousand.cpu, hundred.cpu, 1.2),
 		figures.Ratio("The sidecar's added memory per step", "MiB", thousand.memory, hundred.memory, 1.2),
+		figures.Ratio("Time per further step", "s", further(thousand.seconds, 1000, one.seconds), further(hundred.seconds, 100, one.seconds), 0),
+		figures.Ratio("Memory per further step", "MiB", further(thousand.memory, 1000, one.memory), further(hundred.memory, 100, one.memory), 0),
 		figures.Memory("Memory of the sidecar, at its peak with 1,000 steps", thousand.peak, 128),
 	)
 }

@@ -59,7 +59,7 @@ func BenchmarkSweep(b *testing.B) {
 	var small, large side
 	figures.Rounds(9, sweep(&small, 200), sweep(&large, 2000))
 	figures.Report(b,
-		figures.Ratio("Time of a sweep of 2,000 clusters / of 200", "s", large.seconds, small.seconds, 11),
+		figures.Ratio("Time of a dry sweep of 2,000 clusters / of 200", "s", large.seconds, small.seconds, 11),
 		figures.Ratio("Memory that it allocates", "MiB", large.allocated, small.allocated, 11),
 	)
 }
