@@ -158,7 +158,7 @@ func TestSoakPlainYAMLRunsTheMainJob(t *testing.T) {
 	t.Cleanup(func() {
 		s.checkNothingLeft()
 		s.runs = nil
-		assert.Contains(t, w.shell("kubectl delete -k plain && rayshare cleanup "+s.namespace), "no cluster of rayshare's remains")
+		assert.Contains(t, w.shell("kubectl delete --ignore-not-found -k plain && rayshare cleanup "+s.namespace), "no cluster of rayshare's remains")
 	})
 	s.apply(strings.Replace(s.example("platform/config.yaml"), "cpu: 1,", "cpu: 50m,", 1))
 	s.mainJob("default")

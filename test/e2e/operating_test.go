@@ -153,7 +153,8 @@ func TestSoakUninstallWithRunsInFlight(t *testing.T) {
 		s.awaitGone(run)
 	}
 	s.runs = nil
-	command := regexp.MustCompile(`run: (kubectl delete .*)`).FindStringSubmatch(said)
+	// Helm 4 prints the hook's lines as one quoted string.
+	command := regexp.MustCompile(`run: (kubectl delete [^\\\n]*)`).FindStringSubmatch(said)
 	require.NotNil(t, command)
 	s.program("bash", "-c", command[1])
 	s.eventually("nothing of ours is left", func(c *assert.CollectT) {
