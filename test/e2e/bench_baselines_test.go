@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"context"
+	"encoding/json"
 	"os/exec"
 	"path/filepath"
 	"time"
@@ -100,7 +101,7 @@ func (s *scenario) startStanding() *rayv1.RayCluster {
 	cluster := &rayv1.RayCluster{}
 	s.create("metadata: {name: $POOL}\nspec:\n"+indent(2, baselineCluster), cluster)
 	s.run("kubectl", "wait", "raycluster/"+cluster.Name, "--for=condition=RayClusterProvisioned", "--timeout="+patience.String())
-	require.NoError(s, s.runDirectly(rayjobs.Client{URL: s.headURL(sharing.RefTo(cluster))}))
+	require.NoError(s, s.runDirectly(rayjobs.Client{URL: s.headURL(sharing.RefTo(cluster))}, nil))
 	return cluster
 }
 
@@ -116,9 +117,9 @@ func (s *scenario) nearRay(cluster sharing.ClusterRef) rayjobs.Client {
 }
 
 // runDirectly is the floor: the job straight to the Jobs API, with no log, outputs or record.
-func (s *scenario) runDirectly(ray rayjobs.Client) error {
+func (s *scenario) runDirectly(ray rayjobs.Client, runtimeEnv json.RawMessage) error {
 	id := s.pool + "-" + rand.String(8)
-	if err := ray.Submit(s.Context(), rayjobs.Submission{ID: id, Entrypoint: benchJob}); err != nil {
+	if err := ray.Submit(s.Context(), rayjobs.Submission{ID: id, Entrypoint: benchJob, RuntimeEnv: runtimeEnv}); err != nil {
 		return err
 	}
 	return wait.PollUntilContextTimeout(s.Context(), 100*time.Millisecond, patience, false, func(ctx context.Context) (bool, error) {

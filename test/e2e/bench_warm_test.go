@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
@@ -84,19 +85,24 @@ func BenchmarkWarmStep(b *testing.B) {
 	s := benchScenario(b)
 	ray := s.nearRay(s.warm(""))
 	inlineSteps, podSteps := s.stepper(rayshareTemplate("mode: inline")), s.stepper(rayshareTemplate("mode: pod"))
-	var direct, inline, pod, run timings
+	var direct, withVariable, inline, pod, run timings
 	settled := func(side func()) func() {
 		return func() {
 			time.Sleep(settling)
 			side()
 		}
 	}
-	figures.Rounds(9,
-		settled(func() {
+	directly := func(into *timings, runtimeEnv json.RawMessage) func() {
+		return settled(func() {
 			began := time.Now()
-			require.NoError(b, s.runDirectly(ray))
-			direct.add(time.Since(began))
-		}),
+			require.NoError(b, s.runDirectly(ray, runtimeEnv))
+			into.add(time.Since(began))
+		})
+	}
+	figures.Rounds(9,
+		directly(&direct, nil),
+		// This is what Ray charges for $RAYSHARE_OUTPUTS, as for any runtime environment.
+		directly(&withVariable, []byte(`{"env_vars": {"OUTPUTS": "outputs.json"}}`)),
 		settled(func() { inlineSteps.timeStep(&inline) }),
 		settled(func() {
 			command, began := s.terminal(s.pool, "entrypoint: "+benchJob), time.Now()
@@ -109,6 +115,9 @@ func BenchmarkWarmStep(b *testing.B) {
 		inline.against(&direct, "One warm step, inline / the Jobs API", 1.10),
 		run.against(&direct, "One warm step, rayshare run / the Jobs API", 1.10),
 		pod.against(&direct, "One warm step, submitter pod / the Jobs API", 1.75),
+		withVariable.against(&direct, "The Jobs API with one variable / without", 0),
+		inline.against(&withVariable, "One warm step, inline / the Jobs API with one variable", 0),
+		run.against(&withVariable, "One warm step, rayshare run / the Jobs API with one variable", 0),
 	)
 }
 
@@ -125,7 +134,7 @@ func BenchmarkFiftySteps(b *testing.B) {
 			jobs.SetLimit(atOnce)
 			began := time.Now()
 			for range steps {
-				jobs.Go(func() error { return s.runDirectly(ray) })
+				jobs.Go(func() error { return s.runDirectly(ray, nil) })
 			}
 			require.NoError(b, jobs.Wait())
 			direct.add(time.Since(began))
