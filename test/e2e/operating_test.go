@@ -154,7 +154,7 @@ func TestSoakUninstallWithRunsInFlight(t *testing.T) {
 	}
 	s.runs = nil
 	// Helm 4 prints the hook's lines as one quoted string.
-	command := regexp.MustCompile(`run: (kubectl delete [^\\\n]*)`).FindStringSubmatch(said)
+	command := regexp.MustCompile(`run: (kubectl delete [^"\\\n]*)`).FindStringSubmatch(said)
 	require.NotNil(t, command)
 	s.program("bash", "-c", command[1])
 	s.eventually("nothing of ours is left", func(c *assert.CollectT) {
