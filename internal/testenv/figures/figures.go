@@ -112,6 +112,7 @@ func seconds(timeline []Stage) []float64 {
 	return all
 }
 
+//nolint:gosec // whoever runs the benchmarks names the folder
 func store(folder, row string, figures []Figure) error {
 	var all []Figure
 	path := filepath.Join(folder, "results.json")
