@@ -85,8 +85,8 @@ soak: simulate $(E2E_NEEDS) ## Run those, and the long end-to-end tests
 bench: export RAYSHARE_BENCH_OUT = $(abspath $(DIST))/bench
 bench: export RAYSHARE_BENCH_ROUNDS = $(ROUNDS)
 bench: lab-up ## Measure all rows, or ROW, into DIST/bench
-	$(E2E) $(BENCH)
 	tools=$$($(TOOLS) test) && KUBEBUILDER_ASSETS="$$tools" CGO_ENABLED=0 go test -tags e2e -count 1 -v ./test/scale $(BENCH)
+	$(E2E) $(BENCH)
 
 demo: lab-up ## Show runs sharing a cluster, in the lab
 	@$(LAB) exec test/lab/demo

@@ -70,6 +70,7 @@ func (s *scenario) tryFanOut(ray *raytest.Ray, steps int) (works bool, outcome s
 }
 
 // BenchmarkLargestFanOut has real Argo, and a simulated Ray. It begins just past what etcd should take.
+// Its file sorts last, since the garbage that it leaves in etcd would slow the other rows.
 func BenchmarkLargestFanOut(b *testing.B) {
 	s := benchScenario(b)
 	ray := s.simulatedCluster()
