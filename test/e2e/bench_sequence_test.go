@@ -37,10 +37,11 @@ func (s *scenario) timeRun(start func() client.Object) (time.Duration, []record)
 	kind, err := api.GroupVersionKindFor(run)
 	require.NoError(s, err)
 	// kubectl watches, where a poll would add its own delay.
-	ended := map[string]string{"Workflow": ".status.finishedAt", "PipelineRun": ".status.completionTime"}[kind.Kind]
-	s.run("kubectl", "wait", kind.Kind+"/"+run.GetName(), "--for=jsonpath={"+ended+"}", "--timeout="+patience.String())
+	ended := map[string]string{"Workflow": "condition=Completed", "PipelineRun": "jsonpath={.status.completionTime}"}[kind.Kind]
+	s.run("kubectl", "wait", kind.Kind+"/"+run.GetName(), "--for="+ended, "--timeout="+patience.String())
 	took := time.Since(began)
-	s.awaitSuccess(run)
+	phase := s.run("kubectl", "get", kind.Kind+"/"+run.GetName(), "--output=jsonpath={.status.phase}{.status.conditions[*].reason}")
+	require.Contains(s, phase, "Succeeded", "the clock stops at the run's success")
 	return took, s.records(run)
 }
 
