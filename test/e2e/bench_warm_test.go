@@ -124,7 +124,8 @@ func BenchmarkWarmStep(b *testing.B) {
 func BenchmarkFiftySteps(b *testing.B) {
 	// Fifty drivers at once would not fit into the head's memory.
 	const steps, atOnce = 50, 8
-	s, policy := benchScenario(b), fmt.Sprint("maxJobs: ", atOnce)
+	// The jobs that go straight to Ray hold no lock, and two of their rounds outlast the default idleTimeout.
+	s, policy := benchScenario(b), fmt.Sprint("idleTimeout: 30m, maxJobs: ", atOnce)
 	ray := s.nearRay(s.warm(policy))
 	manifest := fanOut(steps, fmt.Sprintf("entrypoint: %q, submitter: {mode: inline}, sharing: {%s}", benchJob, policy))
 	var direct, inline timings
