@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -103,22 +104,28 @@ func TestDeadlinesStopTheJob(t *testing.T) {
 	s := parallel(t)
 	// The limits count from the start, so the cluster has to be up before them.
 	s.awaitEnd(s.submit(commonPool, oneStep(`entrypoint: "true"`, "submitter: {mode: inline}")), wfv1.WorkflowSucceeded)
-	byWorkflow := s.submit(commonPool, "spec:\n  activeDeadlineSeconds: 40"+withExitHandler)
-	byTemplate := s.submit(commonPool, `
+	var byWorkflow, byTemplate *wfv1.Workflow
+	limit := s.untilJobsBeatTheLimit(35*time.Second, func(limit time.Duration) bool {
+		byWorkflow = s.submit(commonPool, fmt.Sprint("spec:\n  activeDeadlineSeconds: ", limit.Seconds()+5, withExitHandler))
+		byTemplate = s.submit(commonPool, fmt.Sprintf(`
 spec:
   templates:
   - name: main
     dag:
       failFast: false
       tasks: [{name: a, template: a}, {name: b, template: b}, {name: c, template: c}]
-  - {name: a, timeout: 35s, plugin: {rayshare: {entrypoint: sleep 600, submitter: {mode: inline}}}}
-  - {name: b, activeDeadlineSeconds: 35, plugin: {rayshare: {entrypoint: sleep 600, submitter: {mode: inline}}}}
+  - {name: a, timeout: %[1].0fs, plugin: {rayshare: {entrypoint: sleep 600, submitter: {mode: inline}}}}
+  - {name: b, activeDeadlineSeconds: %[1].0f, plugin: {rayshare: {entrypoint: sleep 600, submitter: {mode: inline}}}}
   - {name: c, plugin: {rayshare: {entrypoint: echo started; sleep 600, jobTimeout: 3s}}}
-`)
+`, limit.Seconds()))
+		s.awaitEnd(byTemplate, wfv1.WorkflowFailed)
+		s.awaitEnd(byWorkflow, wfv1.WorkflowFailed)
+		return s.jobsBegun(byTemplate) == 3 && s.jobsBegun(byWorkflow) == 2
+	})
 	nodes := s.awaitEnd(byTemplate, wfv1.WorkflowFailed)
 	require.Len(t, nodes, 3)
 	assert.Contains(t, nodes[0].Message, "timeout")
-	assert.Contains(t, nodes[1].Message, "exceeded its timeout of 35s")
+	assert.Contains(t, nodes[1].Message, "exceeded its timeout of "+limit.String())
 	assert.Contains(t, nodes[2].Message, "ran longer than jobTimeout (3s)")
 	assert.Contains(t, nodes[2].Message, "\nstarted")
 	jobs := s.jobs(s.clustersUsed(byTemplate)[0], byTemplate)

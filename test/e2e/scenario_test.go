@@ -176,6 +176,27 @@ func (s *scenario) awaitRunning(run client.Object) record {
 	return running
 }
 
+// jobsBegun counts the jobs of run that were seen running, or succeeded too fast for that.
+func (s *scenario) jobsBegun(run client.Object) (count int) {
+	for _, r := range s.records(run) {
+		if !r.Started.IsZero() || r.Verdict != nil && r.Verdict.Phase == "Succeeded" {
+			count++
+		}
+	}
+	return count
+}
+
+// untilJobsBeatTheLimit doubles an engine's time limit until it cuts off jobs that run, and returns it.
+// Engines count from a run's start, and on busy cores Ray can take half a minute to begin a job.
+func (s *scenario) untilJobsBeatTheLimit(limit time.Duration, attempt func(limit time.Duration) (begun bool)) time.Duration {
+	s.Helper()
+	for ; !attempt(limit); limit *= 2 {
+		s.Logf("not all jobs began within %s", limit)
+		require.Less(s, limit, patience/5)
+	}
+	return limit
+}
+
 // clustersUsed returns the distinct clusters of the runs' steps.
 func (s *scenario) clustersUsed(runs ...client.Object) []sharing.ClusterRef {
 	used := map[sharing.ClusterRef]bool{}

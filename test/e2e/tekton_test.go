@@ -10,6 +10,7 @@ import (
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	pipelinev1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -123,19 +124,23 @@ func TestTektonTimeoutsStopTheJob(t *testing.T) {
 	s := parallel(t)
 	// The limits count from the start, so the cluster has to be up before them.
 	s.awaitReason(s.taskRun(commonPool, oneTask(`entrypoint: "true"`)), "Succeeded")
-	pipeline := s.pipelineRun(commonPool, onePipelineTask("entrypoint: sleep 600")+"  timeouts: {pipeline: 40s}")
-	// A step's own timeout is a SIGKILL, so only the controller can stop its job.
-	task := s.taskRun(commonPool, `
+	var pipeline *pipelinev1.PipelineRun
+	var task *pipelinev1.TaskRun
+	s.untilJobsBeatTheLimit(30*time.Second, func(limit time.Duration) bool {
+		pipeline = s.pipelineRun(commonPool, onePipelineTask("entrypoint: sleep 600")+"  timeouts: {pipeline: "+(limit+10*time.Second).String()+"}")
+		// A step's own timeout is a SIGKILL, so only the controller can stop its job.
+		task = s.taskRun(commonPool, `
 spec:
   taskSpec:
     steps:
-    - {name: train, timeout: 25s, ref: {name: rayshare}, params: [{name: entrypoint, value: sleep 600}]}
+    - {name: train, timeout: `+limit.String()+`, ref: {name: rayshare}, params: [{name: entrypoint, value: sleep 600}]}
 `)
-	ofPipeline, ofTask := s.awaitRunning(pipeline), s.awaitRunning(task)
-	s.awaitReason(task, "Failed")
-	s.awaitStopped(ofTask, task.Status.CompletionTime.Time)
-	s.awaitReason(pipeline, "PipelineRunTimeout")
-	s.awaitStopped(ofPipeline, pipeline.Status.CompletionTime.Time)
+		s.awaitReason(task, "Failed")
+		s.awaitReason(pipeline, "PipelineRunTimeout")
+		return s.jobsBegun(task) == 1 && s.jobsBegun(pipeline) == 1
+	})
+	s.awaitStopped(s.records(task)[0], task.Status.CompletionTime.Time)
+	s.awaitStopped(s.records(pipeline)[0], pipeline.Status.CompletionTime.Time)
 }
 
 func TestTektonRetryRunsTheJobExactlyTwice(t *testing.T) {
