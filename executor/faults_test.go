@@ -238,6 +238,19 @@ func TestDriverFollowsItsRecordToAnotherCluster(t *testing.T) {
 	w.expect(step, Running, "is running on cluster")
 }
 
+func TestDriverThatMissedTheHandoverKeepsTheLockOnABrokenCluster(t *testing.T) {
+	w := newWorld(t)
+	step, first := w.step("train", "entrypoint: work"), w.executor
+	w.expect(step, Pending, "")
+	w.restart()
+	w.handOver(step)
+	w.ray.Run(jobID(step), "")
+	require.NoError(t, first.pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken))
+	w.executor = first
+	w.expect(step, Running, "is running on cluster")
+	assert.True(t, w.holds(step))
+}
+
 func TestDriverThatMissedTheHandoverDoesNotTrustADeletedRecord(t *testing.T) {
 	w := newWorld(t)
 	step, first := w.step("train", "entrypoint: work"), w.executor

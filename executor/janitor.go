@@ -121,6 +121,10 @@ func (j auditor) Audit(ctx context.Context, cluster *rayv1.RayCluster, lock shar
 	if err != nil {
 		return sharing.StillNeeded, err
 	}
+	if a.Cluster != nil && a.Cluster.UID != cluster.UID && sharing.Retired(cluster) != "" {
+		// The step moved on and failed to release the lock. It cannot come back to a retired cluster.
+		return sharing.Settled, nil
+	}
 	finding, err := j.auditJob(ctx, a, alive)
 	if finding == sharing.Settled && !j.dryRun && !a.Verdict.KeptUntil.IsZero() {
 		// The sweep would release the lock without its keep.

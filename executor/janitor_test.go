@@ -56,6 +56,24 @@ func TestSweepKeepsTheClusterOfALiveStep(t *testing.T) {
 	}
 }
 
+func TestSweepFreesABrokenClusterThatALiveStepHasLeft(t *testing.T) {
+	w := newWorld(t)
+	step := w.step("a", anyJob)
+	w.expect(step, Pending, "")
+	require.NoError(t, w.executor.pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken))
+	// The driver dies after its record has let go of the cluster, and before it releases the lock.
+	require.NoError(t, w.record(step).save(t.Context(), testenv.API, func(r *record) { r.Cluster = nil }))
+	w.restart()
+	w.expect(step, Pending, "")
+	w.clock.Step(24 * time.Hour)
+	w.sweep()
+	clusters := w.clusters()
+	require.Len(t, clusters, 2)
+	for _, cluster := range clusters {
+		assert.Equal(t, cluster.UID != w.record(step).Cluster.UID, cluster.DeletionTimestamp != nil, cluster.Name)
+	}
+}
+
 func TestSweepSavesTheVerdictBeforeTheClusterGoes(t *testing.T) {
 	w := newWorld(t)
 	step := w.abandoned()

@@ -145,10 +145,12 @@ func (e *Executor) lock(ctx context.Context, a *attempt) (*rayv1.RayCluster, err
 		if err != nil && !errors.Is(err, sharing.ErrGone) {
 			return nil, err
 		}
-		if err := e.pool.Release(ctx, *a.Cluster, a.lock().Holder, time.Time{}); err != nil {
+		// The record goes first: another driver may have handed the job over, which then needs the lock.
+		left := *a.Cluster
+		if err := a.save(ctx, e.Client, func(r *record) { r.Cluster = nil }); err != nil {
 			return nil, err
 		}
-		if err := a.save(ctx, e.Client, func(r *record) { r.Cluster = nil }); err != nil {
+		if err := e.pool.Release(ctx, left, a.lock().Holder, time.Time{}); err != nil {
 			return nil, err
 		}
 	}
