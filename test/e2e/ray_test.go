@@ -62,10 +62,15 @@ func (s *scenario) askRay(cluster sharing.ClusterRef, path string, answer any) e
 	return json.NewDecoder(response.Body).Decode(answer)
 }
 
+// jobs, like job, asks until Ray answers: on busy cores a dashboard can outlast a request's timeout.
 func (s *scenario) jobs(cluster sharing.ClusterRef, run client.Object) []rayjobs.Job {
 	s.Helper()
-	jobs, err := s.listJobs(cluster)
-	require.NoError(s, err)
+	var jobs []rayjobs.Job
+	s.eventually(cluster.Name+" lists its jobs", func(c *assert.CollectT) {
+		var err error
+		jobs, err = s.listJobs(cluster)
+		assert.NoError(c, err)
+	})
 	return jobsOf(jobs, run)
 }
 
@@ -75,7 +80,12 @@ func jobsOf(jobs []rayjobs.Job, run client.Object) []rayjobs.Job {
 
 func (s *scenario) job(r record) rayjobs.Job {
 	s.Helper()
-	job, err := s.ray(r.Cluster).Job(s.Context(), r.Job)
+	var job rayjobs.Job
+	var err error
+	s.eventually("Ray answers for job "+r.Job, func(c *assert.CollectT) {
+		job, err = s.ray(r.Cluster).Job(s.Context(), r.Job)
+		assert.NotErrorIs(c, err, context.DeadlineExceeded)
+	})
 	require.NoError(s, err)
 	return job
 }
