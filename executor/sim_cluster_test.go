@@ -213,11 +213,17 @@ func (s *sim) runKubernetes() {
 		s.runRayJob(rayJob.DeepCopy(), ownerGone)
 	}
 	for _, step := range s.steps {
-		if pod := step.submitter; pod != nil && s.api.Get(s.ctx, client.ObjectKeyFromObject(pod.Pod), &rayv1.RayJob{}) != nil && !s.rarely(2, "lingers") {
+		if pod := step.submitter; pod != nil && s.orphaned(pod) && !s.rarely(2, "lingers") {
 			s.must(s.api.Delete(s.ctx, pod.Pod))
 			step.submitter = nil
 		}
 	}
+}
+
+// orphaned holds also if a late request has created another RayJob of the same name.
+func (s *sim) orphaned(pod *simSubmitter) bool {
+	var rayJob rayv1.RayJob
+	return s.api.Get(s.ctx, client.ObjectKeyFromObject(pod.Pod), &rayJob) != nil || rayJob.UID != pod.owner
 }
 
 func (s *sim) runCluster(cluster *simCluster) {
@@ -269,7 +275,7 @@ func (s *sim) runRayJob(rayJob *rayv1.RayJob, ownerGone func(metav1.OwnerReferen
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: rayJob.Namespace, Name: rayJob.Name, Labels: rayJob.Spec.SubmitterPodTemplate.Labels}}
 		pod.Status.Phase = corev1.PodPending
 		s.must(s.api.Create(s.ctx, pod))
-		step.submitter = &simSubmitter{Pod: pod, host: rayJob.Spec.ClusterSelector[rayClusterLabel] + "." + rayJob.Namespace}
+		step.submitter = &simSubmitter{Pod: pod, owner: rayJob.UID, host: rayJob.Spec.ClusterSelector[rayClusterLabel] + "." + rayJob.Namespace}
 		return
 	default:
 		return
@@ -280,6 +286,7 @@ func (s *sim) runRayJob(rayJob *rayv1.RayJob, ownerGone func(metav1.OwnerReferen
 // simSubmitter takes the turns of submitter.Pod's loop one call at a time.
 type simSubmitter struct {
 	*corev1.Pod
+	owner types.UID
 	host  string
 	order *submitter.Order
 	// cleared is the session that it has found the job missing from.
