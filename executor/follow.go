@@ -22,12 +22,14 @@ import (
 // submitted, and with an *endError if it is lost and so cannot be running.
 func (s *site) lookUp(ctx context.Context, a *attempt) (rayjobs.Job, error) {
 	ray, err := s.dashboard(ctx, a)
+	// If the API server fails to give the token, Ray has not been asked. A refusal would last, so it counts.
+	cutOff := err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err)
 	var job rayjobs.Job
 	if err == nil {
 		job, err = submitter.Find(ctx, ray, a.name(), a.Session)
 	}
 	answered := err == nil || errors.Is(err, rayjobs.ErrNotFound) || errors.Is(err, submitter.ErrSessionChanged)
-	a.silence.note(!answered, s.now())
+	a.silence.note(!answered && !cutOff, s.now())
 	switch {
 	case err == nil && job.Metadata[fenceKey] != "":
 		return job, end(Failed, "the step was ended before its job was submitted")
