@@ -62,9 +62,10 @@ func (s *scenario) tryFanOut(ray *raytest.Ray, steps int) (works bool, outcome s
 	jobs := len(ray.Accepted()) - before
 	outcome = fmt.Sprintf("%d steps: %s %.200q after %s, with %d jobs.", steps, wf.Status.Phase, wf.Status.Message, time.Since(began).Round(time.Second), jobs)
 	s.Log(outcome)
-	// The garbage collector would take minutes over the records.
+	// The garbage collector would take minutes over the records, and the agent pod would slow the next try meanwhile.
 	assert.NoError(s, api.Delete(s.Context(), wf))
 	s.awaitGone(wf)
+	s.destroy(podOf(wf))
 	assert.NoError(s, api.DeleteAllOf(s.Context(), &corev1.ConfigMap{}, client.InNamespace(s.namespace), client.MatchingLabels{sharing.RunLabel: string(wf.UID)}))
 	return wf.Status.Phase == wfv1.WorkflowSucceeded && jobs == steps, outcome, entryBytes
 }
