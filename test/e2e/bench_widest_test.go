@@ -66,7 +66,10 @@ func (s *scenario) tryFanOut(ray *raytest.Ray, steps int) (works bool, outcome s
 	assert.NoError(s, api.Delete(s.Context(), wf))
 	s.awaitGone(wf)
 	s.destroy(podOf(wf))
-	assert.NoError(s, api.DeleteAllOf(s.Context(), &corev1.ConfigMap{}, client.InNamespace(s.namespace), client.MatchingLabels{sharing.RunLabel: string(wf.UID)}))
+	// Thousands take longer than the API server gives one request.
+	s.eventually("the records are deleted", func(c *assert.CollectT) {
+		assert.NoError(c, api.DeleteAllOf(s.Context(), &corev1.ConfigMap{}, client.InNamespace(s.namespace), client.MatchingLabels{sharing.RunLabel: string(wf.UID)}))
+	})
 	return wf.Status.Phase == wfv1.WorkflowSucceeded && jobs == steps, outcome, entryBytes
 }
 
