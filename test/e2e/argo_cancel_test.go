@@ -114,10 +114,10 @@ spec:
     dag:
       failFast: false
       tasks: [{name: a, template: a}, {name: b, template: b}, {name: c, template: c}]
-  - {name: a, timeout: %[1].0fs, plugin: {rayshare: {entrypoint: sleep 600, submitter: {mode: inline}}}}
-  - {name: b, activeDeadlineSeconds: %[1].0f, plugin: {rayshare: {entrypoint: sleep 600, submitter: {mode: inline}}}}
+  - {name: a, timeout: %[1]ds, plugin: {rayshare: {entrypoint: sleep 600, submitter: {mode: inline}}}}
+  - {name: b, activeDeadlineSeconds: %[1]d, plugin: {rayshare: {entrypoint: sleep 600, submitter: {mode: inline}}}}
   - {name: c, plugin: {rayshare: {entrypoint: echo started; sleep 600, jobTimeout: 3s}}}
-`, limit.Seconds()))
+`, int(limit.Seconds())))
 		s.awaitEnd(byTemplate, wfv1.WorkflowFailed)
 		s.awaitEnd(byWorkflow, wfv1.WorkflowFailed)
 		return s.jobsBegun(byTemplate) == 3 && s.jobsBegun(byWorkflow) == 2
