@@ -18,7 +18,8 @@ import (
 const templateSpec = `
   entrypoint: main
   serviceAccountName: workflow
-  workflowMetadata: {labels: {rayshare.dev/pool: ` + commonPool + `}}
+  arguments: {parameters: [{name: pool, value: ` + commonPool + `}]}
+  workflowMetadata: {labels: {rayshare.dev/pool: "{{workflow.parameters.pool}}"}}
   templates:
   - name: main
     dag:
@@ -45,7 +46,12 @@ func (s *scenario) checkTemplateRun(wf *wfv1.Workflow) {
 func TestWorkflowTemplate(t *testing.T) {
 	s := parallel(t)
 	s.create("metadata: {name: $POOL}\nspec:"+templateSpec, &wfv1.WorkflowTemplate{})
-	s.checkTemplateRun(s.submit("", "spec: {workflowTemplateRef: {name: $POOL}}"))
+	const fromTemplate = "spec: {workflowTemplateRef: {name: $POOL}}\n"
+	// Argo's throttler leaves a workflow that it postpones in this phase.
+	prompt, postponed := s.submit("", fromTemplate), s.submit("", fromTemplate+"status: {phase: Pending}")
+	s.checkTemplateRun(prompt)
+	s.checkTemplateRun(postponed)
+	assert.NotContains(t, postponed.Labels, sharing.PoolLabel, "Argo skips workflowMetadata")
 }
 
 func TestCronWorkflow(t *testing.T) {
@@ -73,7 +79,8 @@ func TestFailedJobGivesItsExitCodeAndLog(t *testing.T) {
 	wf := s.submit(commonPool, oneStep(`entrypoint: seq 100 200; printf 'bad %s\n' batch >&2; exit 3`))
 	node := s.awaitEnd(wf, wfv1.WorkflowFailed)[0]
 	assert.Contains(t, node.Message, "exit code 3")
-	assert.Contains(t, node.Message, "199\n200\nbad batch")
+	// Ray writes its own line about the entrypoint once that has started, so it can come between these.
+	assert.Regexp(t, `(?s)\n199\n200\n.*bad batch`, node.Message)
 	assert.NotContains(t, node.Message, "\n150\n")
 
 	r := s.records(wf)[0]
