@@ -66,11 +66,12 @@ func (s *scenario) askRay(cluster sharing.ClusterRef, path string, answer any) e
 func (s *scenario) jobs(cluster sharing.ClusterRef, run client.Object) []rayjobs.Job {
 	s.Helper()
 	var jobs []rayjobs.Job
+	var err error
 	s.eventually(cluster.Name+" lists its jobs", func(c *assert.CollectT) {
-		var err error
 		jobs, err = s.listJobs(cluster)
-		assert.NoError(c, err)
+		assert.NotErrorIs(c, err, context.DeadlineExceeded)
 	})
+	require.NoError(s, err)
 	return jobsOf(jobs, run)
 }
 

@@ -66,7 +66,7 @@ func TestSidecarExample(t *testing.T) {
 	s.awaitReason(run, "Succeeded")
 	records := s.records(run)
 	require.Len(t, records, 1, "repeated calls are one step")
-	assert.Contains(t, s.run("kubectl", "logs", "job/"+records[0].Job), "\nhello from Ray\n", "the sidecar honours submitter")
+	assert.Regexp(t, `(?m)^hello from Ray$`, s.run("kubectl", "logs", "job/"+records[0].Job), "the sidecar honours submitter")
 	s.eventually("Tekton has stopped the sidecar", func(c *assert.CollectT) {
 		var pod corev1.Pod
 		assert.NoError(c, api.Get(t.Context(), s.key(run.Status.PodName), &pod))
