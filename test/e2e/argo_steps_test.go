@@ -147,7 +147,7 @@ spec:
       rayshare:
         entrypoint: `+failsOnce)
 	s.awaitEnd(wf, wfv1.WorkflowFailed)
-	s.run("argo", "retry", wf.Name)
+	s.retry(wf)
 	s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 	s.checkFailedThenSucceeded(wf)
 }
