@@ -123,7 +123,15 @@ func BenchmarkTekton(b *testing.B) {
 			s.awaitQuiet()
 		}
 	}
-	var shared, perTask timings
-	figures.Rounds(3, fiveTasks(&shared, rayTask("entrypoint: "+benchJob)), fiveTasks(&perTask, s.kubectlTask(rayJobWithCluster)))
-	figures.Report(b, shared.against(&perTask, "Five Tekton tasks / a cluster per task", 0.40))
+	var shared, perTask, empty timings
+	figures.Rounds(3,
+		fiveTasks(&shared, rayTask("entrypoint: "+benchJob)),
+		fiveTasks(&perTask, s.kubectlTask(rayJobWithCluster)),
+		// This side shows how much of the time outside the steps is Tekton's and the kubelet's.
+		fiveTasks(&empty, `taskSpec: {steps: [{name: nothing, image: "$IMAGE", command: [sh, -c, ":"]}]}`),
+	)
+	figures.Report(b,
+		shared.against(&perTask, "Five Tekton tasks / a cluster per task", 0.40),
+		empty.against(&perTask, "Five Tekton tasks that do nothing / a cluster per task", 0),
+	)
 }
