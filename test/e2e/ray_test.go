@@ -108,7 +108,13 @@ func (s *scenario) awaitStopped(r record, since time.Time) {
 // untilOpened is an entrypoint that runs until the test calls open.
 const untilOpened = `until [ -f /tmp/$POOL ]; do sleep 0.2; done`
 
+// open repeats a submission that times out, which is safe since Ray takes an ID once.
 func (s *scenario) open(cluster sharing.ClusterRef) {
 	s.Helper()
-	require.NoError(s, s.ray(cluster).Submit(s.Context(), rayjobs.Submission{ID: "open-" + s.pool, Entrypoint: "touch /tmp/" + s.pool}))
+	var err error
+	s.eventually(cluster.Name+" takes the job that opens it", func(c *assert.CollectT) {
+		err = s.ray(cluster).Submit(s.Context(), rayjobs.Submission{ID: "open-" + s.pool, Entrypoint: "touch /tmp/" + s.pool})
+		assert.NotErrorIs(c, err, context.DeadlineExceeded)
+	})
+	require.NoError(s, err)
 }
