@@ -150,7 +150,7 @@ func (s *sim) checkSubmission(cluster *simCluster, step *simStep) {
 		s.fail("promise 3: the job of %s was submitted twice", step.Name)
 	}
 	step.ranOn, step.jobLost = cluster, false
-	// A job that Ray would not stop ends with its cluster's pods, and the retry does not wait for those: see docs/faults.md.
+	// A job on a cluster that is being deleted, for whatever reason, ends with its pods, and a retry does not wait for those: see docs/faults.md.
 	if earlier := step.replaces; earlier != nil && earlier.jobGoesOn() && !earlier.meddled && !earlier.run.deleted && !cluster.dying() && !earlier.ranOn.dying() {
 		s.fail("the job of %s runs beside that of %s, which it retries", step.Name, earlier.Name)
 	}

@@ -62,16 +62,24 @@ func (s *scenario) askRay(cluster sharing.ClusterRef, path string, answer any) e
 	return json.NewDecoder(response.Body).Decode(answer)
 }
 
-// jobs, like job, asks until Ray answers: on busy cores a dashboard can outlast a request's timeout.
-func (s *scenario) jobs(cluster sharing.ClusterRef, run client.Object) []rayjobs.Job {
+// answered repeats a request while it times out, as a dashboard's can on busy cores. Any other error fails the test.
+func (s *scenario) answered(what string, request func() error) {
 	s.Helper()
-	var jobs []rayjobs.Job
 	var err error
-	s.eventually(cluster.Name+" lists its jobs", func(c *assert.CollectT) {
-		jobs, err = s.listJobs(cluster)
+	s.eventually(what, func(c *assert.CollectT) {
+		err = request()
 		assert.NotErrorIs(c, err, context.DeadlineExceeded)
 	})
 	require.NoError(s, err)
+}
+
+func (s *scenario) jobs(cluster sharing.ClusterRef, run client.Object) []rayjobs.Job {
+	s.Helper()
+	var jobs []rayjobs.Job
+	s.answered(cluster.Name+" lists its jobs", func() (err error) {
+		jobs, err = s.listJobs(cluster)
+		return err
+	})
 	return jobsOf(jobs, run)
 }
 
@@ -82,12 +90,10 @@ func jobsOf(jobs []rayjobs.Job, run client.Object) []rayjobs.Job {
 func (s *scenario) job(r record) rayjobs.Job {
 	s.Helper()
 	var job rayjobs.Job
-	var err error
-	s.eventually("Ray answers for job "+r.Job, func(c *assert.CollectT) {
+	s.answered("Ray answers for job "+r.Job, func() (err error) {
 		job, err = s.ray(r.Cluster).Job(s.Context(), r.Job)
-		assert.NotErrorIs(c, err, context.DeadlineExceeded)
+		return err
 	})
-	require.NoError(s, err)
 	return job
 }
 
@@ -108,13 +114,10 @@ func (s *scenario) awaitStopped(r record, since time.Time) {
 // untilOpened is an entrypoint that runs until the test calls open.
 const untilOpened = `until [ -f /tmp/$POOL ]; do sleep 0.2; done`
 
-// open repeats a submission that times out, which is safe since Ray takes an ID once.
+// open may repeat its submission, which is safe since Ray takes an ID once.
 func (s *scenario) open(cluster sharing.ClusterRef) {
 	s.Helper()
-	var err error
-	s.eventually(cluster.Name+" takes the job that opens it", func(c *assert.CollectT) {
-		err = s.ray(cluster).Submit(s.Context(), rayjobs.Submission{ID: "open-" + s.pool, Entrypoint: "touch /tmp/" + s.pool})
-		assert.NotErrorIs(c, err, context.DeadlineExceeded)
+	s.answered(cluster.Name+" takes the job that opens it", func() error {
+		return s.ray(cluster).Submit(s.Context(), rayjobs.Submission{ID: "open-" + s.pool, Entrypoint: "touch /tmp/" + s.pool})
 	})
-	require.NoError(s, err)
 }
