@@ -129,8 +129,8 @@ type badOutputsError struct{ problem string }
 func (e *badOutputsError) Error() string { return "the file $" + outputsVariable + " " + e.problem }
 
 func fetchOutputs(ctx context.Context, ray rayjobs.Client, job rayjobs.Job) (json.RawMessage, error) {
-	text, err := ray.ReadFile(ctx, job.DriverNode, outputsFile(job.ID), maxOutputs+1)
-	if errors.Is(err, rayjobs.ErrNoFile) {
+	text, err := ray.ReadFile(ctx, job, outputsFile(job.ID), maxOutputs+1)
+	if errors.Is(err, rayjobs.ErrNoFile) || err == nil && len(text) <= maxOutputs && len(bytes.TrimSpace(text)) == 0 {
 		return nil, nil
 	} else if err != nil {
 		return nil, err

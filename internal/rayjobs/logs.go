@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -17,22 +19,18 @@ var ErrNoFile = errors.New("no such file in Ray's log folder")
 // WholeFile asks for all lines of a file.
 const WholeFile = -1
 
+// emptyAnswers is how often Ray must have sent nothing of a file before that counts as empty.
+const emptyAnswers = 3
+
 // LogFile returns the name of the job's log in the log folder of its driver's node.
 func (j Job) LogFile() string { return "job-driver-" + j.ID + ".log" }
 
-// OpenFile returns the last lines of a file in a node's log folder, as raw bytes.
+// OpenFile returns the last lines of a file in a node's log folder, as raw bytes. Ray's route for following
+// a file is of no use: each call takes one of a fixed number of slots until the head restarts.
 func (c Client) OpenFile(ctx context.Context, node, name string, lines int) (io.ReadCloser, error) {
 	// Ray cuts the transfer off after its timeout, by default 30 seconds. ctx is the real limit.
-	return c.openLog(ctx, "file", url.Values{"node_id": {node}, "filename": {name}, "lines": {strconv.Itoa(lines)}, "timeout": {"3600"}})
-}
-
-// FollowFile returns a whole file and then what is appended to it, until ctx ends.
-func (c Client) FollowFile(ctx context.Context, node, name string) (io.ReadCloser, error) {
-	return c.openLog(ctx, "stream", url.Values{"node_id": {node}, "filename": {name}, "lines": {strconv.Itoa(WholeFile)}})
-}
-
-func (c Client) openLog(ctx context.Context, mode string, query url.Values) (io.ReadCloser, error) {
-	body, err := c.open(ctx, http.MethodGet, "/api/v0/logs/"+mode+"?"+query.Encode(), nil)
+	query := url.Values{"node_id": {node}, "filename": {name}, "lines": {strconv.Itoa(lines)}, "timeout": {"3600"}}
+	body, err := c.open(ctx, http.MethodGet, "/api/v0/logs/file?"+query.Encode(), nil)
 	// A missing file is a 500 like any other fault, and only the text tells them apart.
 	var answer *HTTPError
 	if errors.As(err, &answer) && strings.Contains(answer.Body, "A file is not found") {
@@ -67,16 +65,46 @@ func (c Client) LogTail(ctx context.Context, job Job, limit int) (string, error)
 	return tail.String(), nil
 }
 
-// ReadFile returns at most limit bytes of a file in a node's log folder.
-func (c Client) ReadFile(ctx context.Context, node, name string, limit int64) ([]byte, error) {
+// ReadFile returns at most limit bytes of a file in the log folder of an ended job's driver, or ErrNoFile.
+// name must have no wildcard.
+func (c Client) ReadFile(ctx context.Context, job Job, name string, limit int64) ([]byte, error) {
+	// Asked for a missing file, Ray now and then answers as it does for an empty one.
+	var listing stateReply[map[string][]string]
+	query := url.Values{"node_id": {job.DriverNode}, "glob": {name}}
+	if err := c.call(ctx, callTimeout, http.MethodGet, "/api/v0/logs?"+query.Encode(), nil, &listing); err != nil {
+		return nil, err
+	}
+	if listing.Data.Result == nil {
+		return nil, errors.New("the dashboard's answer has no list of files")
+	}
+	if !slices.Contains(slices.Concat(slices.Collect(maps.Values(listing.Data.Result))...), name) {
+		return nil, ErrNoFile
+	}
+	for range emptyAnswers {
+		if text, err := c.readStart(ctx, job.DriverNode, name, WholeFile, limit); !hasNoBytes(err) {
+			return text, err
+		}
+	}
+	// It is the file that is empty only if another can be read.
+	_, err := c.readStart(ctx, job.DriverNode, job.LogFile(), 1, 1)
+	return nil, err
+}
+
+func (c Client) readStart(ctx context.Context, node, name string, lines int, limit int64) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	body, err := c.OpenFile(ctx, node, name, WholeFile)
+	body, err := c.OpenFile(ctx, node, name, lines)
 	if err != nil {
 		return nil, err
 	}
 	defer body.Close()
 	return io.ReadAll(io.LimitReader(body, limit))
+}
+
+// hasNoBytes recognises how Ray's handler crashes when it has nothing to send. The errors that it catches have their own text.
+func hasNoBytes(err error) bool {
+	answer, found := errors.AsType[*HTTPError](err)
+	return found && answer.Code == http.StatusInternalServerError && strings.Contains(answer.Body, "Server got itself in trouble")
 }
 
 // tailBuffer keeps the end of what is written to it.

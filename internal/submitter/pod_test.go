@@ -56,16 +56,15 @@ func TestLogHasNoGapOrRepeatAcrossConnections(t *testing.T) {
 	await(t, func() bool { return ray.Status("job") != "" })
 	assert.Equal(t, []rayjobs.Submission{{ID: "job", Entrypoint: `echo $$ "x y"`, GPUs: 0.5}}, ray.Accepted())
 
-	// The stand-in ends each stream at the end of the file.
 	ray.Run("job", "one\ntw")
 	await(t, func() bool { return out.String() == "one\ntw" })
 	ray.Run("job", "o\n")
 	await(t, func() bool { return out.String() == "one\ntwo\n" })
-	ray.Refuse("/api/v0/logs/stream", http.StatusBadGateway)
 	ray.Run("job", "three\n")
 	ray.Exit("job", 3)
 	require.NoError(t, <-done, "a failed job is no reason to start the pod again")
 	assert.Equal(t, "one\ntwo\nthree\n", out.String())
+	assert.Zero(t, ray.Streams(), "Ray never frees a stream")
 
 	require.NoError(t, pod.Run(t.Context()))
 	assert.Len(t, ray.Accepted(), 1, "a second pod only prints the log")

@@ -27,14 +27,19 @@ type Ray struct {
 	// URL is set by Start.
 	URL string
 
-	routes    *http.ServeMux
-	mu        sync.Mutex
-	session   int
-	jobs      map[string]*rayjobs.Job
-	files     map[string]string
-	uploads   []string
-	accepted  []rayjobs.Submission
-	atOnce    bool
+	routes  *http.ServeMux
+	mu      sync.Mutex
+	session int
+	jobs    map[string]*rayjobs.Job
+	files   map[string]string
+	uploads []string
+	// environments are the runtime environments that the nodes hold.
+	environments []json.RawMessage
+	accepted     []rayjobs.Submission
+	atOnce       bool
+	holdKills    bool
+	// streams counts the requests that Ray never frees.
+	streams   int
 	intercept func(http.ResponseWriter, *http.Request, http.Handler)
 }
 
@@ -45,7 +50,9 @@ func New() *Ray {
 	r.routes.HandleFunc("POST /api/jobs/{$}", r.submit)
 	r.routes.HandleFunc("GET /api/jobs/{id}", r.withJob(func(job *rayjobs.Job) any { return job }))
 	r.routes.HandleFunc("POST /api/jobs/{id}/stop", r.withJob(stop))
+	r.routes.HandleFunc("GET /api/v0/logs", r.listFiles)
 	r.routes.HandleFunc("GET /api/v0/logs/{mode}", r.file)
+	r.routes.HandleFunc("GET /api/v0/runtime_envs", r.listEnvironments)
 	r.routes.HandleFunc("/api/packages/gcs/{name}", r.pack)
 	return r
 }
@@ -164,13 +171,6 @@ func (r *Ray) Exit(id string, code int) {
 	})
 }
 
-// WriteFile puts a file into the log folder.
-func (r *Ray) WriteFile(name, text string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.files[name] = text
-}
-
 func reply(w http.ResponseWriter, value any) {
 	if err := json.NewEncoder(w).Encode(value); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
@@ -198,7 +198,35 @@ func (r *Ray) submit(w http.ResponseWriter, request *http.Request) {
 		job.Status, job.DriverNode, job.ExitCode = rayjobs.Succeeded, Node, new(0)
 		r.files[job.LogFile()] = "done\n"
 	}
+	if submission.Metadata[rayjobs.KillsKey] != "" && !r.holdKills {
+		r.kill(r.jobs[submission.ID])
+	}
 	reply(w, map[string]string{"submission_id": submission.ID})
+}
+
+// HoldKills leaves the jobs that end pending ones to RunKills. Otherwise they act at once.
+func (r *Ray) HoldKills() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.holdKills = true
+}
+
+// RunKills runs the jobs that HoldKills has held back.
+func (r *Ray) RunKills() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, job := range r.jobs {
+		if job.Metadata[rayjobs.KillsKey] != "" && !job.Status.Ended() {
+			r.kill(job)
+		}
+	}
+}
+
+func (r *Ray) kill(killer *rayjobs.Job) {
+	if job := r.jobs[killer.Metadata[rayjobs.KillsKey]]; job != nil && !job.Status.Ended() {
+		job.Status, job.ErrorType, job.Message = rayjobs.Failed, "JOB_SUPERVISOR_ACTOR_DIED", "Job supervisor actor died: it was killed by `ray.kill`"
+	}
+	killer.Status, killer.ExitCode = rayjobs.Succeeded, new(0)
 }
 
 func (r *Ray) withJob(answer func(*rayjobs.Job) any) http.HandlerFunc {
@@ -218,22 +246,6 @@ func stop(job *rayjobs.Job) any {
 		job.Status = rayjobs.Stopped
 	}
 	return map[string]bool{"stopped": reached}
-}
-
-// file serves a stream like a file, which is how a stream looks whose connection breaks.
-func (r *Ray) file(w http.ResponseWriter, request *http.Request) {
-	name := request.URL.Query().Get("filename")
-	text, found := r.files[name]
-	if !found {
-		http.Error(w, "A file is not found at: /tmp/ray/session_latest/logs/"+name, http.StatusInternalServerError)
-		return
-	}
-	lines := slices.Collect(strings.Lines(text))
-	if n, _ := strconv.Atoi(request.URL.Query().Get("lines")); n > 0 {
-		lines = lines[max(len(lines)-n, 0):]
-	}
-	w.Header().Set("Content-Type", "text/plain")
-	_, _ = w.Write([]byte(strings.Join(lines, "")))
 }
 
 // Uploads returns the names of the packages that were uploaded, in order.
