@@ -6,11 +6,7 @@ import (
 	"regexp"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
-
-	"github.com/rayshare/rayshare/internal/queueing"
 )
 
 const firstTokenVersion = "2.52.0"
@@ -66,35 +62,4 @@ func (c ClusterSpec) rayClusterSpec() (rayv1.RayClusterSpec, error) {
 		spec.AuthOptions = &rayv1.AuthOptions{Mode: rayv1.AuthModeToken, SecretName: new(TokenSecret)}
 	}
 	return spec, err
-}
-
-// clusterTemplate returns the RayCluster to create for a step. What it adds to the step's own spec
-// is the same for every step, and so no part of the key.
-func clusterTemplate(namespace string, step Spec) (*rayv1.RayCluster, error) {
-	spec, err := step.Cluster.rayClusterSpec()
-	cluster := &rayv1.RayCluster{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}, Spec: *spec.DeepCopy()}
-	cluster.Labels = queueing.Labels(step.Queue.Name, step.Queue.WorkloadPriorityClass)
-	if step.Cluster.Spec.IsZero() {
-		probePromptly(&cluster.Spec)
-	}
-	head := &cluster.Spec.HeadGroupSpec
-	for _, pod := range podTemplates(&cluster.Spec) {
-		metav1.SetMetaDataLabel(&pod.ObjectMeta, watchLabel, watchedByAll)
-		// A pod that is still starting ignores SIGTERM, and would hold its GPUs for the default 30 seconds.
-		pod.Spec.TerminationGracePeriodSeconds = cmp.Or(pod.Spec.TerminationGracePeriodSeconds, new(int64(10)))
-	}
-	if containers := head.Template.Spec.Containers; len(containers) > 0 {
-		// Each followed log takes one of these, and Ray's default of 100 would leave none for verdicts.
-		// It comes first so that the step's own value wins.
-		containers[0].Env = append([]corev1.EnvVar{{Name: "RAY_STATE_SERVER_MAX_HTTP_REQUEST", Value: "1000"}}, containers[0].Env...)
-	}
-	return cluster, err
-}
-
-func podTemplates(spec *rayv1.RayClusterSpec) []*corev1.PodTemplateSpec {
-	templates := []*corev1.PodTemplateSpec{&spec.HeadGroupSpec.Template}
-	for i := range spec.WorkerGroupSpecs {
-		templates = append(templates, &spec.WorkerGroupSpecs[i].Template)
-	}
-	return templates
 }

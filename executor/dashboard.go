@@ -46,6 +46,14 @@ func ensureToken(ctx context.Context, c client.Client, namespace string) error {
 	return err
 }
 
+// refillToken fills the token's Secret if a pod waits because somebody has emptied it. It passes the reason for the wait on.
+func (e *Executor) refillToken(ctx context.Context, reason error) error {
+	if !strings.Contains(reason.Error(), "CreateContainerConfigError") || !strings.Contains(reason.Error(), TokenSecret) {
+		return reason
+	}
+	return cmp.Or(ensureToken(ctx, e.Client, e.run.Namespace), reason)
+}
+
 // tokenSource returns where a cluster's token is, or nil if it has none.
 func tokenSource(cluster *rayv1.RayCluster) *corev1.SecretKeySelector {
 	for _, variable := range headContainer(cluster).Env {
@@ -103,9 +111,9 @@ func (s *site) dashboard(ctx context.Context, a *attempt) (rayjobs.Client, error
 }
 
 func dashboardService(cluster *rayv1.RayCluster) (name, port string) {
-	port = cmp.Or(cluster.Spec.HeadGroupSpec.RayStartParams["dashboard-port"], "8265")
+	port = cmp.Or(cluster.Spec.HeadGroupSpec.RayStartParams["dashboard-port"], strconv.Itoa(defaultDashboardPort))
 	for _, exposed := range headContainer(cluster).Ports {
-		if exposed.Name == "dashboard" {
+		if exposed.Name == dashboardPortName {
 			port = strconv.Itoa(int(exposed.ContainerPort))
 		}
 	}

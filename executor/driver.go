@@ -96,6 +96,8 @@ func (d *Driver) Drive(step Step) Status {
 	if known == nil {
 		known = &driven{step: step, advanced: make(chan struct{})}
 		d.steps[step.Holder] = known
+		// Steps that are known before the first is advanced share its look for predecessors.
+		d.executor.attemptOf(step)
 		d.queue.Add(step.Holder)
 		for ; d.workers < min(max(len(d.steps)/stepsPerWorker, minWorkers), maxWorkers); d.workers++ {
 			go d.work()

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net/http"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -81,7 +80,6 @@ type Executor struct {
 		added   bool
 		nextTry time.Time
 	}
-	tokenReady   atomic.Bool
 	predecessors predecessors
 
 	mu       sync.Mutex
@@ -95,9 +93,13 @@ type attempt struct {
 	rayOf sharing.ClusterRef
 	log   *submitter.Log
 	// shipped is when the job's code was last made sure of on the cluster, and code its URIs.
-	shipped   time.Time
-	code      RuntimeEnv
-	firstSeen time.Time
+	shipped time.Time
+	code    RuntimeEnv
+	// codeIsFresh is set once there is no more reason to wait for Ray to drop an old download.
+	codeIsFresh bool
+	firstSeen   time.Time
+	// arrival is its number among the attempts that this process has seen.
+	arrival int64
 	// failures counts the advances in a row that ended in an error.
 	failures int
 	// Each fault has its own streak, or a long outage of one kind would use up the patience for another.
@@ -186,7 +188,7 @@ func (e *Executor) work(ctx context.Context, a *attempt, step Step) error {
 			return err
 		}
 		if err := e.awaitPods(ctx, cluster, a.early()); err != nil {
-			return err
+			return e.refillToken(ctx, err)
 		}
 		if err := e.handOver(ctx, a, cluster); err != nil {
 			return err
@@ -248,7 +250,7 @@ func (e *Executor) attemptOf(step Step) *attempt {
 	defer e.mu.Unlock()
 	a := e.attempts[step.Holder]
 	if a == nil {
-		a = &attempt{firstSeen: e.now()}
+		a = &attempt{firstSeen: e.now(), arrival: e.predecessors.arrivals.Add(1)}
 		if step.JobLog != nil {
 			a.log = submitter.NewLog(step.JobLog)
 		}

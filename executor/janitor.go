@@ -83,6 +83,9 @@ const stepOver = "the step or its run ended while the job was still wanted, so t
 
 // settle stops the job of a step that is over. It returns nil once the record has a verdict.
 func (s *site) settle(ctx context.Context, a *attempt) error {
+	if err := a.recallIfReplaced(ctx, s.Client); err != nil {
+		return err
+	}
 	if err := s.beginStop(ctx, a, verdict{Phase: Failed, Message: stepOver, Cancelled: true}); err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/sharing"
@@ -45,11 +46,11 @@ func (e *Executor) awaitPods(ctx context.Context, cluster *rayv1.RayCluster, hea
 			return waitFor("the pods of an earlier cluster named %s to go", cluster.Name)
 		}
 	}
-	if sharing.HeadReady(cluster) && (headOnly || sharing.Provisioned(cluster)) {
+	if sharing.HeadReady(cluster) && (headOnly || hasWorkers(cluster)) {
 		return nil
 	}
-	if failure := meta.FindStatusCondition(conditions, string(rayv1.RayClusterReplicaFailure)); failure != nil && failure.Status == metav1.ConditionTrue {
-		return podsRefused("cluster "+cluster.Name, failure.Message)
+	if refusal := podRefusal(cluster); refusal != nil {
+		return refusal
 	}
 	if len(conditions) == 0 {
 		// KubeRay gives a cluster that it finds invalid an Event, and never a status.
@@ -65,20 +66,49 @@ func (e *Executor) awaitPods(ctx context.Context, cluster *rayv1.RayCluster, hea
 	return waitFor("cluster %s: %s", cluster.Name, e.describeStart(ctx, cluster, pods.Items))
 }
 
-// lateWorkers returns a clause on what the workers of an early job wait for. It ends the step if they never
-// come, as that would have ended before a submission.
+// hasWorkers reports whether a job can count on the cluster's workers. One that has started may lack
+// some, as any cluster can, but not all of them for good. How large an existing cluster should be is its owner's business.
+func hasWorkers(cluster *rayv1.RayCluster) bool {
+	started := sharing.Started(cluster) || !sharing.Managed(cluster) && sharing.Provisioned(cluster)
+	refused := cluster.Status.ReadyWorkerReplicas == 0 && cluster.Status.DesiredWorkerReplicas > 0 && podRefusal(cluster) != nil
+	// The autoscaler may have asked for them on behalf of another job.
+	return started && (!refused || ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false))
+}
+
+// podRefusal returns what to do about the pods that KubeRay cannot create, or nil if there are none.
+func podRefusal(cluster *rayv1.RayCluster) error {
+	failure := meta.FindStatusCondition(cluster.Status.Conditions, string(rayv1.RayClusterReplicaFailure))
+	if failure == nil || failure.Status != metav1.ConditionTrue {
+		return nil
+	}
+	return podsRefused("cluster "+cluster.Name, failure.Message)
+}
+
+// lateWorkers returns a clause on what the workers of a submitted job wait for. It ends an early job's step
+// if they never come, as that would have ended before a submission.
 func (e *Executor) lateWorkers(ctx context.Context, a *attempt) (string, error) {
-	if !a.early() {
+	if a.borrowed() {
 		return "", nil
+	}
+	if !a.early() {
+		// Only a remark depends on this, so the cache will do.
+		cluster, err := readCluster(ctx, e.Cached, *a.Cluster)
+		if err != nil {
+			return "", nil //nolint:nilerr // the job's own state says what has become of the cluster
+		}
+		return refusalClause(cluster), nil
 	}
 	overdue := a.Step.StartTimeout.passed(cmp.Or(a.Dequeued, a.Created), e.now())
 	cluster, err := e.cluster(ctx, *a.Cluster)
-	if overdue && err == nil && !sharing.Provisioned(cluster) {
+	if overdue && err == nil && !sharing.Started(cluster) {
 		// The cache may be behind, and this stops a job.
 		cluster, err = readCluster(ctx, e.Client, *a.Cluster)
 	}
-	if err != nil || sharing.Provisioned(cluster) {
+	if err != nil {
 		return "", err
+	}
+	if sharing.Started(cluster) {
+		return refusalClause(cluster), nil
 	}
 	switch err := e.awaitPods(ctx, cluster, false); {
 	case !is[*waitError](err):
@@ -88,6 +118,13 @@ func (e *Executor) lateWorkers(ctx context.Context, a *attempt) (string, error) 
 	default:
 		return "; still " + err.Error(), nil
 	}
+}
+
+func refusalClause(cluster *rayv1.RayCluster) string {
+	if refusal := podRefusal(cluster); refusal != nil {
+		return "; " + refusal.Error()
+	}
+	return ""
 }
 
 // podsRefused handles the API server's refusal of a pod that somebody creates for us.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -12,10 +13,12 @@ import (
 	"github.com/rayshare/rayshare/sharing"
 )
 
-// predecessors notes whether the attempts that earlier processes left behind have been dealt with.
+// predecessors notes which attempts have none. One look serves all the attempts that were known before it, so a fan-out needs few.
 type predecessors struct {
+	// arrivals counts the attempts that this process has seen, and cleared is the number of the last that was served.
+	arrivals atomic.Int64
 	sync.Mutex
-	settled bool
+	cleared int64
 }
 
 // awaitPredecessors returns nil once no attempt that the engine has given up still has a job. A retry
@@ -24,9 +27,10 @@ type predecessors struct {
 func (e *Executor) awaitPredecessors(ctx context.Context, a *attempt) error {
 	e.predecessors.Lock()
 	defer e.predecessors.Unlock()
-	if e.predecessors.settled || e.Engine == nil || e.run.ownerless() {
+	if a.arrival <= e.predecessors.cleared || e.Engine == nil || e.run.ownerless() {
 		return nil
 	}
+	newest := e.predecessors.arrivals.Load()
 	var records corev1.ConfigMapList
 	err := e.Client.List(ctx, &records, client.InNamespace(e.run.Namespace), client.MatchingLabels{recordLabel: recordOpen, sharing.RunLabel: string(e.run.UID)})
 	if apierrors.IsForbidden(err) {
@@ -38,8 +42,8 @@ func (e *Executor) awaitPredecessors(ctx context.Context, a *attempt) error {
 	var pending error
 	for i := range records.Items {
 		r, err := decodeRecord(&records.Items[i])
-		// Other tasks of a pipeline are not what this one retries.
-		if err != nil || r.Holder.UID != a.Holder.UID || r.Holder == a.Holder {
+		// Other tasks of a pipeline are not what this one retries. A later attempt may be the retry of this one.
+		if err != nil || r.Holder.UID != a.Holder.UID || r.Holder == a.Holder && a.arrival == newest {
 			continue
 		}
 		alive, err := e.Engine.Alive(ctx, engineState, e.run.Namespace, r.Holder)
@@ -50,7 +54,9 @@ func (e *Executor) awaitPredecessors(ctx context.Context, a *attempt) error {
 			pending = errors.Join(pending, e.settlePredecessor(ctx, &attempt{record: r}))
 		}
 	}
-	e.predecessors.settled = pending == nil
+	if pending == nil {
+		e.predecessors.cleared = newest
+	}
 	return pending
 }
 

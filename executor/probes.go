@@ -1,8 +1,6 @@
 package executor
 
 import (
-	"strconv"
-
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -29,11 +27,8 @@ func probePromptly(spec *rayv1.RayClusterSpec) {
 }
 
 func addProbes(container *corev1.Container, startParams map[string]string) {
-	port, err := strconv.ParseInt(startParams["dashboard-agent-listen-port"], 10, 32)
-	if err != nil {
-		port = defaultAgentPort
-	}
-	health := corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/api/healthz", Port: intstr.FromInt32(int32(port))}}
+	port := startPort(startParams, "dashboard-agent-listen-port", defaultAgentPort)
+	health := corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/api/healthz", Port: intstr.FromInt32(port)}}
 	container.StartupProbe = &corev1.Probe{ProbeHandler: health, TimeoutSeconds: 5, PeriodSeconds: 1, FailureThreshold: startSeconds}
 	container.ReadinessProbe = &corev1.Probe{ProbeHandler: health, TimeoutSeconds: 5, PeriodSeconds: 5, FailureThreshold: 10}
 }

@@ -133,6 +133,7 @@ func (r *record) lock() sharing.Lock {
 		lock.Holder = r.runHolder()
 		return lock.For(sharing.ForPrewarm)
 	}
+	lock.Record = r.incarnation()
 	return lock
 }
 
@@ -238,8 +239,7 @@ func (r *record) save(ctx context.Context, c client.Client, change func(*record)
 			return readErr
 		}
 		if current != nil {
-			*r = *current
-			return errRecordChanged
+			return r.adopt(ctx, c, current)
 		}
 		// Somebody deleted it. If the run is gone too, the garbage collector takes this one as well.
 		if r.HandedOver.IsZero() && next.active() {
@@ -253,20 +253,4 @@ func (r *record) save(ctx context.Context, c client.Client, change func(*record)
 	}
 	*r = next
 	return nil
-}
-
-// beginAgain stores a deleted record anew, with only the cluster that a lock still vouches for. The record may have gone
-// with its run, after its lock was released; a job that was handed over without a new lock would have nobody to stop it.
-func (r *record) beginAgain(ctx context.Context, c client.Client) error {
-	fresh := *r
-	fresh.stored, fresh.Cluster = nil, nil
-	// Another driver may have handed the job over since this one read the record.
-	if err := fresh.recall(ctx, c); err != nil {
-		return err
-	}
-	if err := fresh.create(ctx, c); err != nil {
-		return err
-	}
-	*r = fresh
-	return errRecordChanged
 }

@@ -45,7 +45,9 @@ type simCluster struct {
 	headPod          string
 	heads            int
 	up, gone, doomed bool
-	outage           outage
+	// hadWorkers is set once no quota has stood in their way.
+	hadWorkers bool
+	outage     outage
 	// logsFailingSince is when the last outage of the logs began.
 	logsFailingSince time.Time
 	accepted         int
@@ -94,10 +96,14 @@ func (c *simCluster) serve(request *http.Request) *http.Response {
 	c.ray.ServeHTTP(recorder, request)
 	if request.Method == http.MethodPost {
 		for _, submission := range c.ray.Accepted()[c.accepted:] {
-			if c.accepted++; submission.Metadata[fenceKey] == "" {
-				c.sim.checkSubmission(c, c.sim.stepOf(submission.ID))
-			} else {
+			switch c.accepted++; {
+			case submission.Metadata[fenceKey] != "":
 				c.sim.note("job fenced off")
+			case submission.Metadata[rayjobs.KillsKey] != "":
+				c.sim.note("pending job to be killed")
+				c.sim.checkStop(c.sim.stepOf(submission.Metadata[rayjobs.KillsKey]))
+			default:
+				c.sim.checkSubmission(c, c.sim.stepOf(submission.ID))
 			}
 		}
 	}
@@ -120,10 +126,10 @@ func (step *simStep) jobStatus() rayjobs.Status {
 	return step.ranOn.ray.Status(jobID(step.Step))
 }
 
-// jobGoesOn reports whether the job runs or will, unless somebody stops it.
+// jobGoesOn reports whether the job runs or may. A stop does not keep a pending job from starting.
 func (step *simStep) jobGoesOn() bool {
 	status := step.jobStatus()
-	return status != "" && !status.Ended() && !step.ranOn.stopAsked[jobID(step.Step)]
+	return status != "" && !status.Ended()
 }
 
 func (s *sim) runJob() {
@@ -133,8 +139,17 @@ func (s *sim) runJob() {
 }
 
 func (s *sim) moveJob(step *simStep) {
+	if step.jobGoesOn() && !s.rarely(3, "the killer is slow") {
+		step.ranOn.ray.RunKills()
+	}
 	switch id := jobID(step.Step); {
 	case !step.jobGoesOn():
+	case step.ranOn.stopAsked[id]:
+		// Only a kill ends it if what it asks for never comes.
+		if s.rarely(3, "placed") {
+			s.note("a job starts, and takes its stop", step.Name)
+			step.ranOn.ray.Update(id, func(job *rayjobs.Job) { job.Status = rayjobs.Stopped })
+		}
 	case step.jobStatus() == rayjobs.Pending:
 		s.note("a job starts", step.Name)
 		step.runningSince = s.clock.Now()
@@ -243,14 +258,24 @@ func (s *sim) runCluster(cluster *simCluster) {
 	default:
 		if cluster.up = true; cluster.headPod == "" {
 			head.Name = fmt.Sprintf("head-%s-%d", object.UID, cluster.heads)
-			cluster.headPod = head.Name
+			cluster.headPod, head.Status.Phase = head.Name, corev1.PodRunning
+			head.Labels = map[string]string{rayClusterLabel: object.Name}
+			head.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(object, rayv1.GroupVersion.WithKind("RayCluster"))}
 			s.must(s.api.Create(s.ctx, head))
 		}
 	}
-	if (object.Status.Head.PodName != cluster.headPod || !sharing.Provisioned(object)) && !s.rarely(4, "status lags") {
+	if (object.Status.Head.PodName != cluster.headPod || !cluster.hadWorkers) && !s.rarely(4, "status lags") {
 		conditions := []metav1.Condition{{Type: string(rayv1.HeadPodReady), Status: metav1.ConditionTrue}}
+		// KubeRay counts only the pods that exist.
 		if sharing.Provisioned(object) || !s.rarely(4, "workers lag") {
 			conditions = append(conditions, metav1.Condition{Type: string(rayv1.RayClusterProvisioned), Status: metav1.ConditionTrue})
+			cluster.hadWorkers = cluster.hadWorkers || !s.rarely(4, "over quota")
+		}
+		if object.Status.DesiredWorkerReplicas = 1; cluster.hadWorkers {
+			object.Status.ReadyWorkerReplicas = 1
+		} else if len(conditions) > 1 {
+			s.note("a quota refuses workers", cluster.key)
+			conditions = append(conditions, metav1.Condition{Type: string(rayv1.RayClusterReplicaFailure), Status: metav1.ConditionTrue, Message: "exceeded quota"})
 		}
 		object.Status.Head, object.Status.Conditions = rayv1.HeadInfo{PodName: cluster.headPod, PodIP: "10.0.0.1"}, conditions
 		s.must(s.api.Update(s.ctx, object))

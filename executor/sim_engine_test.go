@@ -253,12 +253,14 @@ func (s *sim) cancelStep() {
 	}
 }
 
-// retryStep is what engines do when a step's pod fails.
+// retryStep is what engines do when a step's pod fails, or when they time the step out and its driver lives on.
 func (s *sim) retryStep() {
 	if step := pick(s, s.steps, (*simStep).wanted); step != nil && len(s.steps) < maxSimSteps {
 		s.note("a step is retried", step.Name)
-		for _, p := range step.run.drivers {
-			p.dead = true
+		if s.below(2, "its pod failed") == 0 {
+			for _, p := range step.run.drivers {
+				p.dead = true
+			}
 		}
 		s.endStep(step)
 		s.addStep(step.run, step.simPolicy).replaces = step

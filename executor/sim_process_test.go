@@ -201,16 +201,7 @@ func (p *process) List(ctx context.Context, list client.ObjectList, options ...c
 }
 
 func (p *process) Create(ctx context.Context, object client.Object, options ...client.CreateOption) error {
-	_, isRecord := object.(*corev1.ConfigMap)
-	deleted := func() bool { return isRecord && p.sim.stepOf(object.GetName()).recordDeleted }
-	deletedWhenSent := deleted()
-	return p.write(object, func(object client.Object) error {
-		// As with a second driver, a record that is begun before its deletion and stored after it is beyond the promises.
-		if deleted() != deletedWhenSent {
-			return errUnreachable
-		}
-		return p.sim.api.Create(ctx, object, options...)
-	})
+	return p.write(object, func(object client.Object) error { return p.sim.api.Create(ctx, object, options...) })
 }
 
 func (p *process) Update(ctx context.Context, object client.Object, options ...client.UpdateOption) error {

@@ -21,7 +21,9 @@ func (s *sim) written(before, after client.Object) {
 	switch object := after.(type) {
 	case *rayv1.RayCluster:
 		if before == nil {
-			s.clusters = append(s.clusters, &simCluster{sim: s, key: client.ObjectKeyFromObject(object), object: object, ray: raytest.New(), stopAsked: map[string]bool{}})
+			ray := raytest.New()
+			ray.HoldKills()
+			s.clusters = append(s.clusters, &simCluster{sim: s, key: client.ObjectKeyFromObject(object), object: object, ray: ray, stopAsked: map[string]bool{}})
 		}
 		cluster := s.clusterWith(object.UID)
 		cluster.object = object
@@ -130,7 +132,8 @@ func (s *sim) checkVerdict(step *simStep, phase Phase, message string) {
 		truthful = exited(0) && (step.record.Stopping != nil || step.everStopping || past(cluster.logsFailingSince, outputsPatience) || !cluster.up)
 	case says(Error, "the submitter failed"):
 		truthful = step.submitter == nil || step.submitter.quit
-	case says(Error, "deleted the step's record"), says(Failed, "was stopped by somebody else"), says(Failed, "ended before its job was submitted"):
+	case says(Error, "deleted the step's record"), says(Failed, "was stopped by somebody else"), says(Failed, "ended before its job was submitted"),
+		says(Error, "JOB_SUPERVISOR_ACTOR_DIED"):
 		truthful = step.recordDeleted
 	}
 	if step.everStopping = true; !truthful {
@@ -150,8 +153,10 @@ func (s *sim) checkSubmission(cluster *simCluster, step *simStep) {
 		s.fail("promise 3: the job of %s was submitted twice", step.Name)
 	}
 	step.ranOn, step.jobLost = cluster, false
-	// A job on a cluster that is being deleted, for whatever reason, ends with its pods, and a retry does not wait for those: see docs/faults.md.
-	if earlier := step.replaces; earlier != nil && earlier.jobGoesOn() && !earlier.meddled && !earlier.run.deleted && !cluster.dying() && !earlier.ranOn.dying() {
+	if !cluster.hadWorkers && (!step.early || step.pod) && step.sharing != onExisting {
+		s.fail("promise 4: the job of %s was submitted to a cluster without its workers", step.Name)
+	}
+	if earlier := step.replaces; earlier != nil && earlier.jobGoesOn() && !earlier.meddled && !earlier.run.deleted {
 		s.fail("the job of %s runs beside that of %s, which it retries", step.Name, earlier.Name)
 	}
 	if cluster.first == nil {
@@ -212,10 +217,10 @@ func (s *sim) holdsLock(step *simStep) bool {
 func (s *sim) checkState() {
 	for _, step := range s.steps {
 		switch {
-		case !step.jobGoesOn() || step.ranOn.dying():
+		case !step.jobGoesOn():
 		case step.record.Verdict != nil:
 			s.fail("promise 2: the job of %s goes on after its verdict", step.Name)
-		case step.sharing != onExisting && !step.meddled && !s.holdsLock(step):
+		case step.sharing != onExisting && !step.meddled && !s.holdsLock(step) && !step.ranOn.dying():
 			s.fail("promise 2: the job of %s goes on without a lock", step.Name)
 		}
 	}

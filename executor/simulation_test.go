@@ -46,7 +46,7 @@ func TestSimulation(t *testing.T) {
 	}
 	// Histories in which nothing gets far would pass every check. A replay is a single history.
 	if flag.Lookup("rapid.seed").Value.String() == "0" && !t.Failed() {
-		assert.Subset(t, slices.Collect(maps.Keys(seen)), []string{"verdict: Succeeded", "verdict: Failed", "verdict: Error", "job stopped", "cluster swept"})
+		assert.Subset(t, slices.Collect(maps.Keys(seen)), []string{"verdict: Succeeded", "verdict: Failed", "verdict: Error", "job stopped", "cluster swept", "a quota refuses workers"})
 	}
 }
 
@@ -218,6 +218,9 @@ func (s *sim) until(failure string, remaining func() string, round func()) {
 func (s *sim) helpStepsOn() {
 	s.clock.Step(30 * time.Second)
 	s.runKubernetes()
+	for _, cluster := range s.clusters {
+		cluster.ray.RunKills()
+	}
 	for _, step := range s.steps {
 		if step.driven() {
 			s.advance(step)
@@ -237,6 +240,9 @@ func (s *sim) cleanUpOnce() {
 	s.sweep()
 	for _, step := range s.steps {
 		s.moveSubmitter(step)
+	}
+	for _, cluster := range s.clusters {
+		cluster.ray.RunKills()
 	}
 	s.runKubernetes()
 	s.clock.Step(time.Minute)

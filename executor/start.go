@@ -23,11 +23,17 @@ import (
 )
 
 // open reads the attempt's record, or freezes the step in a new one. An invalid step creates nothing.
-func (e *Executor) open(ctx context.Context, a *attempt, step Step) (err error) {
+func (e *Executor) open(ctx context.Context, a *attempt, step Step) error {
 	if a.record != nil {
 		return nil
 	}
-	if a.record, err = readRecord(ctx, e.Client, e.run.Namespace, step.Holder); err != nil || a.record != nil {
+	stored, err := readRecord(ctx, e.Client, e.run.Namespace, step.Holder)
+	if stored != nil {
+		if err = stored.recallIfReplaced(ctx, e.Client); err == nil {
+			a.record = stored
+		}
+	}
+	if err != nil || stored != nil {
 		return err
 	}
 	if err := step.cutOff(e.now(), e.now()); err != nil {
@@ -48,24 +54,6 @@ func (e *Executor) open(ctx context.Context, a *attempt, step Step) (err error) 
 		return err
 	}
 	a.record = fresh
-	return nil
-}
-
-// recall binds a new record to the cluster that has its lock already. A lock comes after its record,
-// so somebody has deleted an earlier one, and the job may have run. The session stays unknown: the
-// job can be followed or stopped, but not submitted.
-func (r *record) recall(ctx context.Context, reader client.Reader) error {
-	var clusters rayv1.RayClusterList
-	if err := reader.List(ctx, &clusters, client.InNamespace(r.Run.Namespace), ours, client.UnsafeDisableDeepCopy); err != nil {
-		// Acquiring says what to do if KubeRay is missing.
-		return client.IgnoreNotFound(err)
-	}
-	for i := range clusters.Items {
-		cluster := &clusters.Items[i]
-		if lock, found := sharing.LockOf(cluster, r.Holder); found && (lock.Early || sharing.Provisioned(cluster)) && sharing.Managed(cluster) {
-			r.Cluster, r.HandedOver, r.Dashboard = new(sharing.RefTo(cluster)), lock.Acquired, dashboardURL(cluster)
-		}
-	}
 	return nil
 }
 
@@ -159,7 +147,7 @@ func (e *Executor) lock(ctx context.Context, a *attempt) (*rayv1.RayCluster, err
 		return nil, err
 	}
 	if err := a.save(ctx, e.Client, func(r *record) {
-		r.Cluster, r.ColdStart, r.QueuedForSlot = new(sharing.RefTo(cluster)), !sharing.Provisioned(cluster), r.queuedUntil(e.now())
+		r.Cluster, r.ColdStart, r.QueuedForSlot = new(sharing.RefTo(cluster)), !sharing.Started(cluster), r.queuedUntil(e.now())
 		r.Locked = e.now()
 	}); err != nil {
 		return nil, err
@@ -173,16 +161,14 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 	if err != nil {
 		return nil, err
 	}
-	if template.Spec.AuthOptions != nil && !e.tokenReady.Load() {
-		if err := ensureToken(ctx, e.Client, e.run.Namespace); err != nil {
-			return nil, err
-		}
-		e.tokenReady.Store(true)
-	}
 	if a.Elastic {
 		queueing.MakeElastic(template)
 	}
 	claim := sharing.Claim{Key: a.Key, Lock: a.lock(), Template: template, MaxAge: time.Duration(ptr.Deref(a.Step.Sharing.MaxAge, 0))}
+	if template.Spec.AuthOptions != nil {
+		// For each new cluster, since people change the token by emptying its Secret.
+		claim.BeforeCreate = func(ctx context.Context) error { return ensureToken(ctx, e.Client, e.run.Namespace) }
+	}
 	if !a.Step.Prewarm {
 		claim.MaxJobs = int(ptr.Deref(a.Step.Sharing.MaxJobs, 0))
 	}
@@ -192,6 +178,8 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 	case waiting:
 		behind := wait.Queued && claim.MaxJobs > 0 && !slices.Contains(e.pool.FirstInLine(), a.Holder)
 		return nil, &waitError{message: "waiting for " + wait.Error(), queued: wait.Queued, behind: behind}
+	case is[*endError](err):
+		return nil, err
 	case apierrors.IsNotFound(err):
 		return nil, end(Error, "this Kubernetes cluster has no RayCluster resource; install KubeRay (%v)", err)
 	case err != nil:

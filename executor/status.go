@@ -134,7 +134,7 @@ func (e *Executor) retireIfBroken(ctx context.Context, a *attempt) {
 		return
 	}
 	cluster, err := e.cluster(ctx, *a.Cluster)
-	if err == nil && sharing.Provisioned(cluster) {
+	if err == nil && sharing.Started(cluster) {
 		err = e.pool.Retire(ctx, *a.Cluster, sharing.RetiredBroken)
 	}
 	if err != nil {

@@ -3,19 +3,26 @@ package executor
 import (
 	"context"
 	"errors"
-	"slices"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/sharing"
 )
 
 const (
 	// fenceKey marks, in its metadata, a job that only takes the place of the step's own.
 	fenceKey = "rayshare.dev/fence"
-	// submitterPatience is how long a submitter pod that has not started gets to go, before it is fenced off.
-	submitterPatience = 20 * time.Second
+	// placementTimeout is how long a pending job that asks for nothing gets to take a stop. The job that
+	// would end it has to wait for the same head.
+	placementTimeout = 10 * time.Second
+	// lostPodTimeout is how long a deleted pod may overstay its grace period before its node counts as lost, and it as ended.
+	lostPodTimeout = time.Minute
 )
 
 // beginStop stores why the step ends. That withdraws the submitter's order, and makes any handover
@@ -53,6 +60,12 @@ func (s *site) stop(ctx context.Context, a *attempt) error {
 				return err
 			}
 		}
+		// If Ray has answered for the job, that has ended or never began.
+		if job.Status == "" {
+			if err := s.awaitTeardown(ctx, a); err != nil {
+				return err
+			}
+		}
 		return s.closeAsStopped(ctx, a)
 	case err != nil:
 		return err
@@ -67,50 +80,55 @@ func (s *site) stopJob(ctx context.Context, a *attempt, job rayjobs.Job) error {
 	if err != nil {
 		return err
 	}
-	reached, err := ray.Stop(ctx, job.ID)
-	if err != nil {
+	if err := ray.Stop(ctx, job.ID); err != nil {
 		return &silenceError{err}
 	}
-	if job.Status == rayjobs.Running || !reached {
-		return poll(a.Stopping.At, "stopping job %s: %s", job.ID, a.Stopping.Message)
-	}
-	// A pending job takes the stop once it is placed, which may be never. It has no log to keep.
-	if a.usesPod() {
-		if err := deleteRayJob(ctx, s.Client, a.rayJobStub()); err != nil {
-			return err
+	// A pending job takes the stop only once its command has started, and asks for its resources until then.
+	// What a stand-in's job asks for is unknown.
+	if job.Status == rayjobs.Pending && (a.stored == nil || a.Step.pendingHint() != "" || s.now().Sub(a.Stopping.At) >= placementTimeout) {
+		if err := ray.KillPending(ctx, job.ID); err != nil {
+			return fmt.Errorf("ending job %s, which has not started: %w", job.ID, err)
 		}
 	}
-	return s.closeAsStopped(ctx, a)
+	return poll(a.Stopping.At, "stopping job %s: %s", job.ID, a.Stopping.Message)
+}
+
+// awaitTeardown returns nil once a lost job's pods have ended. Until then it may still write what its retry does.
+func (s *site) awaitTeardown(ctx context.Context, a *attempt) error {
+	cluster, err := readCluster(ctx, s.Client, *a.Cluster)
+	if err != nil && !errors.Is(err, sharing.ErrGone) {
+		return err
+	}
+	allGo := err != nil || cluster.DeletionTimestamp != nil || ptr.Deref(cluster.Spec.Suspend, false)
+	var pods corev1.PodList
+	if err := s.Client.List(ctx, &pods, client.InNamespace(a.Cluster.Namespace), client.MatchingLabels{rayClusterLabel: a.Cluster.Name}); err != nil {
+		return err
+	}
+	for i := range pods.Items {
+		pod, deleted := &pods.Items[i], pods.Items[i].DeletionTimestamp
+		owner := metav1.GetControllerOf(pod)
+		goes := owner != nil && owner.UID == a.Cluster.UID && (allGo || deleted != nil && pod.Name == a.HeadPod)
+		if goes && pod.Status.Phase == corev1.PodRunning && (deleted == nil || s.now().Sub(deleted.Time) < lostPodTimeout) {
+			return waitFor("pod %s to end: %s", pod.Name, a.Stopping.Message)
+		}
+	}
+	return nil
 }
 
 // dismissSubmitter returns nil once no submitter can start the job. lookUpErr is what Ray said of it.
 func (s *site) dismissSubmitter(ctx context.Context, a *attempt, lookUpErr error) error {
-	// An inline submitter may be anywhere between the handover and Ray's answer.
-	// Without the session, the record is a guess, and so is its kind of submitter.
-	mayBeSubmitting := !a.usesPod() || a.Session == ""
 	if a.usesPod() {
-		pods, err := submitterPods(ctx, s.Client, a.record)
-		if err != nil {
-			return err
-		}
 		if err := deleteRayJob(ctx, s.Client, a.rayJobStub()); err != nil {
 			return err
 		}
-		// A pod that is created from now on finds no order.
-		mayBeSubmitting = mayBeSubmitting || slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning })
-		starting := slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodPending })
-		// A pod on a lost node never goes.
-		mayBeSubmitting = mayBeSubmitting || starting && s.now().Sub(a.Stopping.At) >= submitterPatience
-		if starting && !mayBeSubmitting && !is[*endError](lookUpErr) {
-			return poll(a.Stopping.At, "waiting for the submitter pod to go: %s", a.Stopping.Message)
-		}
 	}
 	switch {
-	case !mayBeSubmitting || is[*endError](lookUpErr):
+	case is[*endError](lookUpErr):
 		return nil
 	case !errors.Is(lookUpErr, rayjobs.ErrNotFound):
 		return lookUpErr
 	}
+	// Even with no submitter in sight: its pod may be gone, and its request still on the way.
 	return s.fence(ctx, a)
 }
 

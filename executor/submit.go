@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 
+	"github.com/rayshare/rayshare/internal/jobdir"
 	"github.com/rayshare/rayshare/internal/rayjobs"
 	"github.com/rayshare/rayshare/internal/submitter"
 )
@@ -21,6 +22,9 @@ func (r *record) order(environment RuntimeEnv) submitter.Order {
 		environment.PyModules = append(slices.Clone(environment.PyModules), r.pythonPackage().URI)
 	}
 	environment.EnvVars = map[string]string{outputsVariable: path.Join(r.LogFolder, outputsFile(r.name()))}
+	if environment.WorkingDir != "" {
+		entrypoint, environment.EnvVars[jobdir.HookVariable] = jobdir.Guard(entrypoint), jobdir.Hook(r.name())
+	}
 	maps.Copy(environment.EnvVars, r.Step.RuntimeEnv.EnvVars)
 	encoded, _ := json.Marshal(environment) //nolint:errchkjson // validation has encoded it
 	driver := r.Step.Driver
@@ -39,6 +43,9 @@ func (r *record) order(environment RuntimeEnv) submitter.Order {
 func (e *Executor) submit(ctx context.Context, a *attempt) error {
 	ray, err := e.dashboard(ctx, a)
 	if err != nil {
+		return err
+	}
+	if err := e.awaitFreshCode(ctx, a, ray); err != nil {
 		return err
 	}
 	if err := e.shipCode(ctx, a, ray); err != nil {

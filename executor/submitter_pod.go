@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"slices"
 	"strings"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -81,8 +82,7 @@ func (e *Executor) newRayJob(ctx context.Context, r *record) (*rayv1.RayJob, err
 	template, err := submitterTemplate(r, e.Submitter)
 	// KubeRay passes a token on only if it manages it.
 	if source := tokenSource(cluster); source != nil && cluster.Spec.AuthOptions == nil {
-		container := &template.Spec.Containers[0]
-		container.Env = append(container.Env, corev1.EnvVar{Name: tokenVariable, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: source}})
+		defaultEnv(&template.Spec.Containers[0], corev1.EnvVar{Name: tokenVariable, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: source}})
 	}
 	return &rayv1.RayJob{
 		ObjectMeta: metav1.ObjectMeta{
@@ -123,7 +123,9 @@ func submitterTemplate(r *record, image Image) (corev1.PodTemplateSpec, error) {
 		RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 	})
 	for _, name := range image.PullSecrets {
-		pod.ImagePullSecrets = append(pod.ImagePullSecrets, corev1.LocalObjectReference{Name: name})
+		if secret := (corev1.LocalObjectReference{Name: name}); !slices.Contains(pod.ImagePullSecrets, secret) {
+			pod.ImagePullSecrets = append(pod.ImagePullSecrets, secret)
+		}
 	}
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: orderVolume, VolumeSource: corev1.VolumeSource{
 		ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: r.name()}, Optional: new(true)},

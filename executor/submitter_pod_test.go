@@ -45,43 +45,31 @@ func TestPodModeLeavesSubmittingToTheRayJob(t *testing.T) {
 	assert.Len(t, w.rayJobs(), 1, "the submitter's log stays")
 }
 
-func TestStopWaitsForASubmitterThatMayStillSubmit(t *testing.T) {
+func TestStopFencesOffASubmitterPod(t *testing.T) {
 	w := newWorld(t)
 	step := w.handOver(w.step("a", podJob))
 	late := w.record(step).order(RuntimeEnv{}).Submission
-	pod := w.addPod("submitter", map[string]string{jobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodPending})
+	w.addPod("submitter", map[string]string{jobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodPending})
 	step.Cancel = "the run was stopped"
-	w.expect(step, Pending, "waiting for the submitter pod to go")
+	w.expect(step, Failed, "the run was stopped")
 	assert.Empty(t, w.rayJobs())
 	assert.NotContains(t, w.record(step).stored.Data, submitter.OrderFile)
 
 	// It had read its order, and gets the job out just before it dies.
 	require.NoError(t, w.ray.Client().Submit(t.Context(), late))
-	w.ray.Run(jobID(step), "")
-	require.NoError(t, testenv.API.Delete(t.Context(), pod))
-	w.expect(step, Pending, "stopping job")
-	w.expect(step, Failed, "the run was stopped")
-	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
-}
-
-func TestSubmitterThatNeverGoesIsFencedOff(t *testing.T) {
-	w := newWorld(t)
-	step := w.handOver(w.step("a", podJob))
-	w.addPod("submitter", map[string]string{jobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodPending})
-	step.Cancel = "the run was stopped"
-	w.expect(step, Pending, "waiting for the submitter pod to go")
-	w.clock.Step(submitterPatience)
-	w.expect(step, Failed, "the run was stopped")
+	require.Len(t, w.ray.Accepted(), 1)
 	assert.Equal(t, "true", w.ray.Accepted()[0].Entrypoint)
 }
 
-func TestStopBeforeTheSubmitterExistsSubmitsNothing(t *testing.T) {
+func TestStopFindsAJobThatItsSubmitterHasJustStarted(t *testing.T) {
 	w := newWorld(t)
 	step := w.handOver(w.step("a", podJob))
+	w.submitAsPod(step)
+	w.ray.Run(jobID(step), "")
 	step.Cancel = "the run was stopped"
+	w.expect(step, Pending, "stopping job")
 	w.expect(step, Failed, "the run was stopped")
-	assert.Empty(t, w.ray.Accepted())
-	assert.Empty(t, w.rayJobs())
+	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
 }
 
 func TestSubmitterThatFails(t *testing.T) {

@@ -129,7 +129,8 @@ func (r *record) judge(job rayjobs.Job, logTail string) verdict {
 	switch {
 	case job.Status == rayjobs.Succeeded:
 		return verdict{Phase: Succeeded, ExitCode: new(0), Message: fmt.Sprintf("job %s succeeded on cluster %s", job.ID, r.Cluster.Name)}
-	case job.Status == rayjobs.Stopped && r.Stopping != nil:
+	// A job that was still pending is ended by killing its supervisor, which Ray calls a failure.
+	case r.Stopping != nil && (job.Status == rayjobs.Stopped || job.ExitCode == nil):
 		result = *r.Stopping
 	case job.Status == rayjobs.Stopped:
 		result.Message = fmt.Sprintf("job %s was stopped by somebody else, on Ray or by deleting its RayJob", job.ID)

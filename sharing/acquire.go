@@ -33,6 +33,8 @@ type Claim struct {
 	MaxJobs int
 	// MaxAge, if set, is the age at which the cluster takes no more steps.
 	MaxAge time.Duration
+	// BeforeCreate, if set, provides what a new cluster needs. Its error is Acquire's.
+	BeforeCreate func(context.Context) error
 }
 
 // WaitError means that a claim cannot be granted yet. Its text says what it waits for.
@@ -131,6 +133,11 @@ func (c Claim) mayUse(cluster *rayv1.RayCluster, now time.Time) bool {
 
 func (p *Pool) lockOrCreate(ctx context.Context, name string, existing *rayv1.RayCluster, claim Claim) (*rayv1.RayCluster, error) {
 	if existing == nil {
+		if claim.BeforeCreate != nil {
+			if err := claim.BeforeCreate(ctx); err != nil {
+				return nil, err
+			}
+		}
 		cluster := newCluster(name, claim)
 		// Born with its lock, a cluster is never without protection.
 		p.grant(cluster, claim)

@@ -13,6 +13,7 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 )
 
 const (
@@ -67,9 +68,21 @@ func Retired(cluster *rayv1.RayCluster) Retirement {
 	return Retirement(cluster.Annotations[retiredAnnotation])
 }
 
-// Provisioned reports whether all of the cluster's pods have been ready at some time.
+// Provisioned reports whether all the pods that the cluster had have been ready at some time. Those that a quota refused do not count.
 func Provisioned(cluster *rayv1.RayCluster) bool {
 	return meta.IsStatusConditionTrue(cluster.Status.Conditions, string(rayv1.RayClusterProvisioned))
+}
+
+// Started reports whether the cluster has had all the pods that it asks for, and they have been ready.
+func Started(cluster *rayv1.RayCluster) bool {
+	status := cluster.Status
+	// KubeRay calls a cluster ready only with all of its pods, and remembers when it last did.
+	ready, suspended := status.StateTransitionTimes[rayv1.Ready], status.StateTransitionTimes[rayv1.Suspended]
+	wanted := status.DesiredWorkerReplicas
+	if ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false) {
+		wanted = status.MinWorkerReplicas
+	}
+	return Provisioned(cluster) && (ready != nil && !ready.Before(suspended) || status.ReadyWorkerReplicas >= wanted)
 }
 
 // HeadReady reports whether the cluster's head is ready now. Provisioned stays true without one.

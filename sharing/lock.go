@@ -58,6 +58,8 @@ type Lock struct {
 	Kept bool `json:"kept,omitempty"`
 	// Early is set if the step may submit its job before the cluster's workers are ready.
 	Early bool `json:"early,omitempty"`
+	// Record is the end of the UID that the step's record had when it took the lock.
+	Record string `json:"record,omitempty"`
 }
 
 // Purpose is what a lock is held for, other than a job.

@@ -181,7 +181,7 @@ func assess(cluster *rayv1.RayCluster, unstoppable []Holder, now time.Time) (Out
 		return goes("a job whose step is over could not be stopped, and nobody else uses it")
 	case retired != "":
 		return goes(fmt.Sprintf("retired (%s) and unused", retired))
-	case !Provisioned(cluster) && idle.Purpose != ForPrewarm && (!idle.Early || !HeadReady(cluster)):
+	case !Started(cluster) && idle.Purpose != ForPrewarm && (!idle.Early || !HeadReady(cluster)):
 		// It would save the next step no time, and may never start.
 		return goes("it has not started, and nobody waits for it")
 	case idle.Expires.After(now):

@@ -89,14 +89,10 @@ func (c Client) Job(ctx context.Context, id string) (Job, error) {
 	return job, jobError(id, err)
 }
 
-// Stop asks Ray to stop a job, and does not wait. A pending job stops only once it is placed.
-// It reports whether the request reached the job.
-func (c Client) Stop(ctx context.Context, id string) (bool, error) {
-	var reply struct {
-		Stopped bool `json:"stopped"`
-	}
-	err := c.call(ctx, callTimeout, http.MethodPost, "/api/jobs/"+url.PathEscape(id)+"/stop", nil, &reply)
-	return reply.Stopped, jobError(id, err)
+// Stop asks Ray to stop a job, and does not wait. A pending job stops only once its command has started: see KillPending.
+func (c Client) Stop(ctx context.Context, id string) error {
+	var reply struct{}
+	return jobError(id, c.call(ctx, callTimeout, http.MethodPost, "/api/jobs/"+url.PathEscape(id)+"/stop", nil, &reply))
 }
 
 // jobError tells Ray's own 404, which names the job, from that of a proxy.

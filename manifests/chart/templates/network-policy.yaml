@@ -14,7 +14,7 @@ spec:
     - from:
         - podSelector:
             matchLabels: {rayshare.dev/watched-by: all}
-    - ports: [{port: 8265}]
+    - ports: [{port: 8265}, {port: dashboard}]
       from:
         # Any pod of the namespace may be a step.
         - podSelector: {}
