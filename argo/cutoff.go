@@ -37,7 +37,7 @@ func newCutOff(wf *wfv1.Workflow, now time.Time) cutOff {
 }
 
 // verdictOn returns why the node has to end, if it does. Exit handlers outlive a stop and a deadline.
-// If the workflow does not say whether a node is part of one, the node is muted: without a status of
+// If it is not certain that Argo takes a node for part of one, the node is muted: without a status of
 // ours, Argo ends it or not by its own knowledge, and takes an ended one out of the WorkflowTaskSet.
 func (c cutOff) verdictOn(n *node) (cancel string, muted bool) {
 	shutdown := c.wf.Spec.Shutdown
@@ -55,9 +55,9 @@ func (c cutOff) verdictOn(n *node) (cancel string, muted bool) {
 		return "", false
 	}
 	status, known := c.wf.Status.Nodes[n.step.Holder.Step]
-	switch {
-	case known && status.IsPartOfExitHandler(c.wf.Status.Nodes):
-		return "", false
+	switch handler, argoKnows := inExitHandler(status, c.wf.Status.Nodes); {
+	case handler:
+		return "", shutdown.Enabled() && !argoKnows
 	case known && shutdown.Enabled():
 		return stopped, false
 	case c.overdue && (known || n.seen.Before(c.deadline)):

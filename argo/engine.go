@@ -11,10 +11,28 @@ import (
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/argoproj/argo-workflows/v3/workflow/packer"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
+)
+
+// quietPeriod lets a script call "argo retry" as soon as a workflow has failed: that reads the
+// workflow, writes it back, and gives up on a conflict. It is no round number, which a script might sleep for.
+const quietPeriod = 8 * time.Second
+
+var (
+	workflowState = kube.Projection{Kind: wfv1.WorkflowSchemaGroupVersionKind, Fields: kube.Fields{
+		"spec": {"shutdown": nil}, "status": {"phase": nil, "startedAt": nil, "finishedAt": nil},
+	}}
+	workflowNodes = kube.Projection{Kind: wfv1.WorkflowSchemaGroupVersionKind, Fields: kube.Fields{
+		"status": {"nodes": {"*": {"displayName": nil, "phase": nil}}, "compressedNodes": nil},
+	}}
+	taskSetEntries = kube.Projection{Kind: wfv1.SchemeGroupVersion.WithKind(workflow.WorkflowTaskSetKind), Fields: kube.Fields{
+		"spec": {"tasks": {"*": {}}},
+	}}
 )
 
 // Engine is Argo Workflows as the janitor sees it.
@@ -30,7 +48,7 @@ func (Engine) Name() string { return "argo" }
 func (Engine) Alive(ctx context.Context, reader client.Reader, namespace string, holder sharing.Holder) (bool, error) {
 	key := client.ObjectKey{Namespace: namespace, Name: holder.Name}
 	var wf wfv1.Workflow
-	if err := reader.Get(ctx, key, &wf); err != nil {
+	if err := workflowState.Get(ctx, reader, key, &wf); err != nil {
 		return false, client.IgnoreNotFound(err)
 	}
 	if wf.DeletionTimestamp != nil || wf.Status.Phase.Completed() || holderOf(&wf, holder.Step) != holder {
@@ -39,20 +57,23 @@ func (Engine) Alive(ctx context.Context, reader client.Reader, namespace string,
 	if holder.Step == "" {
 		return true, nil
 	}
-	var taskSet wfv1.WorkflowTaskSet
-	if err := reader.Get(ctx, key, &taskSet); apierrors.IsNotFound(err) {
+	taskSet := taskSetEntries.New()
+	if err := reader.Get(ctx, key, taskSet); apierrors.IsNotFound(err) {
 		// Somebody deleted it, and Argo creates it again.
 		return true, nil
 	} else if err != nil {
 		return false, err
 	}
-	_, listed := taskSet.Spec.Tasks[holder.Step]
-	return listed, nil
+	// Decoding all entries for each of them would be quadratic.
+	_, listed, err := unstructured.NestedFieldNoCopy(taskSet.Object, "spec", "tasks", holder.Step)
+	return listed, err
 }
 
 // Kinds implements executor.Engine.
 func (Engine) Kinds() []executor.RunKind {
-	return []executor.RunKind{{Run: &wfv1.Workflow{}, Steps: &wfv1.WorkflowTaskSet{}, Finished: finished, Trim: trim}}
+	return []executor.RunKind{{
+		Run: workflowState.New(), Steps: taskSetEntries.New(), Finished: finished, Trim: trim, QuietPeriod: quietPeriod, Unblock: endStrandedHooks,
+	}}
 }
 
 // holderOf identifies a node's attempt. "argo retry" keeps the UID and the node IDs, and changes only the start time.
@@ -64,31 +85,34 @@ func holderOf(wf *wfv1.Workflow, nodeID string) sharing.Holder {
 }
 
 func finished(object client.Object) time.Time {
-	wf := object.(*wfv1.Workflow)
-	if !wf.Status.Phase.Completed() {
+	var wf wfv1.Workflow
+	if workflowState.Decode(object, &wf) != nil || !wf.Status.Phase.Completed() {
 		return time.Time{}
 	}
 	return cmp.Or(wf.Status.FinishedAt.Time, wf.CreationTimestamp.Time)
 }
 
 func trim(object client.Object) {
-	switch object := object.(type) {
-	case *wfv1.Workflow:
-		object.Spec = wfv1.WorkflowSpec{}
-		object.Status = wfv1.WorkflowStatus{Phase: object.Status.Phase, StartedAt: object.Status.StartedAt, FinishedAt: object.Status.FinishedAt}
-	case *wfv1.WorkflowTaskSet:
-		for id := range object.Spec.Tasks {
-			object.Spec.Tasks[id] = wfv1.Template{}
-		}
-		object.Status = wfv1.WorkflowTaskSetStatus{}
+	if object.GetObjectKind().GroupVersionKind() == taskSetEntries.Kind {
+		taskSetEntries.Trim(object)
+	} else {
+		workflowState.Trim(object)
 	}
+}
+
+// readNodes returns a workflow that has no more than its nodes' display names and phases.
+func readNodes(ctx context.Context, reader client.Reader, key client.ObjectKey) (*wfv1.Workflow, error) {
+	wf := &wfv1.Workflow{}
+	if err := workflowNodes.Get(ctx, reader, key, wf); err != nil {
+		return wf, err
+	}
+	return wf, packer.DecompressWorkflow(wf)
 }
 
 // NodeNames returns what Argo's UI calls a workflow's nodes, by their IDs, as far as the workflow says.
 func NodeNames(ctx context.Context, reader client.Reader, key client.ObjectKey) map[string]string {
-	var wf wfv1.Workflow
 	names := map[string]string{}
-	if reader.Get(ctx, key, &wf) == nil && packer.DecompressWorkflow(&wf) == nil {
+	if wf, err := readNodes(ctx, reader, key); err == nil {
 		for id, node := range wf.Status.Nodes {
 			names[id] = node.DisplayName
 		}

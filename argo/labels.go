@@ -1,50 +1,158 @@
 package argo
 
 import (
-	"io"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
 	"maps"
+	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
-	"github.com/valyala/fasttemplate"
+	"github.com/argoproj/argo-workflows/v3/util/expr/env"
+	"github.com/argoproj/argo-workflows/v3/util/strftime"
+	"github.com/argoproj/argo-workflows/v3/util/template"
+	"github.com/expr-lang/expr"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// labelsOf returns a workflow's labels, with those of its workflowMetadata that Argo has left out.
+// omittedLabels returns the labels of a workflow's workflowMetadata that Argo has left out.
 // Argo leaves them out if it postpones the workflow: under a parallelism limit, and now and then
 // without one, when a worker takes up a new workflow before the throttler has heard of it.
-func labelsOf(wf *wfv1.Workflow) map[string]string {
-	metadata := wf.GetExecSpec().WorkflowMetadata
+func omittedLabels(ctx context.Context, reader client.Reader, wf *wfv1.Workflow) (map[string]string, error) {
+	labels, metadata := map[string]string{}, wf.GetExecSpec().WorkflowMetadata
 	if metadata == nil {
-		return wf.Labels
+		return labels, nil
 	}
-	labels := map[string]string{}
-	for name, text := range metadata.Labels {
-		// An expression has the last word, and only Argo can evaluate it.
-		if _, computed := metadata.LabelsFrom[name]; computed {
-			continue
-		}
-		if value := fillIn(wf, text); len(validation.IsValidLabelValue(value)) == 0 {
+	names := slices.Concat(slices.Collect(maps.Keys(metadata.Labels)), slices.Collect(maps.Keys(metadata.LabelsFrom)))
+	names = slices.DeleteFunc(names, func(name string) bool {
+		_, set := wf.Labels[name]
+		return set
+	})
+	if len(names) == 0 {
+		return labels, nil
+	}
+	variables, err := variablesOf(ctx, reader, wf)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		if value, err := labelValue(metadata, name, variables); err != nil {
+			slog.Warn("a label of workflowMetadata has no valid value, so steps do not share by it", "run", wf.Name, "label", name, "error", err)
+		} else {
 			labels[name] = value
 		}
 	}
-	maps.Copy(labels, wf.Labels)
-	return labels
+	return labels, nil
 }
 
-// fillIn replaces the references to the workflow's parameters, name and namespace, and leaves any other.
-func fillIn(wf *wfv1.Workflow, text string) string {
-	values := map[string]string{"workflow.name": wf.Name, "workflow.namespace": wf.Namespace}
-	for _, parameter := range wf.GetExecSpec().Arguments.Parameters {
-		if parameter.Value != nil {
-			values["workflow.parameters."+parameter.Name] = parameter.Value.String()
+// labelValue works a label out with Argo's own templates and functions. An expression has the last word.
+func labelValue(metadata *wfv1.WorkflowMetadata, name string, variables map[string]any) (value string, err error) {
+	if from, computed := metadata.LabelsFrom[name]; computed {
+		value, err = evaluate(from.Expression, variables)
+	} else {
+		value, err = fillIn(metadata.Labels[name], variables)
+	}
+	if problems := validation.IsValidLabelValue(value); err == nil && len(problems) > 0 {
+		err = errors.New(strings.Join(problems, "; "))
+	}
+	return value, err
+}
+
+func evaluate(expression string, variables map[string]any) (string, error) {
+	expression, err := fillIn(expression, variables)
+	if err != nil {
+		return "", err
+	}
+	scope := env.GetFuncMap(variables)
+	program, err := expr.Compile(expression, expr.Env(scope))
+	if err != nil {
+		return "", err
+	}
+	result, err := expr.Run(program, scope)
+	value, isText := result.(string)
+	if err == nil && !isText {
+		err = fmt.Errorf("the expression gives %T, not a string", result)
+	}
+	return value, err
+}
+
+// fillIn replaces the references to variables, and leaves any other. Argo's templates work on JSON.
+func fillIn(text string, variables map[string]any) (string, error) {
+	quoted, err := json.Marshal(text)
+	if err != nil {
+		return "", err
+	}
+	filled, err := template.Replace(string(quoted), variables, true)
+	if err != nil {
+		return "", err
+	}
+	err = json.Unmarshal([]byte(filled), &text)
+	return text, err
+}
+
+// variablesOf returns the variables that Argo has when a workflow starts, but for those that are whole lists as JSON.
+func variablesOf(ctx context.Context, reader client.Reader, wf *wfv1.Workflow) (map[string]any, error) {
+	const created = "workflow.creationTimestamp"
+	spec, creation := wf.GetExecSpec(), wf.CreationTimestamp.UTC()
+	variables := map[string]any{
+		"workflow.name": wf.Name, "workflow.namespace": wf.Namespace, "workflow.uid": string(wf.UID),
+		"workflow.mainEntrypoint": spec.Entrypoint, "workflow.serviceAccountName": spec.ServiceAccountName,
+		created: creation.Format(time.RFC3339), created + ".RFC3339": creation.Format(time.RFC3339),
+	}
+	for letter := range strftime.FormatChars {
+		variables[created+"."+string(letter)] = strftime.Format("%"+string(letter), creation)
+	}
+	variables[created+".s"] = strconv.FormatInt(creation.Unix(), 10)
+	if scheduled, found := wf.Annotations["workflows.argoproj.io/scheduled-time"]; found {
+		variables["workflow.scheduledTime"] = scheduled
+	}
+	if spec.Priority != nil {
+		variables["workflow.priority"] = strconv.Itoa(int(*spec.Priority))
+	}
+	for _, parameter := range spec.Arguments.Parameters {
+		value, err := valueOf(ctx, reader, wf.Namespace, parameter)
+		if err != nil {
+			return nil, err
+		}
+		if value != nil {
+			variables["workflow.parameters."+parameter.Name] = value.String()
 		}
 	}
-	return fasttemplate.ExecuteFuncString(text, "{{", "}}", func(w io.Writer, tag string) (int, error) {
-		value, known := values[strings.TrimSpace(tag)]
-		if !known {
-			value = "{{" + tag + "}}"
+	add := func(prefix string, own, declared map[string]string) {
+		for name, value := range own {
+			variables[prefix+"."+name] = value
 		}
-		return io.WriteString(w, value)
-	})
+		for name, text := range declared {
+			if value, err := fillIn(text, variables); err == nil {
+				variables[prefix+"."+name] = value
+			}
+		}
+	}
+	add("workflow.annotations", wf.Annotations, spec.WorkflowMetadata.Annotations)
+	add("workflow.labels", wf.Labels, spec.WorkflowMetadata.Labels)
+	return variables, nil
+}
+
+// valueOf returns a workflow parameter's value, or nil.
+func valueOf(ctx context.Context, reader client.Reader, namespace string, parameter wfv1.Parameter) (*wfv1.AnyString, error) {
+	if parameter.Value != nil || parameter.ValueFrom == nil || parameter.ValueFrom.ConfigMapKeyRef == nil {
+		return parameter.Value, nil
+	}
+	var configMap corev1.ConfigMap
+	source := parameter.ValueFrom.ConfigMapKeyRef
+	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: source.Name}, &configMap); client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("reading the workflow's parameter %s: %w", parameter.Name, err)
+	}
+	// Argo sees only the ConfigMaps that have its label.
+	if value, found := configMap.Data[source.Key]; found && configMap.Labels["workflows.argoproj.io/configmap-type"] == "Parameter" {
+		return wfv1.AnyStringPtr(value), nil
+	}
+	return parameter.ValueFrom.Default, nil
 }

@@ -2,11 +2,13 @@ package argo
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/argoproj/argo-workflows/v3/pkg/apis/workflow"
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -24,14 +26,19 @@ type session struct {
 	nodes  map[sharing.Holder]*node
 	writer statusWriter
 	waker  waker
+	// omitted are the labels that Argo has left out. They are worked out once, as an expression may use the time.
+	omitted      map[string]string
+	resubmission resubmission
 }
 
 // node is one of our entries in the WorkflowTaskSet.
 type node struct {
 	step    executor.Step
 	outputs []wfv1.Parameter
-	seen    time.Time
-	status  executor.Status
+	// reused is the result of a node that needs no job, because it succeeded before the workflow was resubmitted.
+	reused *wfv1.NodeResult
+	seen   time.Time
+	status executor.Status
 	// listed is false once Argo has taken the entry out.
 	listed bool
 	// muted is set while a status that is not final could bring a node that Argo has ended back to life.
@@ -44,7 +51,7 @@ type node struct {
 func newSession(p *Plugin, cached client.Reader) *session {
 	return &session{
 		Plugin: p, cached: cached, nodes: map[sharing.Holder]*node{},
-		writer: statusWriter{client: p.Options.Client}, waker: waker{client: p.Options.Client},
+		writer: statusWriter{client: p.Options.Client}, waker: waker{client: p.Options.Client}, resubmission: resubmission{client: p.Options.Client},
 	}
 }
 
@@ -55,22 +62,33 @@ func (s *session) stepsChanged() <-chan struct{} {
 	return s.driver.Changed()
 }
 
+// errUnconfirmed means that the cache gives a reason to cancel a step. A cancellation is for good, and
+// the cache may be behind, even behind what the API server has said before it was filled.
+var errUnconfirmed = errors.New("the API server has to confirm a cancellation")
+
 // sync brings the steps in line with the workflow, and the WorkflowTaskSet in line with the steps.
 // It returns when it has to run again even if nothing changes, or the zero time.
 func (s *session) sync(lifetime context.Context) (time.Time, error) {
+	next, err := s.syncFrom(lifetime, s.cached, false)
+	if errors.Is(err, errUnconfirmed) {
+		return s.syncFrom(lifetime, s.Options.Client, true)
+	}
+	return next, err
+}
+
+func (s *session) syncFrom(lifetime context.Context, reader client.Reader, live bool) (time.Time, error) {
 	ctx, cancel := context.WithTimeout(lifetime, syncTimeout)
 	defer cancel()
 	taskSet := &wfv1.WorkflowTaskSet{}
-	if err := s.cached.Get(ctx, s.Workflow, taskSet); client.IgnoreNotFound(err) != nil {
+	if err := reader.Get(ctx, s.Workflow, taskSet); client.IgnoreNotFound(err) != nil {
 		return time.Time{}, err
 	}
 	if s.driver == nil && !hasSteps(taskSet) {
 		return time.Time{}, nil
 	}
 	wf := &wfv1.Workflow{}
-	if err := s.cached.Get(ctx, s.Workflow, wf); apierrors.IsNotFound(err) || err == nil && s.uid != "" && wf.UID != s.uid {
-		s.abandon()
-		return time.Time{}, nil
+	if err := reader.Get(ctx, s.Workflow, wf); apierrors.IsNotFound(err) || err == nil && s.uid != "" && wf.UID != s.uid {
+		return time.Time{}, s.abandon(live)
 	} else if err != nil {
 		return time.Time{}, err
 	}
@@ -82,16 +100,21 @@ func (s *session) sync(lifetime context.Context) (time.Time, error) {
 		return time.Time{}, err
 	}
 	now := time.Now()
-	s.adopt(wf, taskSet, now)
 	limits := newCutOff(wf, now)
-	for holder, n := range s.nodes {
-		_, inSet := taskSet.Spec.Tasks[holder.Step]
-		// A WorkflowTaskSet that somebody deleted comes back, and says nothing about its nodes.
-		n.listed = (inSet || taskSet.UID == "") && holder == holderOf(wf, holder.Step)
-		if n.step.Cancel == "" {
-			n.step.Cancel, n.muted = limits.verdictOn(n)
+	// This comes before adopt, which would take a stale start time for a new attempt.
+	if err := s.judge(limits, taskSet, live); err != nil {
+		return time.Time{}, err
+	}
+	if err := s.adopt(ctx, wf, taskSet, now); err != nil {
+		return time.Time{}, err
+	}
+	if err := s.judge(limits, taskSet, live); err != nil {
+		return time.Time{}, err
+	}
+	for _, n := range s.nodes {
+		if n.reused == nil {
+			n.status = s.driver.Drive(n.step)
 		}
-		n.status = s.driver.Drive(n.step)
 	}
 	if wf.Status.Phase.Completed() || taskSet.UID == "" {
 		return limits.next, nil
@@ -116,10 +139,34 @@ func (s *session) startDriver(lifetime context.Context, wf *wfv1.Workflow) (err 
 	return err
 }
 
+// judge notes which nodes Argo still lists, and which have to end.
+func (s *session) judge(limits cutOff, taskSet *wfv1.WorkflowTaskSet, live bool) error {
+	for holder, n := range s.nodes {
+		_, inSet := taskSet.Spec.Tasks[holder.Step]
+		// A WorkflowTaskSet that somebody deleted comes back, and says nothing about its nodes.
+		n.listed = (inSet || taskSet.UID == "") && holder == holderOf(limits.wf, holder.Step)
+		if n.cancellable() {
+			cancel, muted := limits.verdictOn(n)
+			if cancel != "" && !live {
+				return errUnconfirmed
+			}
+			n.step.Cancel, n.muted = cancel, muted
+		}
+	}
+	return nil
+}
+
+func (n *node) cancellable() bool { return n.step.Cancel == "" && !n.status.Phase.Final() }
+
 // adopt starts to track new entries.
-func (s *session) adopt(wf *wfv1.Workflow, taskSet *wfv1.WorkflowTaskSet, now time.Time) {
+func (s *session) adopt(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.WorkflowTaskSet, now time.Time) (err error) {
 	if wf.Status.Phase.Completed() {
-		return
+		return nil
+	}
+	if s.omitted == nil {
+		if s.omitted, err = omittedLabels(ctx, s.Options.Client, wf); err != nil {
+			return err
+		}
 	}
 	for id := range taskSet.Spec.Tasks {
 		holder := holderOf(wf, id)
@@ -127,19 +174,36 @@ func (s *session) adopt(wf *wfv1.Workflow, taskSet *wfv1.WorkflowTaskSet, now ti
 			continue
 		}
 		template := taskSet.Spec.Tasks[id]
-		if step, ours := stepOf(wf, holder, &template); ours {
-			s.nodes[holder] = &node{step: step, outputs: template.Outputs.Parameters, seen: now}
-			s.waker.sawProgress()
+		step, ours := stepOf(wf, holder, &template)
+		if !ours {
+			continue
 		}
+		step.RunLabels = labels.Merge(s.omitted, step.RunLabels)
+		n := &node{step: step, outputs: template.Outputs.Parameters, seen: now}
+		if n.reused, err = s.resubmission.resultOf(ctx, wf, id); err != nil {
+			return err
+		} else if n.reused != nil {
+			n.status.Phase = executor.Succeeded
+		}
+		s.nodes[holder] = n
+		s.waker.sawProgress()
 	}
+	return nil
 }
 
 // abandon stops the steps of a workflow that is gone.
-func (s *session) abandon() {
+func (s *session) abandon(live bool) error {
 	for _, n := range s.nodes {
+		if !n.cancellable() {
+			continue
+		}
+		if !live {
+			return errUnconfirmed
+		}
 		n.step.Cancel = deletedMessage
 		s.driver.Drive(n.step)
 	}
+	return nil
 }
 
 func (s *session) forgetFinished(taskSet *wfv1.WorkflowTaskSet) {

@@ -1,6 +1,7 @@
 package argo
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"time"
@@ -149,7 +150,7 @@ func planBatch(taskSet *wfv1.WorkflowTaskSet, nodes map[sharing.Holder]*node, ro
 			// Argo's removal of the earlier ones brings the next batch.
 			continue
 		}
-		b.results[id], b.reported = resultOf(status, n.outputs), append(b.reported, n)
+		b.results[id], b.reported = cmp.Or(n.reused, resultOf(status, n.outputs)), append(b.reported, n)
 		if final {
 			waiting += b.results[id].Size() + statusOverhead
 			b.ended, b.urgent = append(b.ended, id), true

@@ -43,7 +43,7 @@ func stepOf(wf *wfv1.Workflow, holder sharing.Holder, template *wfv1.Template) (
 	}
 	return executor.Step{
 		RequiredOutputs: required,
-		Holder:          holder, Name: cmp.Or(template.Name, holder.Step), RunLabels: labelsOf(wf),
+		Holder:          holder, Name: cmp.Or(template.Name, holder.Step), RunLabels: wf.Labels,
 		Source: executor.Source{Text: text, FromEngine: true}, Timeout: timeoutOf(template),
 		// "argo logs" and Argo's UI find pods by this label. Argo's controller looks only at pods
 		// that also have workflows.argoproj.io/completed, so it leaves the submitter alone.

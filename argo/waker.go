@@ -8,6 +8,7 @@ import (
 	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -73,8 +74,10 @@ func (w *waker) wake(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Workf
 		// Asking for metadata spares both sides the workflow's nodes.
 		target := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: wf.Namespace, Name: wf.Name}}
 		target.SetGroupVersionKind(wfv1.WorkflowSchemaGroupVersionKind)
-		patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, wakeAnnotation, now.UTC().Format(time.RFC3339Nano))
-		if err := w.client.Patch(ctx, target, client.RawPatch(types.MergePatchType, patch)); client.IgnoreNotFound(err) != nil {
+		// The resourceVersion keeps the patch off a workflow that has ended since, where it would conflict with "argo retry".
+		patch := fmt.Appendf(nil, `{"metadata": {"resourceVersion": %q, "annotations": {%q: %q}}}`, wf.ResourceVersion, wakeAnnotation, now.UTC().Format(time.RFC3339Nano))
+		// A conflict means that the workflow has changed, which wakes Argo too.
+		if err := w.client.Patch(ctx, target, client.RawPatch(types.MergePatchType, patch)); client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 			slog.Warn("could not wake Argo, which will notice on its next tick", "run", wf.Name, "error", err)
 		}
 	}

@@ -10,7 +10,9 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -22,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -34,7 +37,7 @@ const (
 
 // RunKind describes a kind of run to the janitor.
 type RunKind struct {
-	// Run is an empty object of the kind.
+	// Run is an empty object of the kind. Make it unstructured: one run that a Go type refuses would stop the watch of all.
 	Run client.Object
 	// Steps, if set, is an empty object of a kind that runs own, and that changes when a step ends.
 	Steps client.Object
@@ -43,15 +46,29 @@ type RunKind struct {
 	// Trim drops from a run, or from an object of Steps, what Finished and Engine.Alive do not read.
 	// The cache holds every run in its namespaces.
 	Trim func(client.Object)
+	// QuietPeriod, if set, is how long a run that has finished keeps its finalizer, unless it is deleted.
+	// Taking it off is a write, which would conflict with a retry that follows the end at once.
+	QuietPeriod time.Duration
+	// Unblock, if set, is called with each changed run, as Trim has left it, to end the steps that the
+	// engine would wait for for ever. It returns when to call it again if the run does not change, or 0.
+	Unblock func(ctx context.Context, c client.Client, run client.Object) (time.Duration, error)
 }
 
 // CacheOptions returns the options for the cache of a manager that runs a janitor for these engines.
 // They name none of an engine's kinds, which may not be installed.
 func CacheOptions(namespaces []string, engines ...Engine) cache.Options {
-	trims := map[reflect.Type]func(client.Object){}
+	trims := map[kindKey]func(client.Object){}
 	for _, engine := range engines {
 		for _, kind := range engine.Kinds() {
-			trims[reflect.TypeOf(kind.Run)], trims[reflect.TypeOf(kind.Steps)] = kind.Trim, kind.Trim
+			trims[kindOf(kind.Run)], trims[kindOf(kind.Steps)] = kind.Trim, kind.Trim
+		}
+	}
+	trim := func(object client.Object) {
+		object.SetManagedFields(nil)
+		if trim := trims[kindOf(object)]; trim != nil {
+			object.SetAnnotations(nil)
+			object.SetLabels(nil)
+			trim(object)
 		}
 	}
 	options := cache.Options{
@@ -62,14 +79,12 @@ func CacheOptions(namespaces []string, engines ...Engine) cache.Options {
 		},
 		DefaultTransform: func(item any) (any, error) {
 			if object, ok := item.(client.Object); ok {
-				object.SetManagedFields(nil)
-				if trim := trims[reflect.TypeOf(object)]; trim != nil {
-					object.SetAnnotations(nil)
-					object.SetLabels(nil)
-					trim(object)
-				}
+				trim(object)
 			}
 			return item, nil
+		},
+		NewInformer: func(source toolscache.ListerWatcher, object runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+			return toolscache.NewSharedIndexInformer(kube.Paged(source, trim), object, resync, indexers)
 		},
 	}
 	for _, namespace := range namespaces {
@@ -127,11 +142,15 @@ var changedInSubstance = predicate.Funcs{UpdateFunc: func(update event.UpdateEve
 }}
 
 func (j *Janitor) watchRuns(mgr manager.Manager, kind RunKind) error {
+	gvk, err := apiutil.GVKForObject(kind.Run, mgr.GetScheme())
+	if err != nil {
+		return err
+	}
 	owner := handler.EnqueueRequestForOwner(mgr.GetScheme(), mgr.GetRESTMapper(), kind.Run)
 	// A new record may belong to a step that is over already. Its later changes tell nothing about that.
 	watches := builder.ControllerManagedBy(mgr).For(kind.Run, builder.WithPredicates(changedInSubstance)).
 		Watches(&corev1.ConfigMap{}, owner, builder.WithPredicates(predicate.Funcs{UpdateFunc: func(event.UpdateEvent) bool { return false }})).
-		Named(strings.ToLower(reflect.TypeOf(kind.Run).Elem().Name())).
+		Named(strings.ToLower(gvk.Kind)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: controllerWorkers})
 	if kind.Steps != nil {
 		watches = watches.Watches(kind.Steps, owner, builder.WithPredicates(changedInSubstance))
@@ -139,19 +158,36 @@ func (j *Janitor) watchRuns(mgr manager.Manager, kind RunKind) error {
 	return watches.Complete(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 		run := kind.Run.DeepCopyObject().(client.Object)
 		if err := j.Cached.Get(ctx, request.NamespacedName, run); err != nil {
+			j.endings.Delete(readKey{kindOf(run), request.NamespacedName})
 			return reconcile.Result{}, client.IgnoreNotFound(err)
 		}
 		// The queue's own backoff would soon exceed the minute that a finalizer may take.
-		switch err := j.tend(ctx, kind, run); {
-		case err == nil:
-			return reconcile.Result{}, nil
+		again := j.unblock(ctx, kind, run)
+		err := j.tend(ctx, kind, run)
+		switch quiet, isQuiet := errors.AsType[*quietError](err); {
+		case isQuiet:
+			again = quiet.left
 		case underWay(err):
-			return reconcile.Result{RequeueAfter: wait.Jitter(250*time.Millisecond, 1)}, nil
-		default:
+			again = wait.Jitter(250*time.Millisecond, 1)
+		case err != nil:
 			j.Log.Warn("could not clean up after a run", "namespace", run.GetNamespace(), "run", run.GetName(), "error", err)
-			return reconcile.Result{RequeueAfter: wait.Jitter(3*time.Second, 1)}, nil
+			again = wait.Jitter(3*time.Second, 1)
 		}
+		return reconcile.Result{RequeueAfter: again}, nil
 	}))
+}
+
+func (j *Janitor) unblock(ctx context.Context, kind RunKind, run client.Object) time.Duration {
+	if kind.Unblock == nil {
+		return 0
+	}
+	ctx, cancel := context.WithTimeout(ctx, advanceTimeout/2)
+	defer cancel()
+	again, err := kind.Unblock(ctx, j.Client, run)
+	if err != nil {
+		j.Log.Warn("could not end the steps that a run waits for", "namespace", run.GetNamespace(), "run", run.GetName(), "error", err)
+	}
+	return again
 }
 
 func (j *Janitor) watchClusters(mgr manager.Manager) error {

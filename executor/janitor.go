@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -27,12 +28,14 @@ type Engine interface {
 }
 
 // Janitor cleans up after steps and runs that have ended, and deletes the clusters that nobody needs.
-// It keeps no state, so it can take over from any other process at any moment.
+// It keeps nothing but timers, so it can take over from any other process at any moment.
 type Janitor struct {
 	site
 	engines map[string]Engine
 	// Observer, if set, is told what the janitor does after Register.
 	Observer Observer
+	// endings has an ending for each run that has ended and still has the finalizer.
+	endings sync.Map
 }
 
 // Observer is called from several goroutines at once.

@@ -201,14 +201,3 @@ func TestFinalizerHoldsARunUntilItsJobsAreStopped(t *testing.T) {
 		assert.Equal(t, cluster.Labels[sharing.RunLabel] != "", cluster.DeletionTimestamp != nil, "only the run's own cluster goes at once")
 	}
 }
-
-func TestFinalizerComesOffAfterAMinuteRegardless(t *testing.T) {
-	w := newWorld(t)
-	step := w.running("a", anyJob)
-	w.ray.Refuse("/", http.StatusBadGateway)
-	w.finishRun(step)
-	assert.True(t, w.tend())
-	w.clock.Step(finalizerPatience)
-	assert.False(t, w.tend())
-	assert.True(t, w.holds(step), "the lock leads the sweep to the job")
-}

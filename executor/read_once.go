@@ -4,6 +4,8 @@ import (
 	"context"
 	"reflect"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -15,8 +17,22 @@ type readOnce struct {
 }
 
 type readKey struct {
-	kind reflect.Type
+	kind kindKey
 	key  client.ObjectKey
+}
+
+// kindKey tells kinds apart without a scheme. All unstructured objects have the same Go type.
+type kindKey struct {
+	goType reflect.Type
+	gvk    schema.GroupVersionKind
+}
+
+func kindOf(object client.Object) kindKey {
+	key := kindKey{goType: reflect.TypeOf(object)}
+	if untyped, ok := object.(*unstructured.Unstructured); ok {
+		key.gvk = untyped.GroupVersionKind()
+	}
+	return key
 }
 
 type readResult struct {
@@ -29,7 +45,7 @@ func newReadOnce(reader client.Reader) readOnce {
 }
 
 func (r readOnce) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
-	id := readKey{reflect.TypeOf(object), key}
+	id := readKey{kindOf(object), key}
 	result, found := r.read[id]
 	if found {
 		reflect.ValueOf(object).Elem().Set(reflect.ValueOf(result.object).Elem())

@@ -8,6 +8,7 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -18,7 +19,7 @@ import (
 const (
 	// Finalizer holds a run until its jobs are stopped and its locks released.
 	Finalizer = "rayshare.dev/release"
-	// finalizerPatience is how long after its end a run is let go regardless. The sweep does the rest.
+	// finalizerPatience is how long a janitor tries to clean up before it lets a run go regardless. The sweep does the rest.
 	finalizerPatience = time.Minute
 )
 
@@ -31,28 +32,55 @@ func (k RunKind) ended(run client.Object) time.Time {
 	return finished
 }
 
+// ending is a run's end, and when this janitor first saw it.
+type ending struct {
+	uid         types.UID
+	ended, seen time.Time
+}
+
+// sinceSeen returns for how long this janitor has known that run has ended. The time since the end
+// itself would include any time without a controller, in which nobody tried to clean up.
+func (j *Janitor) sinceSeen(key readKey, uid types.UID, ended time.Time) time.Duration {
+	stored, _ := j.endings.Load(key)
+	if known, found := stored.(ending); found && known.uid == uid && known.ended.Equal(ended) {
+		return j.now().Sub(known.seen)
+	}
+	j.endings.Store(key, ending{uid, ended, j.now()})
+	return 0
+}
+
+// quietError means that a run is cleaned up, and that its RunKind.QuietPeriod has yet to pass.
+type quietError struct{ left time.Duration }
+
+func (e *quietError) Error() string { return "the finalizer comes off in " + e.left.String() }
+
 // tend cleans up after the steps of run that are over, and after the run itself if it has ended.
 // It returns an error while there is more to do.
 func (j *Janitor) tend(ctx context.Context, kind RunKind, run client.Object) error {
-	ended := kind.ended(run)
+	ended, key := kind.ended(run), readKey{kindOf(run), client.ObjectKeyFromObject(run)}
 	finalized := controllerutil.ContainsFinalizer(run, Finalizer)
-	letGo := finalized && !ended.IsZero()
 	work, cancel := context.WithTimeout(ctx, advanceTimeout/2)
 	defer cancel()
-	err := j.cleanUp(work, run, finalized, !ended.IsZero())
-	if letGo && (err == nil || j.now().Sub(ended) >= finalizerPatience) {
-		if err != nil {
-			j.Log.Warn("letting a run go before it is cleaned up", "namespace", run.GetNamespace(), "run", run.GetName(), "error", err)
-		}
-		current := kind.Run.DeepCopyObject().(client.Object)
-		current.SetNamespace(run.GetNamespace())
-		current.SetName(run.GetName())
-		return client.IgnoreNotFound(kube.Edit(ctx, j.Client, current, func() bool {
-			// A run that has been retried meanwhile needs its finalizer.
-			return current.GetUID() == run.GetUID() && !kind.ended(current).IsZero() && controllerutil.RemoveFinalizer(current, Finalizer)
-		}))
+	if !finalized || ended.IsZero() {
+		j.endings.Delete(key)
+		return j.cleanUp(work, run, finalized, !ended.IsZero())
 	}
-	return err
+	tried := j.sinceSeen(key, run.GetUID(), ended)
+	switch err := j.cleanUp(work, run, true, true); {
+	case err != nil && tried < finalizerPatience:
+		return err
+	case err != nil:
+		j.Log.Warn("letting a run go before it is cleaned up", "namespace", run.GetNamespace(), "run", run.GetName(), "error", err)
+	case tried < kind.QuietPeriod && run.GetDeletionTimestamp() == nil:
+		return &quietError{kind.QuietPeriod - tried}
+	}
+	current := kind.Run.DeepCopyObject().(client.Object)
+	current.SetNamespace(run.GetNamespace())
+	current.SetName(run.GetName())
+	return client.IgnoreNotFound(kube.Edit(ctx, j.Client, current, func() bool {
+		// A run that has been retried meanwhile needs its finalizer.
+		return current.GetUID() == run.GetUID() && !kind.ended(current).IsZero() && controllerutil.RemoveFinalizer(current, Finalizer)
+	}))
 }
 
 func (j *Janitor) cleanUp(ctx context.Context, run client.Object, finalized, ended bool) error {

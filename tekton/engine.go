@@ -13,16 +13,29 @@ import (
 	pipelinev1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 const (
 	taskRunKind     = pipeline.TaskRunControllerName
 	pipelineRunKind = pipeline.PipelineRunControllerName
+)
+
+var (
+	pipelineRunState = kube.Projection{Kind: pipelinev1.SchemeGroupVersion.WithKind(pipelineRunKind), Fields: kube.Fields{
+		"status": {"conditions": {"type": nil, "status": nil}, "completionTime": nil},
+	}}
+	taskRunState = kube.Projection{Kind: pipelinev1.SchemeGroupVersion.WithKind(taskRunKind), Fields: kube.Fields{
+		"spec": {"status": nil},
+		"status": {
+			"conditions": {"type": nil, "status": nil}, "completionTime": nil,
+			"steps": {"container": nil, "terminated": {}}, "retriesStatus": {},
+		},
+	}}
 )
 
 // Engine is Tekton as the janitor sees it.
@@ -40,7 +53,7 @@ func (Engine) Alive(ctx context.Context, reader client.Reader, namespace string,
 		return alive, err
 	}
 	var taskRun pipelinev1.TaskRun
-	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: holder.Name}, &taskRun); err != nil {
+	if err := taskRunState.Get(ctx, reader, client.ObjectKey{Namespace: namespace, Name: holder.Name}, &taskRun); err != nil {
 		return false, client.IgnoreNotFound(err)
 	}
 	exited := slices.ContainsFunc(taskRun.Status.Steps, func(step pipelinev1.StepState) bool {
@@ -61,8 +74,8 @@ func (Engine) Alive(ctx context.Context, reader client.Reader, namespace string,
 // Kinds implements executor.Engine.
 func (Engine) Kinds() []executor.RunKind {
 	return []executor.RunKind{
-		{Run: &pipelinev1.PipelineRun{}, Steps: &pipelinev1.TaskRun{}, Finished: finished, Trim: trim},
-		{Run: &pipelinev1.TaskRun{}, Finished: finished, Trim: trim},
+		{Run: pipelineRunState.New(), Steps: taskRunState.New(), Finished: pipelineRunFinished, Trim: trim},
+		{Run: taskRunState.New(), Finished: taskRunFinished, Trim: trim},
 	}
 }
 
@@ -77,40 +90,35 @@ func parentOf(taskRun *pipelinev1.TaskRun) *metav1.OwnerReference {
 	return nil
 }
 
-// readPipelineRun returns a PipelineRun, and whether it is still going.
+// readPipelineRun returns a PipelineRun's metadata and state, and whether it is still going.
 func readPipelineRun(ctx context.Context, reader client.Reader, namespace, name string, uid types.UID) (*pipelinev1.PipelineRun, bool, error) {
 	run := &pipelinev1.PipelineRun{}
-	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, run); err != nil {
+	if err := pipelineRunState.Get(ctx, reader, client.ObjectKey{Namespace: namespace, Name: name}, run); err != nil {
 		return run, false, client.IgnoreNotFound(err)
 	}
 	return run, run.UID == uid && run.DeletionTimestamp == nil && !run.IsDone(), nil
 }
 
-func finished(object client.Object) time.Time {
-	var done bool
-	var at *metav1.Time
-	switch run := object.(type) {
-	case *pipelinev1.PipelineRun:
-		done, at = run.IsDone(), run.Status.CompletionTime
-	case *pipelinev1.TaskRun:
-		done, at = run.IsDone(), run.Status.CompletionTime
-	}
-	if !done {
+func pipelineRunFinished(object client.Object) time.Time {
+	var run pipelinev1.PipelineRun
+	if pipelineRunState.Decode(object, &run) != nil || !run.IsDone() {
 		return time.Time{}
 	}
-	return cmp.Or(ptr.Deref(at, metav1.Time{}).Time, object.GetCreationTimestamp().Time)
+	return cmp.Or(run.Status.CompletionTime, &run.CreationTimestamp).Time
+}
+
+func taskRunFinished(object client.Object) time.Time {
+	var run pipelinev1.TaskRun
+	if taskRunState.Decode(object, &run) != nil || !run.IsDone() {
+		return time.Time{}
+	}
+	return cmp.Or(run.Status.CompletionTime, &run.CreationTimestamp).Time
 }
 
 func trim(object client.Object) {
-	switch run := object.(type) {
-	case *pipelinev1.PipelineRun:
-		run.Spec = pipelinev1.PipelineRunSpec{}
-		run.Status.PipelineRunStatusFields = pipelinev1.PipelineRunStatusFields{CompletionTime: run.Status.CompletionTime}
-	case *pipelinev1.TaskRun:
-		run.Spec = pipelinev1.TaskRunSpec{Status: run.Spec.Status}
-		run.Status.TaskRunStatusFields = pipelinev1.TaskRunStatusFields{
-			CompletionTime: run.Status.CompletionTime, Steps: run.Status.Steps,
-			RetriesStatus: make(pipelinev1.RetriesStatus, len(run.Status.RetriesStatus)),
-		}
+	if object.GetObjectKind().GroupVersionKind() == pipelineRunState.Kind {
+		pipelineRunState.Trim(object)
+	} else {
+		taskRunState.Trim(object)
 	}
 }

@@ -1,20 +1,24 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
 
+	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	pipelinev1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/testenv"
+	"github.com/rayshare/rayshare/sharing"
 )
 
 // This API server has KubeRay's resources, and at first no engine's.
@@ -64,5 +68,80 @@ func TestControllerLeadsWithoutAnEngineAndNoticesOneThatComesLater(t *testing.T)
 	require.NoError(t, testenv.API.Delete(t.Context(), run))
 	require.Eventually(t, func() bool {
 		return apierrors.IsNotFound(testenv.API.Get(t.Context(), client.ObjectKeyFromObject(run), &pipelinev1.TaskRun{}))
+	}, testenv.Patience, testenv.Tick)
+}
+
+func (m *team) store(manifest string) *unstructured.Unstructured {
+	object := testenv.Objects(m, manifest)[0]
+	object.SetNamespace(m.namespace)
+	require.NoError(m, testenv.API.Create(m.Context(), object))
+	return object
+}
+
+// malformedCluster has a quantity that fits the CRD's pattern, and that Go's type refuses.
+const malformedCluster = `{headGroupSpec: {template: {spec: {containers: [{name: ray, resources: {limits: {cpu: "1e1.5"}}}]}}}}`
+
+func TestObjectsThatTheirGoTypesRefuseHoldUpNoRun(t *testing.T) {
+	require.NoError(t, testenv.Install(t.Context(), testenv.Argo, testenv.Tekton))
+	m := newTeam(t)
+	const twoPlugins = "{name: a, plugin: {rayshare: {}, entrypoint: x}}"
+	var runs []*unstructured.Unstructured
+	for _, kind := range []struct {
+		apiVersion, kind, refused string
+		run                       bool
+	}{
+		{"argoproj.io/v1alpha1", "Workflow", "spec: {templates: [" + twoPlugins + "]}", true},
+		{"argoproj.io/v1alpha1", "Workflow", "spec: {}, status: {startedAt: yesterday}", true},
+		{"argoproj.io/v1alpha1", "WorkflowTaskSet", "spec: {tasks: {a: " + twoPlugins + "}}", false},
+		{"tekton.dev/v1", "PipelineRun", "spec: {timeouts: {pipeline: soon}}", true},
+		{"tekton.dev/v1", "TaskRun", "spec: {timeout: soon}", true},
+		{"ray.io/v1", "RayCluster", "spec: " + malformedCluster, false},
+		{"ray.io/v1", "RayJob", "spec: {rayClusterSpec: " + malformedCluster + "}", false},
+	} {
+		store := func(content string) *unstructured.Unstructured {
+			return m.store(fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {generateName: a-, finalizers: [%s]}, %s}", kind.apiVersion, kind.kind, executor.Finalizer, content))
+		}
+		refused := store(kind.refused)
+		typed, err := testenv.API.Scheme().New(refused.GroupVersionKind())
+		require.NoError(t, err)
+		require.Error(t, testenv.API.Get(t.Context(), client.ObjectKeyFromObject(refused), typed.(client.Object)), kind.refused)
+		if kind.run {
+			store(kind.refused)
+			runs = append(runs, refused, store("spec: {}"))
+		}
+	}
+	startController(t, m.namespace, "--sweep-period=1s")
+	for _, run := range runs {
+		require.NoError(t, testenv.API.Delete(t.Context(), run))
+	}
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		for _, run := range runs {
+			assert.True(c, apierrors.IsNotFound(testenv.API.Get(t.Context(), client.ObjectKeyFromObject(run), run.DeepCopy())), run.GetKind())
+		}
+	}, testenv.Patience, 10*testenv.Tick)
+	m.awaitMetrics(`rayshare_sweeps_total{.*"ok"} [1-9]`, `rayshare_cache_stopped{.*} 0`)
+}
+
+func TestStoppedCacheShowsInAMetricUntilItResumes(t *testing.T) {
+	m := newTeam(t)
+	edited := m.store(fmt.Sprintf("{apiVersion: ray.io/v1, kind: RayCluster, metadata: {name: edited, labels: {%s: %s}}, spec: %s}",
+		sharing.ManagedByLabel, sharing.ManagedBy, malformedCluster))
+	startController(t, m.namespace)
+	m.awaitMetrics(`rayshare_cache_stopped{.*} 1`)
+	require.NoError(t, testenv.API.Delete(t.Context(), edited))
+	m.awaitMetrics(`rayshare_cache_stopped{.*} 0`)
+}
+
+func TestControllerEndsTheExitHookThatAStoppedWorkflowWaitsFor(t *testing.T) {
+	require.NoError(t, testenv.Install(t.Context(), testenv.Argo))
+	m := newTeam(t)
+	startController(t, m.namespace)
+	wf := m.store(`{apiVersion: argoproj.io/v1alpha1, kind: Workflow, metadata: {name: train},
+  spec: {shutdown: Stop, templates: [{name: tidy, plugin: {rayshare: {}}}]},
+  status: {phase: Running, nodes: {hook: {id: hook, name: "train[0].fit.onExit", displayName: fit.onExit, type: Plugin, phase: Pending, templateName: tidy}}}}`)
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		var current wfv1.Workflow
+		require.NoError(c, testenv.API.Get(t.Context(), client.ObjectKeyFromObject(wf), &current))
+		assert.Equal(c, wfv1.NodeFailed, current.Status.Nodes["hook"].Phase)
 	}, testenv.Patience, testenv.Tick)
 }

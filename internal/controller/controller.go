@@ -49,6 +49,7 @@ func (c Controller) AddTo(leader manager.Manager) error {
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(c.Namespaces))) {
 		err = errors.Join(err, leader.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			reporter := c.Metrics.Reporter(namespace, leader.GetEventRecorder(Name), c.Engines)
+			go reporter.FollowCache(ctx)
 			wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
 				if err := c.serve(ctx, leader, namespace, reporter); err != nil && ctx.Err() == nil {
 					slog.Error("cannot serve the namespace; if it is gone, take it out of the chart's namespaces", "namespace", namespace, "error", err)
@@ -64,10 +65,12 @@ func (c Controller) AddTo(leader manager.Manager) error {
 // namespace had been deleted with our role in it, and nothing would be cleaned up anywhere.
 func (c Controller) serve(ctx context.Context, leader manager.Manager, namespace string, reporter *telemetry.Reporter) error {
 	namespaces := []string{namespace}
+	cacheOptions := executor.CacheOptions(namespaces, c.Engines...)
+	cacheOptions.DefaultWatchErrorHandler = reporter.WatchFailed
 	mgr, err := manager.New(c.Connection.Config, manager.Options{
 		Scheme:         leader.GetScheme(),
 		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return leader.GetRESTMapper(), nil },
-		Cache:          executor.CacheOptions(namespaces, c.Engines...),
+		Cache:          cacheOptions,
 		Metrics:        metricsserver.Options{BindAddress: "0"},
 		Controller:     config.Controller{SkipNameValidation: new(true)},
 	})

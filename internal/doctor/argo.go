@@ -52,6 +52,7 @@ func (e *exam) checkArgo(ctx context.Context) {
 		e.checkPluginsEnabled(d)
 		e.checkPermissions(ctx, "Argo's permissions", accountOf(d), taskSetStatus, fmt.Sprintf(
 			"without it workflows stall after a step; set the chart's argo.controller.namespace=%s and argo.controller.serviceAccount=%s", d.Namespace, accountOf(d).name))
+		e.checkMemoize(ctx, accountOf(d))
 	}
 	e.checkPlugin(ctx, d)
 	e.checkAccount(ctx, "Argo plugin", pluginName, argoPluginNeeds, true, reinstall)
@@ -62,6 +63,26 @@ func (e *exam) checkArgo(ctx context.Context) {
 	if len(accounts) > 0 {
 		e.runAs["argo"] = accounts[0]
 	}
+}
+
+// checkMemoize finds no problem, since few workflows memoize. Argo fails a pod whose result it cannot
+// store, but for a plugin step it only logs that.
+func (e *exam) checkMemoize(ctx context.Context, controller account) {
+	const check = "Argo's memoize"
+	for _, n := range everywhere(needs("create update", "configmaps")) {
+		n.Namespace = controller.namespace
+		switch allowed, err := e.allowed(ctx, controller, n); {
+		case err != nil:
+			e.unknown(check, err)
+			return
+		case !allowed:
+			e.ok(check, fmt.Sprintf("off: account %s may not create and update ConfigMaps in its namespace, so a step with memoize runs every time; to use it: "+
+				"kubectl -n %s create role memoize --verb=create,update --resource=configmaps && "+
+				"kubectl -n %[2]s create rolebinding memoize --role=memoize --serviceaccount=%[2]s:%[3]s", controller, controller.namespace, controller.name))
+			return
+		}
+	}
+	e.ok(check, fmt.Sprintf("account %s may store results", controller))
 }
 
 func (e *exam) checkPluginsEnabled(d deployment) {

@@ -102,6 +102,7 @@ func Examine(ctx context.Context, config *rest.Config, options Options) ([]Resul
 	e.checkKubeRay()
 	e.checkKueue()
 	e.checkController(ctx)
+	e.checkCache(ctx)
 	e.checkRayToken(ctx)
 	e.checkConfig(ctx)
 	e.checkArgo(ctx)

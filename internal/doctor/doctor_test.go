@@ -40,6 +40,12 @@ func pluginManifest(namespace, name, image string, port int) string {
     securityContext: {}, resources: {requests: {cpu: 1}, limits: {cpu: 1}}}"}}`, namespace, name, pluginTypeLabel, image, port)
 }
 
+// malformedCluster has a quantity that fits the CRD's pattern, and that Go's type refuses.
+func malformedCluster(labels string) string {
+	return `{apiVersion: ray.io/v1, kind: RayCluster, metadata: {namespace: research, name: edited, labels: {` + labels + `}},
+  spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, resources: {limits: {cpu: "1e1.5"}}}]}}}}}`
+}
+
 func leaseRenewed(ago time.Duration) string {
 	return `spec: {renewTime: "` + time.Now().Add(-ago).UTC().Format("2006-01-02T15:04:05.000000Z") + `"}`
 }
@@ -115,6 +121,17 @@ func (s *site) expect(patterns ...string) {
 			assert.Regexp(c, patterns[i], fmt.Sprintf("%s %s: %s; fix: %s", result.Status, result.Check, result.Detail, result.Fix))
 			assert.Equal(c, result.Status == Problem, result.Fix != "")
 		}
+	}, testenv.Patience, testenv.Tick)
+}
+
+func (s *site) expectOK(check, pattern string) {
+	s.Helper()
+	require.EventuallyWithT(s, func(c *assert.CollectT) {
+		results, err := Examine(s.Context(), s.config, s.options)
+		require.NoError(c, err)
+		i := slices.IndexFunc(results, func(result Result) bool { return result.Check == check && result.Status == OK })
+		require.GreaterOrEqual(c, i, 0)
+		assert.Regexp(c, pattern, results[i].Detail)
 	}, testenv.Patience, testenv.Tick)
 }
 
@@ -202,6 +219,8 @@ var faults = map[string]fault{
 	"two controllers":             adding(operatorManifest("default", "rayshare-controller", "x", `args: ["--namespaces=a,research"]`), "problem controller: both", "problem controller's permissions"),
 	"the controller is down":      stopping("rayshare-controller", "problem controller: .* no available pod"),
 	"the controller never led":    removing("Lease rayshare-controller", "problem controller: .*no replica leads"),
+	"a cluster stops the cache":   adding(malformedCluster("app.kubernetes.io/managed-by: rayshare"), "problem controller's cache: RayCluster edited .*quantit.*fix: kubectl -n research edit raycluster edited"),
+	"somebody's broken cluster":   adding(malformedCluster("")),
 	"the leader hangs":            patching("Lease rayshare-controller", leaseRenewed(time.Hour), "problem controller: .*no replica leads"),
 	"an account that is not listed": {func(s *site) { s.options.Account = "rayshare-executor-plugin" }, []string{
 		"problem Tekton account .*fix: add rayshare-executor-plugin to the chart's tekton.serviceAccounts",
@@ -220,7 +239,7 @@ var faults = map[string]fault{
 	"the caller may read nothing": {func(s *site) {
 		s.config = rest.CopyConfig(s.config)
 		s.config.Impersonate.UserName = "nobody"
-	}, slices.Repeat([]string{`^unknown .*"nobody" cannot`}, 12)},
+	}, slices.Repeat([]string{`^unknown .*"nobody" cannot`}, 13)},
 }
 
 const oldKueue = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: olds.kueue.x-k8s.io}, spec: {group: kueue.x-k8s.io,
@@ -246,6 +265,17 @@ func TestDoctorFindsEachFaultAndNoOther(t *testing.T) {
 		})
 	}
 	whole.expect()
+
+	t.Run("memoize", func(t *testing.T) {
+		s := whole
+		s.T = t
+		s.expectOK("Argo's memoize", "may not create and update ConfigMaps.*kubectl -n argo create role")
+		s.add(`{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {namespace: argo, name: memoize},
+  rules: [{apiGroups: [""], resources: [configmaps], verbs: [create, update]}]}`)
+		s.add(`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {namespace: argo, name: memoize},
+  roleRef: {kind: Role, name: memoize}, subjects: [{kind: ServiceAccount, namespace: argo, name: argo}]}`)
+		s.expectOK("Argo's memoize", "may store results")
+	})
 }
 
 func TestNeedsAreWhatTheChartGrants(t *testing.T) {

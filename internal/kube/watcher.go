@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -16,12 +17,18 @@ import (
 
 // Watcher is a reader for one namespace. It starts to watch a kind when that is first read, and reads
 // from the API server until the watch has caught up. So no read waits for a cache, and a missing
-// permission comes back as the API server's own error.
+// permission comes back as the API server's own error. A read may be older than the one before it, so
+// confirm with the API server whatever cannot be undone.
 type Watcher struct {
 	live     Connection
 	cache    cache.Cache
 	onChange func()
 	watched  sync.Map
+}
+
+type watchedKind struct {
+	schema.GroupVersionKind
+	untyped bool
 }
 
 var _ client.Reader = (*Watcher)(nil)
@@ -60,11 +67,18 @@ func (w *Watcher) readerFor(ctx context.Context, object runtime.Object) client.R
 		return w.live
 	}
 	kind.Kind = strings.TrimSuffix(kind.Kind, "List")
-	informer, err := w.cache.GetInformerForKind(ctx, kind, cache.BlockUntilSynced(false))
+	var informer cache.Informer
+	// The cache has separate informers for a kind's Go type and for its unstructured form.
+	_, untyped := object.(runtime.Unstructured)
+	if untyped {
+		informer, err = w.cache.GetInformer(ctx, Projection{Kind: kind}.New(), cache.BlockUntilSynced(false))
+	} else {
+		informer, err = w.cache.GetInformerForKind(ctx, kind, cache.BlockUntilSynced(false))
+	}
 	if err != nil {
 		return w.live
 	}
-	if _, known := w.watched.LoadOrStore(kind, true); !known {
+	if _, known := w.watched.LoadOrStore(watchedKind{kind, untyped}, true); !known {
 		// This fails only once the watcher has stopped.
 		_, _ = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
 			AddFunc:    func(any) { w.onChange() },

@@ -13,10 +13,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
+
+	"github.com/rayshare/rayshare/internal/kube"
 )
 
 const (
@@ -59,31 +60,28 @@ func (e *MissingError) Error() string { return e.text }
 
 // CheckQueue returns a *MissingError if the LocalQueue does not exist.
 func CheckQueue(ctx context.Context, reader client.Reader, namespace, name string) error {
-	return check(ctx, reader, client.ObjectKey{Namespace: namespace, Name: name}, &kueue.LocalQueue{}, &kueue.LocalQueueList{},
-		"LocalQueue "+name+" in namespace "+namespace)
+	return check(ctx, reader, client.ObjectKey{Namespace: namespace, Name: name}, localQueues, "LocalQueue "+name+" in namespace "+namespace)
 }
 
 // CheckPriorityClass returns a *MissingError if the WorkloadPriorityClass does not exist.
 func CheckPriorityClass(ctx context.Context, reader client.Reader, name string) error {
-	return check(ctx, reader, client.ObjectKey{Name: name}, &kueue.WorkloadPriorityClass{}, &kueue.WorkloadPriorityClassList{}, "WorkloadPriorityClass "+name)
+	return check(ctx, reader, client.ObjectKey{Name: name}, priorityClasses, "WorkloadPriorityClass "+name)
 }
 
-func check(ctx context.Context, reader client.Reader, key client.ObjectKey, object client.Object, list client.ObjectList, what string) error {
-	if err := reader.Get(ctx, key, object); !apierrors.IsNotFound(err) {
+func check(ctx context.Context, reader client.Reader, key client.ObjectKey, kind kube.Projection, what string) error {
+	if err := reader.Get(ctx, key, kind.New()); !apierrors.IsNotFound(err) {
 		return err
 	}
+	existing := kind.NewList()
 	// A list is not found only if the API server lacks the whole resource.
-	if err := reader.List(ctx, list, client.InNamespace(key.Namespace)); apierrors.IsNotFound(err) {
+	if err := reader.List(ctx, existing, client.InNamespace(key.Namespace)); apierrors.IsNotFound(err) {
 		return &MissingError{"needs Kueue, whose API " + kueue.GroupVersion.String() + " is not installed; install Kueue, or remove the field"}
 	} else if err != nil {
 		return err
 	}
 	var names []string
-	if err := meta.EachListItem(list, func(item runtime.Object) error {
-		names = append(names, item.(client.Object).GetName())
-		return nil
-	}); err != nil {
-		return err
+	for _, item := range existing.Items {
+		names = append(names, item.GetName())
 	}
 	return &MissingError{fmt.Sprintf("there is no %s; those that exist: %s", what, cmp.Or(strings.Join(names, ", "), "none"))}
 }
@@ -93,18 +91,18 @@ func workloadsOf(ctx context.Context, reader client.Reader, cluster *rayv1.RayCl
 	if !Queued(cluster) {
 		return nil, nil
 	}
-	var list kueue.WorkloadList
-	err := reader.List(ctx, &list, client.InNamespace(cluster.Namespace), client.MatchingLabels{constants.JobUIDLabel: string(cluster.UID)})
-	slices.SortFunc(list.Items, func(a, b kueue.Workload) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
-	return list.Items, err
-}
-
-// Trim is a cache transform that drops the pod templates, which are most of a Workload.
-func Trim(item any) (any, error) {
-	if workload, ok := item.(*kueue.Workload); ok {
-		workload.ManagedFields, workload.Spec.PodSets = nil, nil
+	found := ownWorkloads.NewList()
+	if err := reader.List(ctx, found, client.InNamespace(cluster.Namespace), client.MatchingLabels{constants.JobUIDLabel: string(cluster.UID)}); err != nil {
+		return nil, err
 	}
-	return item, nil
+	workloads := make([]kueue.Workload, len(found.Items))
+	for i := range workloads {
+		if err := ownWorkloads.Decode(&found.Items[i], &workloads[i]); err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(workloads, func(a, b kueue.Workload) int { return b.CreationTimestamp.Compare(a.CreationTimestamp.Time) })
+	return workloads, nil
 }
 
 // Wait says what a suspended cluster waits for, with Kueue's own reason.

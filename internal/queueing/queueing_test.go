@@ -11,9 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 
@@ -92,4 +95,40 @@ func TestPreemptionIsSeenAfterTheClusterIsAdmittedAgain(t *testing.T) {
 	eviction, err = Eviction(t.Context(), testenv.API, cluster, readmitted.Add(time.Minute))
 	require.NoError(t, err)
 	assert.Empty(t, eviction, "a job that came afterwards was not hit")
+}
+
+func TestOtherPeoplesMalformedObjectsHideNothing(t *testing.T) {
+	const needsCPU = "insufficient unused quota for cpu in flavor spot"
+	namespace := newQueue(t, "")
+	// The quantity fits the CRDs' pattern, and Go's type refuses it.
+	for _, object := range testenv.Objects(t, `
+{apiVersion: kueue.x-k8s.io/v1beta2, kind: Workload, metadata: {name: broken},
+  spec: {podSets: [{count: 1, template: {spec: {containers: [{name: a, resources: {limits: {cpu: "1e1.5"}}}]}}}]}}
+---
+{apiVersion: kueue.x-k8s.io/v1beta2, kind: ClusterQueue, metadata: {name: broken},
+  spec: {resourceGroups: [{coveredResources: [cpu], flavors: [{name: spot, resources: [{name: cpu, nominalQuota: "1e1.5"}]}]}]}}`) {
+		object.SetNamespace(namespace)
+		require.NoError(t, testenv.API.Create(t.Context(), object))
+	}
+	idle := addWorkload(t, namespace, "idle", kueue.WorkloadStatus{Admission: &kueue.Admission{
+		ClusterQueue: kueue.ClusterQueueReference(namespace),
+		PodSetAssignments: []kueue.PodSetAssignment{{
+			Name: "head", Flavors: map[corev1.ResourceName]kueue.ResourceFlavorReference{"cpu": "spot"},
+			ResourceUsage: corev1.ResourceList{"cpu": resource.MustParse("2")},
+		}},
+	}})
+	waiting := addWorkload(t, namespace, "waiting", denied(kueue.WorkloadQuotaReserved, needsCPU, time.Now()))
+	rival, err := Rival(t.Context(), testenv.API, idle)
+	assert.NoError(t, err)
+	assert.Equal(t, "Workload "+namespace+"/waiting", rival)
+
+	changed := make(chan struct{}, 1)
+	watched, err := kube.Watch(t.Context(), testenv.API, namespace, map[client.Object]cache.ByObject{&kueue.Workload{}: {Transform: Trim}}, kube.Nudge(changed))
+	require.NoError(t, err)
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		wait, err := Wait(t.Context(), watched, waiting)
+		assert.NoError(c, err)
+		assert.Contains(c, wait, needsCPU)
+		assert.NotEmpty(c, changed, "the watch delivers events")
+	}, testenv.Patience, testenv.Tick)
 }

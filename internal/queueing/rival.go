@@ -31,12 +31,12 @@ func Rival(ctx context.Context, reader client.Reader, cluster *rayv1.RayCluster)
 		return "", err
 	}
 	for _, queue := range queues {
-		var workloads kueue.WorkloadList
-		if err := reader.List(ctx, &workloads, client.InNamespace(queue.Namespace)); err != nil {
+		workloads, err := list[kueue.Workload](ctx, reader, otherWorkloads, client.InNamespace(queue.Namespace))
+		if err != nil {
 			return "", err
 		}
-		for i := range workloads.Items {
-			if workload := &workloads.Items[i]; string(workload.Spec.QueueName) == queue.Name && !metav1.IsControlledBy(workload, cluster) && lacks(workload, held) {
+		for i := range workloads {
+			if workload := &workloads[i]; string(workload.Spec.QueueName) == queue.Name && !metav1.IsControlledBy(workload, cluster) && lacks(workload, held) {
 				return "Workload " + workload.Namespace + "/" + workload.Name, nil
 			}
 		}
@@ -46,18 +46,18 @@ func Rival(ctx context.Context, reader client.Reader, cluster *rayv1.RayCluster)
 
 // contendingQueues returns the LocalQueues with waiting work that draw on a ClusterQueue or its cohort.
 func contendingQueues(ctx context.Context, reader client.Reader, name kueue.ClusterQueueReference) ([]kueue.LocalQueue, error) {
-	var clusterQueues kueue.ClusterQueueList
-	if err := reader.List(ctx, &clusterQueues); err != nil {
+	all, err := list[kueue.ClusterQueue](ctx, reader, clusterQueues)
+	if err != nil {
 		return nil, err
 	}
 	var cohort kueue.CohortReference
-	for _, queue := range clusterQueues.Items {
+	for _, queue := range all {
 		if queue.Name == string(name) {
 			cohort = queue.Spec.CohortName
 		}
 	}
 	contending := map[string]bool{}
-	for _, queue := range clusterQueues.Items {
+	for _, queue := range all {
 		if queue.Status.PendingWorkloads > 0 && (queue.Name == string(name) || cohort != "" && queue.Spec.CohortName == cohort) {
 			contending[queue.Name] = true
 		}
@@ -65,9 +65,8 @@ func contendingQueues(ctx context.Context, reader client.Reader, name kueue.Clus
 	if len(contending) == 0 {
 		return nil, nil
 	}
-	var localQueues kueue.LocalQueueList
-	err := reader.List(ctx, &localQueues)
-	return slices.DeleteFunc(localQueues.Items, func(queue kueue.LocalQueue) bool { return !contending[string(queue.Spec.ClusterQueue)] }), err
+	local, err := list[kueue.LocalQueue](ctx, reader, localQueues)
+	return slices.DeleteFunc(local, func(queue kueue.LocalQueue) bool { return !contending[string(queue.Spec.ClusterQueue)] }), err
 }
 
 func finished(workload *kueue.Workload) bool {

@@ -10,9 +10,9 @@ import (
 
 // Metrics are the controller's own. Their names and labels are a promise of compatibility.
 type Metrics struct {
-	clusters, sweepProblems, lastSweep *prometheus.GaugeVec
-	idle, steps, starts, sweeps, swept *prometheus.CounterVec
-	waits                              *prometheus.HistogramVec
+	clusters, sweepProblems, lastSweep, cacheStopped *prometheus.GaugeVec
+	idle, steps, starts, sweeps, swept               *prometheus.CounterVec
+	waits                                            *prometheus.HistogramVec
 }
 
 // NewMetrics registers the metrics. They have no series until there is a Reporter, so only the leader has any.
@@ -37,6 +37,7 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 		sweeps:        counter("rayshare_sweeps_total", "Periodic sweeps.", "result"),
 		swept:         counter("rayshare_swept_total", "Objects that were deleted or closed, by a sweep or at a lock's expiry.", "kind", "action"),
 		sweepProblems: gauge("rayshare_sweep_problems", "Objects that needed a person's attention in the last sweep."),
+		cacheStopped:  gauge("rayshare_cache_stopped", "1 while the controller cannot list or watch one of the kinds in the namespace, else 0."),
 		lastSweep:     gauge("rayshare_last_sweep_timestamp_seconds", "When the last sweep that did not fail ended, or else when this controller began to lead."),
 	}
 }

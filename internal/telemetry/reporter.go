@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -19,6 +20,7 @@ type Reporter struct {
 	*Metrics
 	namespace string
 	events    events.EventRecorder
+	failures  watchFailures
 }
 
 var _ executor.Observer = (*Reporter)(nil)
@@ -49,7 +51,7 @@ func (m *Metrics) Reporter(namespace string, recorder events.EventRecorder, engi
 	}
 	m.swept.WithLabelValues(namespace, "RayCluster", string(executor.ActionDelete))
 	m.lastSweep.WithLabelValues(namespace).SetToCurrentTime()
-	return &Reporter{Metrics: m, namespace: namespace, events: recorder}
+	return &Reporter{Metrics: m, namespace: namespace, events: recorder, failures: watchFailures{last: map[*toolscache.Reflector]watchFailure{}}}
 }
 
 // AddTo makes mgr, whose cache has the namespace's clusters, run the reporter.

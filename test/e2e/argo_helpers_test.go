@@ -71,18 +71,6 @@ func (s *scenario) resume(wf *wfv1.Workflow) {
 	s.run("argo", "resume", wf.Name)
 }
 
-// retry repeats `argo retry` after a conflict, which Argo does not: a workflow that has just ended is still losing its finalizer.
-func (s *scenario) retry(wf *wfv1.Workflow) {
-	s.Helper()
-	var output []byte
-	var err error
-	s.eventually("argo retry meets no conflict", func(c *assert.CollectT) {
-		output, err = s.command("argo", "retry", wf.Name).CombinedOutput()
-		assert.NotContains(c, string(output), "the object has been modified")
-	})
-	require.NoError(s, err, "argo retry: %s", output)
-}
-
 func pluginNodes(wf *wfv1.Workflow) []wfv1.NodeStatus {
 	var nodes []wfv1.NodeStatus
 	for _, node := range wf.Status.Nodes {

@@ -19,7 +19,9 @@ const templateSpec = `
   entrypoint: main
   serviceAccountName: workflow
   arguments: {parameters: [{name: pool, value: ` + commonPool + `}]}
-  workflowMetadata: {labels: {rayshare.dev/pool: "{{workflow.parameters.pool}}"}}
+  workflowMetadata:
+    labels: {team: "{{workflow.parameters.pool}}"}
+    labelsFrom: {rayshare.dev/pool: {expression: workflow.labels.team}}
   templates:
   - name: main
     dag:
@@ -147,7 +149,7 @@ spec:
       rayshare:
         entrypoint: `+failsOnce)
 	s.awaitEnd(wf, wfv1.WorkflowFailed)
-	s.retry(wf)
+	s.run("argo", "retry", wf.Name)
 	s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 	s.checkFailedThenSucceeded(wf)
 }

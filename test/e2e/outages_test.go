@@ -158,7 +158,7 @@ func TestSoakRetryWaitsForTheJobThatItReplaces(t *testing.T) {
 	s.awaitEnd(workflow, wfv1.WorkflowError)
 	require.Equal(t, rayjobs.Running, s.job(first[workflow]).Status)
 	s.run("kubectl", "delete", "pod", agent, "--ignore-not-found")
-	s.retry(workflow)
+	s.run("argo", "retry", workflow.Name)
 
 	for run, earlier := range first {
 		var retry record

@@ -14,6 +14,13 @@ groups:
         annotations:
           summary: No sweep of {{ $labels.namespace }} has ended for half an hour.
           description: Run `rayshare doctor -n {{ $labels.namespace }}`, and read the controller's log.
+      - alert: RayshareCacheHasStopped
+        expr: max by (namespace) (rayshare_cache_stopped) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The controller does not see changes in {{ $labels.namespace }}, so deleted runs may wait for their finalizer.
+          description: "`rayshare doctor -n {{ $labels.namespace }}` names the object or the permission."
       - alert: RayshareNeedsAttention
         expr: max by (namespace) (rayshare_sweep_problems) > 0
         for: 15m
