@@ -38,8 +38,8 @@ func TestSweepKeepsTheClusterOfALiveStep(t *testing.T) {
 		fault   func(*world)
 		problem string
 	}{
-		"its job runs":              {func(*world) {}, ""},
-		"the cache calls it over":   {func(w *world) { w.options.Cached = staleCache{testenv.API} }, ""},
+		"its job runs":              {func(*world) {}, "^$"},
+		"the cache calls it over":   {func(w *world) { w.options.Cached = staleCache{testenv.API} }, "^$"},
 		"Ray does not answer":       {func(w *world) { w.ray.Refuse("/", http.StatusBadGateway) }, "does not answer"},
 		"its holder cannot be read": {func(w *world) { w.engine.err = errors.New("the API server is away") }, "is away"},
 	} {
@@ -49,7 +49,7 @@ func TestSweepKeepsTheClusterOfALiveStep(t *testing.T) {
 			tc.fault(w)
 			line := w.sweep()
 			assert.Equal(t, ActionKeep, line.Action)
-			assert.Contains(t, line.Problem, tc.problem)
+			assert.Regexp(t, tc.problem, line.Problem)
 			assert.True(t, w.holds(step))
 			assert.Equal(t, rayjobs.Running, w.ray.Status(jobID(step)))
 		})

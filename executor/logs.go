@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,7 +15,11 @@ import (
 	"github.com/rayshare/rayshare/internal/submitter"
 )
 
-const logPoll = time.Second
+const (
+	logPoll = time.Second
+	// reasonPoll is longer, since finding out what a step waits for may list the namespace's warning Events.
+	reasonPoll = 5 * time.Second
+)
 
 // LogPrinter prints jobs' logs from the best source that is left: Ray, the submitter's own log, or
 // the end of it in the step's record.
@@ -25,7 +28,7 @@ type LogPrinter struct {
 	// Follow waits for a job to start, and prints until it ends.
 	Follow bool
 	Out    io.Writer
-	// Say is told where the log comes from.
+	// Say is told what the step waits for, and where the log comes from.
 	Say func(string)
 	// OpenContainerLog returns what kubectl logs would.
 	OpenContainerLog func(ctx context.Context, namespace string, container Container, follow bool) (io.ReadCloser, error)
@@ -35,25 +38,36 @@ type LogPrinter struct {
 func (p LogPrinter) Print(ctx context.Context, step StoredStep) error {
 	s, a := newSite(p.Options), &attempt{log: submitter.NewLog(p.Out)}
 	defer a.log.Close()
+	sayReason := p.reasonTeller()
 	for following := false; ; {
 		current, err := readRecord(ctx, s.Client, step.Run.Namespace, step.Holder)
-		if current == nil && !following {
-			return errors.Join(errors.New("the step's record cannot be read"), err)
+		switch {
+		case current != nil:
+			a.record = current
+			step, _ = ReadStep(current.stored)
+		case following:
+		case err != nil:
+			return fmt.Errorf("the step's record cannot be read: %w", err)
+		default:
+			a.record = standInFor(step)
 		}
-		a.record = cmp.Or(current, a.record)
 		job, err := rayjobs.Job{}, rayjobs.ErrNotFound
 		if !a.HandedOver.IsZero() {
 			job, err = s.lookUp(ctx, a)
 		}
 		waiting := errors.Is(err, rayjobs.ErrNotFound) || err == nil && job.DriverNode == ""
 		switch {
+		case waiting && a.stored == nil:
+			p.Say("there is no log: the step's record is gone, and Ray has not started its job")
+			return nil
 		case waiting && a.Verdict != nil:
 			p.Say("there is no log, since the job never started: " + a.Verdict.Message)
 			return nil
-		case waiting && !p.Follow:
-			p.Say("the job has not started")
-			return nil
-		case waiting, following && is[*silenceError](err):
+		case waiting:
+			if sayReason(ctx, step); !p.Follow {
+				return nil
+			}
+		case following && is[*silenceError](err):
 		case err != nil && following:
 			return fmt.Errorf("the log ends here: %w", err)
 		case err != nil:
@@ -75,6 +89,31 @@ func (p LogPrinter) Print(ctx context.Context, step StoredStep) error {
 	}
 }
 
+// reasonTeller returns a function that says what a step waits for, if that has changed.
+func (p LogPrinter) reasonTeller() func(context.Context, StoredStep) {
+	var said string
+	var asked time.Time
+	return func(ctx context.Context, step StoredStep) {
+		if time.Since(asked) < reasonPoll {
+			return
+		}
+		asked = time.Now()
+		if reason := NewWaitReasons(p.Options).OfStep(ctx, step); reason != said && ctx.Err() == nil {
+			said = reason
+			p.Say("the job has not started: " + reason)
+		}
+	}
+}
+
+// standInFor leads to the job of a step whose record is gone, as that of a run from a terminal is once it has ended.
+func standInFor(step StoredStep) *record {
+	r := &record{Run: step.Run, Holder: step.Holder, StepName: step.Name}
+	if r.Step.applyDefaults(); step.Cluster.UID != "" {
+		r.Cluster, r.HandedOver = &step.Cluster, step.Created
+	}
+	return r
+}
+
 func (p LogPrinter) finish(ctx context.Context, s site, a *attempt, job rayjobs.Job) error {
 	err := a.log.Finish(ctx, *a.ray, job)
 	if err != nil && !a.log.Started() {
@@ -94,6 +133,9 @@ func (p LogPrinter) printCopy(ctx context.Context, s site, r *record) error {
 			_, err = io.Copy(p.Out, log)
 			return err
 		}
+	}
+	if r.stored == nil {
+		return errors.New("neither Ray nor a submitter has the log, and the step's record is gone")
 	}
 	if r.logTail == "" {
 		return errors.New("neither Ray nor a submitter has the log, and the step's record has no copy")

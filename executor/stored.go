@@ -3,14 +3,19 @@ package executor
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
 	"time"
 
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -33,6 +38,8 @@ type StoredStep struct {
 	ColdStart bool
 	// Waited is set once the phase is final.
 	Waited Waits
+
+	progress progress
 }
 
 // Waits splits the time before a step's job ran.
@@ -63,7 +70,7 @@ func ReadStep(configMap *corev1.ConfigMap) (StoredStep, error) {
 	step := StoredStep{
 		Run: r.Run, Holder: r.Holder, Name: r.StepName, Job: r.name(), Created: r.Created, Phase: Pending, KeyHash: r.Key.Hash, ColdStart: r.ColdStart,
 	}
-	if r.Cluster != nil {
+	if step.progress = progressOf(r); r.Cluster != nil {
 		step.Cluster = *r.Cluster
 	}
 	if r.Verdict != nil {
@@ -93,28 +100,90 @@ func (r *record) waits() Waits {
 	}
 }
 
-// StoredSteps returns the steps of the run, or of the holder, with this name, oldest first.
-func StoredSteps(ctx context.Context, reader client.Reader, namespace, name string) ([]StoredStep, error) {
-	steps := []StoredStep{}
-	// The label spares reading every record, but only runs have one.
-	selectors := []client.ListOption{client.MatchingLabels{runNameLabel: name}, client.HasLabels{recordLabel}}
-	if len(validation.IsValidLabelValue(name)) > 0 {
-		selectors = selectors[1:]
-	}
-	for _, selector := range selectors {
-		var list corev1.ConfigMapList
-		if err := reader.List(ctx, &list, client.InNamespace(namespace), selector); err != nil {
-			return nil, err
-		}
-		for i := range list.Items {
-			if step, err := ReadStep(&list.Items[i]); err == nil && (step.Run.Name == name || step.Holder.Name == name) {
-				steps = append(steps, step)
+// recordPageSize is small because a closed record can hold 320 KiB of log and outputs.
+const recordPageSize = 50
+
+// eachRecord lists records in pages, until the caller has seen enough. reader must not be a cache.
+func eachRecord(ctx context.Context, reader client.Reader, namespace string, selector labels.Selector) iter.Seq2[*corev1.ConfigMap, error] {
+	return func(yield func(*corev1.ConfigMap, error) bool) {
+		for token := ""; ; {
+			var page corev1.ConfigMapList
+			if err := reader.List(ctx, &page, &client.ListOptions{Namespace: namespace, LabelSelector: selector, Limit: recordPageSize, Continue: token}); err != nil {
+				yield(nil, err)
+				return
+			}
+			for i := range page.Items {
+				if !yield(&page.Items[i], nil) {
+					return
+				}
+			}
+			if token = page.Continue; token == "" {
+				return
 			}
 		}
-		if len(steps) > 0 {
-			break
+	}
+}
+
+// RecordsOf selects the records of the run with this UID.
+func RecordsOf(run types.UID) labels.Selector {
+	return anyRecord(labels.Set{sharing.RunLabel: string(run)})
+}
+
+func anyRecord(with labels.Set) labels.Selector {
+	// The label is a constant, and valid.
+	isRecord, _ := labels.NewRequirement(recordLabel, selection.Exists, nil)
+	return labels.SelectorFromSet(with).Add(*isRecord)
+}
+
+// ListSteps returns the steps whose records are selected and can be read, oldest first. It holds only
+// a page of records at a time, so reader must not be a cache.
+func ListSteps(ctx context.Context, reader client.Reader, namespace string, selector labels.Selector) ([]StoredStep, error) {
+	steps := []StoredStep{}
+	for configMap, err := range eachRecord(ctx, reader, namespace, selector) {
+		if err != nil {
+			return nil, err
+		}
+		if step, err := ReadStep(configMap); err == nil {
+			steps = append(steps, step)
 		}
 	}
 	slices.SortFunc(steps, func(a, b StoredStep) int { return a.Created.Compare(b.Created) })
 	return steps, nil
+}
+
+// StoredSteps returns the steps of the run, or of the holder, with this name, oldest first. reader must not be a cache.
+func StoredSteps(ctx context.Context, reader client.Reader, namespace, name string) (steps []StoredStep, err error) {
+	// The label spares reading every record, but only runs have one.
+	selectors := []labels.Selector{anyRecord(labels.Set{runNameLabel: name}), anyRecord(nil)}
+	if len(validation.IsValidLabelValue(name)) > 0 {
+		selectors = selectors[1:]
+	}
+	for _, selector := range selectors {
+		steps, err = ListSteps(ctx, reader, namespace, selector)
+		steps = slices.DeleteFunc(steps, func(step StoredStep) bool { return step.Run.Name != name && step.Holder.Name != name })
+		if len(steps) > 0 || err != nil {
+			break
+		}
+	}
+	return steps, err
+}
+
+// LockedSteps returns the steps of the holder with this name that still have a lock on a cluster, oldest
+// first. A lock that keeps a cluster outlasts the record, which goes with its run. The steps have no phase.
+func LockedSteps(ctx context.Context, reader client.Reader, namespace, name string) ([]StoredStep, error) {
+	var steps []StoredStep
+	_, err := kube.Select(ctx, reader, &rayv1.RayClusterList{}, func(cluster *rayv1.RayCluster) bool {
+		locks, _ := sharing.Locks(cluster)
+		for _, lock := range locks {
+			if holder := lock.Holder; holder.Name == name && lock.Purpose == "" {
+				steps = append(steps, StoredStep{
+					Run: Run{Kind: holder.Kind, Namespace: namespace, Name: name, UID: lock.Run}, Holder: holder, Name: holder.Step,
+					Job: objectName(holder), Created: lock.Acquired, Cluster: sharing.RefTo(cluster),
+				})
+			}
+		}
+		return false
+	}, client.InNamespace(namespace), ours)
+	slices.SortFunc(steps, func(a, b StoredStep) int { return a.Created.Compare(b.Created) })
+	return steps, client.IgnoreNotFound(err)
 }

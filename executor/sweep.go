@@ -87,25 +87,31 @@ func (j *Janitor) retireIfRunEnded(ctx context.Context, cluster *rayv1.RayCluste
 	}
 	ctx, cancel := context.WithTimeout(ctx, advanceTimeout)
 	defer cancel()
-	// A record goes with its run, and a lock does not name a run that is not its holder.
-	var records corev1.ConfigMapList
-	err := j.Client.List(ctx, &records, client.InNamespace(cluster.Namespace), client.MatchingLabels{sharing.RunLabel: string(locks[0].Run)})
-	engineState := newReadOnce(j.Client)
-	for i := range records.Items {
-		r, err := decodeRecord(&records.Items[i])
-		if err != nil || r.Run.ownerless() {
-			return
-		}
-		if alive, err := j.alive(ctx, engineState, cluster.Namespace, r.runHolder()); alive || err != nil {
-			return
-		}
-	}
-	if err == nil {
+	ended, err := j.runEnded(ctx, cluster.Namespace, locks[0].Run)
+	if ended {
 		err = j.pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredRunEnded)
 	}
 	if err != nil {
 		j.Log.Warn("could not retire the cluster of a run that may have ended", "namespace", cluster.Namespace, "cluster", cluster.Name, "error", err)
 	}
+}
+
+// runEnded asks the run's records: they go with their run, and a lock does not name a run that is not its holder.
+func (j *Janitor) runEnded(ctx context.Context, namespace string, run types.UID) (bool, error) {
+	engineState := newReadOnce(j.Client)
+	for configMap, err := range eachRecord(ctx, j.Client, namespace, RecordsOf(run)) {
+		if err != nil {
+			return false, err
+		}
+		r, err := decodeRecord(configMap)
+		if err != nil || r.Run.ownerless() {
+			return false, err
+		}
+		if alive, err := j.alive(ctx, engineState, namespace, r.runHolder()); alive || err != nil {
+			return false, err
+		}
+	}
+	return true, nil
 }
 
 func (j *Janitor) sweepCluster(ctx context.Context, cluster *rayv1.RayCluster, auditor auditor) (Swept, time.Time) {

@@ -11,8 +11,6 @@ import (
 	"strconv"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/rayshare/rayshare/executor"
 )
 
@@ -30,28 +28,34 @@ type Action struct {
 	OutputsPath string
 	// Results lists the outputs to write as Task results.
 	Results []string
-	// ResultsLimit is how many bytes of results Tekton takes from a step.
+	// ResultsLimit is the most bytes of results that the step writes. Its pod may leave less room.
 	ResultsLimit int
 }
 
 func (a Action) stepFolder() string  { return filepath.Dir(filepath.Dir(a.OutputsPath)) }
 func (a Action) stepsFolder() string { return filepath.Dir(a.stepFolder()) }
 
+func (a Action) stepName() string {
+	return strings.TrimPrefix(filepath.Base(a.stepFolder()), containerPrefix)
+}
+
+func (a Action) runsIn(step stepContainer) bool {
+	return slices.ContainsFunc(step.Args, func(arg string) bool { return strings.HasSuffix(arg, "="+a.OutputsPath) })
+}
+
 // Step returns the step that the action's params describe.
 //
 // They are read from the pod's spec, and not from the environment: the kubelet turns $$ into $ and
 // expands $(NAME) there, which would change the user's command.
 func (a Action) Step(task *Task) (executor.Step, error) {
-	container := filepath.Base(a.stepFolder())
-	index := slices.IndexFunc(task.pod.Spec.Containers, func(c corev1.Container) bool {
-		return slices.ContainsFunc(c.Args, func(arg string) bool { return strings.HasSuffix(arg, "="+a.OutputsPath) })
-	})
+	steps := stepContainers(task.pod)
+	index := slices.IndexFunc(steps, a.runsIn)
 	if index < 0 {
-		return executor.Step{}, fmt.Errorf("pod %s has no container for the step %s", task.pod.Name, container)
+		return executor.Step{}, fmt.Errorf("pod %s has no container for the step %s", task.pod.Name, a.stepName())
 	}
 	var texts [2]string
 	for i, name := range []string{stepVariable, entrypointVariable} {
-		for _, variable := range task.pod.Spec.Containers[index].Env {
+		for _, variable := range steps[index].Env {
 			if variable.Name == name {
 				texts[i] = variable.Value
 			}
@@ -62,7 +66,7 @@ func (a Action) Step(task *Task) (executor.Step, error) {
 		}
 	}
 	source := executor.Source{Text: []byte(texts[0]), Entrypoint: texts[1], LocalFiles: true}
-	step := task.Step(task.pod.Spec.Containers[index].Name, strings.TrimPrefix(container, containerPrefix), source)
+	step := task.Step(steps[index].Name, a.stepName(), source)
 	step.RequiredOutputs = a.resultKeys()
 	step.Container = &executor.Container{Pod: task.pod.Name, Name: step.Holder.Step}
 	return step, nil

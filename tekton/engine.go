@@ -57,7 +57,7 @@ func (Engine) Alive(ctx context.Context, reader client.Reader, namespace string,
 		return false, client.IgnoreNotFound(err)
 	}
 	exited := slices.ContainsFunc(taskRun.Status.Steps, func(step pipelinev1.StepState) bool {
-		return step.Container == holder.Step && step.Terminated != nil
+		return step.Container == containerOf(holder) && step.Terminated != nil
 	})
 	retried := holder.Step != "" && holder.Attempt != strconv.Itoa(len(taskRun.Status.RetriesStatus))
 	if taskRun.UID != holder.UID || taskRunOver(&taskRun) || exited || retried {

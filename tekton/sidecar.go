@@ -29,7 +29,7 @@ func StartSidecar(ctx context.Context, config *rest.Config, task *Task, options 
 	if options.Submitter.Name == "" {
 		options.Submitter = ownImage(task.pod)
 	}
-	options.Engine = Engine{}
+	options.Engine = task.Engine()
 	driver, err := executor.StartDriver(ctx, config, task.Run, options)
 	return &Sidecar{task: task, driver: driver}, err
 }

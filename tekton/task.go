@@ -77,6 +77,8 @@ func identify(ctx context.Context, c client.Reader, pod client.ObjectKey) (*Task
 	return t, nil
 }
 
+func (t *Task) attemptName() string { return strconv.Itoa(t.attempt) }
+
 // Step returns a step of this task. id must be unique within the task. If it is the name of the
 // step's container, the job is stopped as soon as that container has exited.
 func (t *Task) Step(id, name string, source executor.Source) executor.Step {
@@ -85,7 +87,7 @@ func (t *Task) Step(id, name string, source executor.Source) executor.Step {
 	}
 	step := executor.Step{
 		Holder: sharing.Holder{
-			Engine: Engine{}.Name(), Kind: taskRunKind, Name: t.taskRun.Name, UID: t.taskRun.UID, Attempt: strconv.Itoa(t.attempt), Step: id,
+			Engine: Engine{}.Name(), Kind: taskRunKind, Name: t.taskRun.Name, UID: t.taskRun.UID, Attempt: t.attemptName(), Step: id,
 		},
 		Name: name, Source: source, RunLabels: t.runLabels,
 	}

@@ -154,7 +154,7 @@ func TestResults(t *testing.T) {
 		message        string
 		files          []string
 	}{
-		"all fit":             {`{"n":7}`, "n", executor.Succeeded, "", []string{"n", "exit-code", "outputs"}},
+		"all fit":             {`{"n":7}`, "n", executor.Succeeded, "^$", []string{"n", "exit-code", "outputs"}},
 		"only the listed fit": {large, "n", executor.Succeeded, "is left out", []string{"n", "exit-code"}},
 		"too large":           {large, "", executor.Failed, "Tekton has room for", []string{"exit-code"}},
 	} {
@@ -166,16 +166,8 @@ func TestResults(t *testing.T) {
 			}})
 			require.NoError(t, err)
 			assert.Equal(t, tc.phase, status.Phase)
-			assert.Contains(t, status.Message, tc.message)
-			var written []string
-			for _, folder := range []string{"results", "steps/step-train/results"} {
-				files, err := os.ReadDir(filepath.Join(f.root, folder))
-				require.NoError(t, err)
-				for _, file := range files {
-					written = append(written, file.Name())
-				}
-			}
-			assert.Equal(t, tc.files, written)
+			assert.Regexp(t, tc.message, status.Message)
+			assert.Equal(t, tc.files, f.written())
 		})
 	}
 }

@@ -23,8 +23,11 @@ func newLogsCommand() *cobra.Command {
 		Use:   "logs RUN [STEP]",
 		Short: "Print the logs of a run's jobs, also after their cluster is gone",
 		Long: `Logs prints each job's log from Ray; or else the submitter's log; or else its last 64 KiB, from
-the step's record. It says which on standard error. RUN is a Workflow, a PipelineRun or a TaskRun.
-STEP is the name of a step, a template or a task, or the ID of a job.`,
+the step's record. It says which on standard error. If a job has not started, it says what
+the step waits for.
+
+RUN is a Workflow, a PipelineRun, a TaskRun, or a run from a terminal as "status" names it. STEP is
+the name of a step, a template or a task, an item of a matrix such as "fit(2)", or the ID of a job.`,
 		Example: "  rayshare logs train-x7k2p\n  rayshare logs train-x7k2p evaluate -f",
 		GroupID: peopleGroup,
 		Args:    cobra.RangeArgs(1, 2),
@@ -37,7 +40,7 @@ STEP is the name of a step, a template or a task, or the ID of a job.`,
 			if err != nil {
 				return err
 			}
-			logs := cli.Logs{Engines: engines, Run: client.ObjectKey{Namespace: t.namespace, Name: path.Base(args[0])}}
+			logs := cli.Logs{Config: t.Config, Engines: engines, Run: client.ObjectKey{Namespace: t.namespace, Name: path.Base(args[0])}}
 			if len(args) > 1 {
 				logs.Step = args[1]
 			}

@@ -55,8 +55,12 @@ func (m *team) begin(wf *wfv1.Workflow, pool, fields string) *teamStep {
 		run = executor.Run{APIVersion: "argoproj.io/v1alpha1", Kind: "Workflow", Namespace: m.namespace, Name: wf.Name, UID: wf.UID}
 		holder = sharing.Holder{Engine: "argo", Kind: run.Kind, Name: run.Name, UID: run.UID, Attempt: "0", Step: holder.Name}
 	}
+	return m.beginAs(run, holder, "fit", pool, fields)
+}
+
+func (m *team) beginAs(run executor.Run, holder sharing.Holder, name, pool, fields string) *teamStep {
 	s := &teamStep{m, executor.New(run, executor.Options{Client: testenv.API, Route: m.ray.Route}), executor.Step{
-		Holder: holder, Name: "fit", RunLabels: map[string]string{sharing.PoolLabel: pool},
+		Holder: holder, Name: name, RunLabels: map[string]string{sharing.PoolLabel: pool},
 		Source: executor.Source{Text: []byte("{cluster: {image: 'rayproject/ray:2.54.0'}, submitter: {mode: inline}, " + fields + "}")},
 	}}
 	s.advance()
@@ -92,9 +96,7 @@ func (s *teamStep) exit(code int) {
 
 // fill makes a cluster in each state, and returns the workflow that uses some.
 func (m *team) fill() *wfv1.Workflow {
-	require.NoError(m, testenv.Install(m.Context(), testenv.Argo))
-	wf := &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: m.namespace, Name: "train"}}
-	require.NoError(m, testenv.API.Create(m.Context(), wf))
+	wf := m.workflow()
 	m.begin(nil, "idle", "entrypoint: x, sharing: {idleTimeout: 1h, maxAge: 30m}").run().exit(0)
 	m.begin(nil, "kept", "entrypoint: x, sharing: {keep: onFailure, keepFor: 2h}").run().exit(3)
 	m.begin(wf, "prewarmed", "prewarm: true")

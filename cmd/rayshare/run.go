@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"strings"
@@ -13,7 +14,6 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
-	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/rayshare/rayshare/executor"
@@ -32,6 +32,9 @@ type runFlags struct {
 	file, entrypoint string
 	labels           map[string]string
 	action           tekton.Action
+	guarded          string
+	// task is set in a Tekton step.
+	task *tekton.Task
 }
 
 func newRunCommand() *cobra.Command {
@@ -48,6 +51,9 @@ was stopped); or 125 if the cluster was lost or never started, so that another t
   echo 'entrypoint: python -V' | rayshare run -f -`,
 		GroupID: peopleGroup,
 		RunE: func(command *cobra.Command, args []string) error {
+			if f.guarded != "" {
+				return f.guard(command)
+			}
 			f.action.Results = args
 			return f.run(command)
 		},
@@ -59,7 +65,10 @@ was stopped); or 125 if the cluster was lost or never started, so that another t
 	flags.StringToStringVar(&f.labels, "label", nil, "a label of the run, as key=value, to share a cluster by; may be repeated")
 	flags.StringVar(&f.action.OutputsPath, "step-action", "", `for the StepAction: the path of its result "outputs"`)
 	flags.IntVar(&f.action.ResultsLimit, "results-limit", tekton.DefaultResultsLimit, "for the StepAction: the bytes of results that Tekton takes")
-	flags.Lookup("step-action").Hidden, flags.Lookup("results-limit").Hidden = true, true
+	flags.StringVar(&f.guarded, "guard", "", "for run itself: the step to stop once standard input ends")
+	for _, name := range []string{"step-action", "results-limit", "guard"} {
+		flags.Lookup(name).Hidden = true
+	}
 	return command
 }
 
@@ -85,11 +94,22 @@ func (f *runFlags) run(command *cobra.Command) error {
 		defer log.drain()
 	}
 	say := func(status executor.Status) { command.PrintErrln("rayshare:", status.Message) }
-	// A run from a terminal has no earlier attempts, and never asks.
-	t.options.Engine = tekton.Engine{}
+	if f.task != nil {
+		t.options.Engine = f.task.Engine()
+	}
+	var guard *exec.Cmd
+	if f.task != nil && !f.isAction() {
+		if guard, err = f.startGuard(command.Context(), guardedStep{run, step.Holder}); err != nil {
+			command.PrintErrln("rayshare: if this process is killed, its job goes on until the script's step ends:", err)
+		}
+	}
 	status, err := executor.RunStep(command.Context(), t.Config, run, step, t.options, say)
+	// An interrupted step is an Error if its job was not seen to stop. The guard then keeps trying.
+	if guard != nil && (command.Context().Err() == nil || status.Phase != executor.Error) {
+		dismiss(guard)
+	}
 	if err == nil && f.isAction() {
-		status, err = f.action.WriteResults(status)
+		status, err = f.task.WriteResults(command.Context(), t.Client, f.action, status)
 	}
 	if err != nil {
 		return &exitError{code: exitInfrastructure, cause: err}
@@ -141,9 +161,8 @@ func (f *runFlags) describe(ctx context.Context, t target, source executor.Sourc
 	if err != nil {
 		return executor.Run{}, executor.Step{}, &exitError{code: exitInfrastructure, cause: err}
 	}
-	if !f.isAction() {
-		// A script may call rayshare any number of times, and means a new job each time.
-		return task.Run, task.Step("script/"+rand.String(10), name, source), nil
+	if f.task = task; !f.isAction() {
+		return task.Run, task.Step(task.ScriptID(), name, source), nil
 	}
 	step, err := f.action.Step(task)
 	return task.Run, step, errors.Join(err, f.action.Check(task))

@@ -12,8 +12,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/internal/queueing"
 	"github.com/rayshare/rayshare/sharing"
+	"github.com/rayshare/rayshare/tekton"
 )
 
 // ClusterStatus is one item of `rayshare status -o json`.
@@ -48,37 +50,73 @@ type User struct {
 	Job   string    `json:"job,omitempty"`
 	Doing string    `json:"doing"`
 	Since time.Time `json:"since"`
+	// Message says what a step whose job has not started waits for.
+	Message string `json:"message,omitempty"`
 }
 
 var ourClusters = client.MatchingLabels{sharing.ManagedByLabel: sharing.ManagedBy}
 
-// Status describes rayshare's clusters in a namespace, or with "" in all.
+// Status describes rayshare's clusters in a namespace, or with "" in all, without the reasons for waits.
+// reader must not be a cache.
 func Status(ctx context.Context, reader client.Reader, namespace string, now time.Time) ([]ClusterStatus, error) {
+	found, err := listInPages(ctx, reader, namespace)
+	return found.describe(ctx, nil, now), err
+}
+
+// inventory is rayshare's clusters, and the steps that have not ended. A step whose record cannot be read is shown by its lock.
+type inventory struct {
+	clusters []*rayv1.RayCluster
+	steps    []executor.StoredStep
+}
+
+type lister func(ctx context.Context, reader client.Reader, namespace string) (inventory, error)
+
+func listInPages(ctx context.Context, reader client.Reader, namespace string) (found inventory, err error) {
+	if found.clusters, err = kube.Select(ctx, reader, &rayv1.RayClusterList{}, kube.All[*rayv1.RayCluster], client.InNamespace(namespace), ourClusters); err != nil {
+		return inventory{}, fmt.Errorf("listing RayClusters: %w", err)
+	}
+	if found.steps, err = executor.ListSteps(ctx, reader, namespace, executor.Records(false)); err != nil {
+		return inventory{}, fmt.Errorf("listing steps' records: %w", err)
+	}
+	return found, nil
+}
+
+func listFromCache(ctx context.Context, reader client.Reader, namespace string) (found inventory, err error) {
 	var clusters rayv1.RayClusterList
 	if err := reader.List(ctx, &clusters, client.InNamespace(namespace), ourClusters); err != nil {
-		return nil, fmt.Errorf("listing RayClusters: %w", err)
+		return found, fmt.Errorf("listing RayClusters: %w", err)
 	}
 	var records corev1.ConfigMapList
 	if err := reader.List(ctx, &records, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: executor.Records(false)}); err != nil {
-		return nil, fmt.Errorf("listing steps' records: %w", err)
+		return found, fmt.Errorf("listing steps' records: %w", err)
 	}
-	byKey := map[string][]executor.StoredStep{}
+	for i := range clusters.Items {
+		found.clusters = append(found.clusters, &clusters.Items[i])
+	}
 	for i := range records.Items {
-		// A step whose record cannot be read is shown by its lock.
 		if step, err := executor.ReadStep(&records.Items[i]); err == nil {
-			byKey[step.KeyHash] = append(byKey[step.KeyHash], step)
+			found.steps = append(found.steps, step)
 		}
 	}
+	return found, nil
+}
+
+// describe leaves out the reasons for waits if reasons is nil.
+func (found inventory) describe(ctx context.Context, reasons *executor.WaitReasons, now time.Time) []ClusterStatus {
+	byKey := map[string][]executor.StoredStep{}
+	for _, step := range found.steps {
+		byKey[step.KeyHash] = append(byKey[step.KeyHash], step)
+	}
 	statuses := []ClusterStatus{}
-	for i := range clusters.Items {
-		cluster := &clusters.Items[i]
+	for _, cluster := range found.clusters {
 		if !sharing.Managed(cluster) {
 			continue
 		}
 		d, status := sharing.Describe(cluster, now), cluster.Status
 		statuses = append(statuses, ClusterStatus{
 			Namespace: cluster.Namespace, Name: cluster.Name, Labels: d.Labels, State: d.State, Queue: queueing.QueueOf(cluster),
-			Created: cluster.CreationTimestamp.UTC(), Users: usersOf(cluster, d.State, byKey[d.KeyHash], now), Deletion: d.Goes.UTC(), Reason: d.Reason,
+			Created: cluster.CreationTimestamp.UTC(), Users: usersOf(ctx, cluster, d.State, byKey[d.KeyHash], reasons, now),
+			Deletion: d.Goes.UTC(), Reason: d.Reason,
 			Size: Size{
 				Workers: status.DesiredWorkerReplicas, ReadyWorkers: status.ReadyWorkerReplicas,
 				CPU: status.DesiredCPU.String(), Memory: status.DesiredMemory.String(), GPU: status.DesiredGPU.String(),
@@ -88,15 +126,15 @@ func Status(ctx context.Context, reader client.Reader, namespace string, now tim
 	slices.SortFunc(statuses, func(a, b ClusterStatus) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), a.Created.Compare(b.Created), cmp.Compare(a.Name, b.Name))
 	})
-	return statuses, nil
+	return statuses
 }
 
 // usersOf takes names and progress from the records of the cluster's key. Locks add what has no record.
-func usersOf(cluster *rayv1.RayCluster, state sharing.State, steps []executor.StoredStep, now time.Time) []User {
+func usersOf(ctx context.Context, cluster *rayv1.RayCluster, state sharing.State, steps []executor.StoredStep, reasons *executor.WaitReasons, now time.Time) []User {
 	users, listed := []User{}, map[sharing.Holder]bool{}
 	for _, step := range steps {
 		_, inLine := sharing.LockOf(cluster, sharing.Lock{Holder: step.Holder}.For(sharing.ForWaiting).Holder)
-		user := User{Kind: step.Run.Kind, Run: step.Run.Name, Step: step.Name, Job: step.Job, Doing: "starting", Since: step.Created}
+		user := User{Kind: step.Run.Kind, Run: step.Run.Name, Step: tekton.StepName(step), Job: step.Job, Doing: "starting", Since: step.Created}
 		switch {
 		case step.Cluster.UID == "" && inLine:
 			user.Doing = "waiting for a slot"
@@ -106,6 +144,9 @@ func usersOf(cluster *rayv1.RayCluster, state sharing.State, steps []executor.St
 			user.Doing = "running"
 		case state == sharing.StateQueued:
 			user.Doing = "waiting for quota"
+		}
+		if reasons != nil && step.Cluster.UID != "" && step.Phase == executor.Pending {
+			user.Message = reasons.OfStep(ctx, step)
 		}
 		users, listed[step.Holder] = append(users, user), true
 	}
@@ -118,7 +159,9 @@ func usersOf(cluster *rayv1.RayCluster, state sharing.State, steps []executor.St
 		case !lock.InUse(now), listed[lock.Holder], lock.Purpose == sharing.ForWaiting:
 			continue
 		case lock.Purpose == sharing.ForPrewarm:
-			user.Doing = "prewarming"
+			if user.Doing = "prewarming"; reasons != nil && (state == sharing.StateQueued || state == sharing.StateStarting) {
+				user.Message = reasons.OfCluster(ctx, sharing.RefTo(cluster))
+			}
 		}
 		users = append(users, user)
 	}

@@ -35,8 +35,8 @@ type StatusView struct {
 }
 
 // Print prints them once.
-func (v StatusView) Print(ctx context.Context, reader client.Reader) error {
-	statuses, err := v.read(ctx, reader)
+func (v StatusView) Print(ctx context.Context, live client.Client) error {
+	statuses, err := v.read(ctx, listInPages, live, live)
 	if err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func (v StatusView) Watch(ctx context.Context, connection kube.Connection) error
 	}
 	var shown []ClusterStatus
 	for ctx.Err() == nil {
-		statuses, err := v.read(ctx, watched)
+		statuses, err := v.read(ctx, listFromCache, watched, connection.Client)
 		if err == nil && !reflect.DeepEqual(statuses, shown) {
 			if shown != nil {
 				_, err = io.WriteString(v.Out, map[Format]string{"": "\n", "yaml": "---\n"}[v.Format])
@@ -75,10 +75,11 @@ func (v StatusView) Watch(ctx context.Context, connection kube.Connection) error
 	return nil
 }
 
-func (v StatusView) read(ctx context.Context, reader client.Reader) ([]ClusterStatus, error) {
+func (v StatusView) read(ctx context.Context, list lister, reader client.Reader, live client.Client) ([]ClusterStatus, error) {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
-	return Status(ctx, reader, v.Namespace, time.Now())
+	found, err := list(ctx, reader, v.Namespace)
+	return found.describe(ctx, executor.NewWaitReasons(executor.Options{Client: live}), time.Now()), err
 }
 
 func (v StatusView) print(statuses []ClusterStatus) error {
@@ -105,8 +106,48 @@ func (v StatusView) print(statuses []ClusterStatus) error {
 			rows[i] = rows[i][1:]
 		}
 	}
-	return printTable(v.Out, rows)
+	if err := printTable(v.Out, rows); err != nil {
+		return err
+	}
+	var waits []string
+	for _, c := range statuses {
+		waits = append(waits, describeWaits(c.Users)...)
+	}
+	if len(waits) == 0 {
+		return nil
+	}
+	_, err := fmt.Fprintf(v.Out, "\n%s\n", strings.Join(waits, "\n"))
+	return err
 }
+
+// describeWaits gives the reason of each run's first waiting step, so that a fan-out takes one line.
+func describeWaits(users []User) []string {
+	var first []User
+	counts := map[string]int{}
+	for _, user := range users {
+		if user.Message == "" {
+			continue
+		}
+		if counts[user.runName()]++; counts[user.runName()] == 1 {
+			first = append(first, user)
+		}
+	}
+	lines := make([]string, len(first))
+	for i, user := range first {
+		who := user.runName()
+		if user.Step != "" {
+			who += ", step " + user.Step
+		}
+		if count := counts[user.runName()]; count > 1 {
+			who += fmt.Sprintf(" (the first of %d that wait)", count)
+		}
+		lines[i] = who + ": " + user.Message
+	}
+	return lines
+}
+
+// runName is a name that "rayshare logs" takes.
+func (u User) runName() string { return strings.ToLower(u.Kind) + "/" + u.Run }
 
 func (s Size) String() string {
 	text := fmt.Sprintf("%d/%d workers", s.ReadyWorkers, s.Workers)
@@ -134,7 +175,7 @@ func summarize(users []User) string {
 		if counts[group] > 1 {
 			doing = fmt.Sprintf("%d %s", counts[group], doing)
 		}
-		entries[i] = fmt.Sprintf("%s/%s (%s)", strings.ToLower(group.Kind), group.Run, doing)
+		entries[i] = fmt.Sprintf("%s (%s)", group.runName(), doing)
 	}
 	return strings.Join(entries, ", ")
 }

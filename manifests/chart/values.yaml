@@ -51,7 +51,7 @@ tekton:
   # The accounts that TaskRuns with Ray steps run as, in each namespace. A step acts with its
   # TaskRun's account, so these can then create RayClusters and read Ray's token.
   serviceAccounts: []
-  # The bytes of results that Tekton takes from a step. Raise it if Tekton reads results from sidecar logs.
+  # The most bytes of results that a step writes; its pod may leave less room. Raise it if Tekton reads results from sidecar logs.
   resultsLimit: 3800
 
 controller:

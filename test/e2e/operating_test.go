@@ -3,6 +3,9 @@
 package e2e
 
 import (
+	"bufio"
+	"bytes"
+	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -27,6 +30,29 @@ func TestStatusAndDoctorDescribeTheLab(t *testing.T) {
 	s.open(r.Cluster)
 	s.succeeds(wf)
 	assert.Contains(t, s.run("kubectl", "describe", "raycluster", r.Cluster.Name), "ClusterCreated")
+}
+
+func TestLogsAndStatusNameAMissingImage(t *testing.T) {
+	s := parallel(t)
+	wf := s.submit(s.pool, oneStep("entrypoint: echo", "cluster: {workers: [], image: 'lab.local/ray:2.54.0-missing'}"))
+	var followed bytes.Buffer
+	follow := s.command("rayshare", "logs", "--follow", wf.Name)
+	stderr, err := follow.StderrPipe()
+	require.NoError(t, err)
+	require.NoError(t, follow.Start())
+	s.eventually("status gives the reason", func(c *assert.CollectT) {
+		assert.Regexp(c, `workflow/`+wf.Name+`, step .*ImagePullBackOff`, s.run("rayshare", "status"))
+	})
+	// If the reason never comes, the step's startTimeout ends the output.
+	for lines := bufio.NewScanner(io.TeeReader(stderr, &followed)); lines.Scan() && !strings.Contains(lines.Text(), "ImagePullBackOff"); {
+		t.Log(lines.Text())
+	}
+	assert.Regexp(t, "the job has not started: .*ImagePullBackOff", followed.String())
+
+	s.run("argo", "terminate", wf.Name)
+	_, err = io.Copy(&followed, stderr)
+	require.NoError(t, err)
+	assert.NoError(t, follow.Wait(), followed.String())
 }
 
 // restrictedRay gives the lab's default profile what the restricted Pod Security level asks for.

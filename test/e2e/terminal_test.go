@@ -55,6 +55,31 @@ func TestRunFromATerminalExitsAsTheJobDoes(t *testing.T) {
 	assert.Contains(t, stderr, "Insufficient cpu")
 }
 
+func TestKeptRunFromATerminalCanBeLookedInto(t *testing.T) {
+	s := parallel(t)
+	s.apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: $POOL},
+  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rayshare-user}, subjects: [{kind: User, name: $POOL}]}`)
+	_, said := s.finish(s.terminal(s.pool, "entrypoint: echo loss is $((6*7)); exit 3\nsharing: {keep: onFailure, keepFor: 10m}\n"+headOnly), 3)
+	notice := regexp.MustCompile(`(?s)Cluster (\S+) is kept.* port-forward (\S+) (\d+)`).FindStringSubmatch(said)
+	require.NotNil(t, notice, said)
+	cluster, service, port := notice[1], notice[2], notice[3]
+	defer s.run("rayshare", "release", cluster)
+
+	shown := regexp.MustCompile(cluster + ` .* (terminal/\S+) \(keeping\)`).FindStringSubmatch(s.run("rayshare", "status"))
+	require.NotNil(t, shown)
+	assert.Contains(t, s.run("rayshare", "logs", shown[1]), "loss is 42\n")
+
+	forward := s.command("kubectl", "port-forward", "--as", s.pool, "--address", "127.0.0.1", service, ":"+port)
+	output, err := forward.StdoutPipe()
+	require.NoError(t, err)
+	forward.Stderr = forward.Stdout
+	require.NoError(t, forward.Start())
+	line, _ := bufio.NewReader(output).ReadString('\n')
+	assert.Contains(t, line, "Forwarding from")
+	assert.NoError(t, forward.Process.Kill())
+	assert.Error(t, forward.Wait())
+}
+
 func TestCtrlCStopsTheJobAndLeavesNothing(t *testing.T) {
 	s := parallel(t)
 	command := s.terminal("", "entrypoint: sleep 600\n"+headOnly)

@@ -80,7 +80,7 @@
 {{/* For people who use `rayshare run` from outside the cluster. */}}
 {{- define "rayshare.rules.user" }}
 {{- include "rayshare.rules.step" . }}
-# Such a run deletes its own record, and `rayshare status` watches all.
+# Such a run deletes its own record, and `rayshare status` and `logs` watch all.
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [delete, watch]
@@ -92,6 +92,13 @@
 - apiGroups: [""]
   resources: [services/proxy]
   verbs: [get, create, update]
+# A kept step's message has the `kubectl port-forward` that opens its dashboard.
+- apiGroups: [""]
+  resources: [services]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [pods/portforward]
+  verbs: [get, create]
 # `rayshare logs` reads submitters' logs, and the names of a run's steps.
 - apiGroups: [""]
   resources: [pods/log]
