@@ -6,7 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rayshare/rayshare/internal/rayjobs"
@@ -65,6 +67,47 @@ func TestSoakQuotaRefusesTheCluster(t *testing.T) {
 		assert.NotEmpty(c, s.run("kubectl", "get", "resourcequota", s.pool, "--output=jsonpath={.status.used}"))
 	})
 	s.checkEnds("", "Error", "startTimeout .*waiting for the namespace's ResourceQuota", "entrypoint: echo", "startTimeout: 5s")
+}
+
+func TestSoakQuotaAdmitsTheHeadAndRefusesTheWorkers(t *testing.T) {
+	s := alone(t)
+	quota := &corev1.ResourceQuota{}
+	s.create(`{metadata: {name: $POOL}, spec: {hard: {requests.ephemeral-storage: 1Ki}}}`, quota)
+	s.eventually("the quota counts", func(c *assert.CollectT) {
+		assert.NotEmpty(c, s.run("kubectl", "get", "resourcequota", s.pool, "--output=jsonpath={.status.used}"))
+	})
+	run := argoInline(s, "", "python: import ray; ray.get(ray.remote(lambda:0).remote())", "cluster: {workers: [{name: cpu, resources: {requests: {ephemeral-storage: 1Mi}}}]}")
+	s.awaitSaid(run, "ResourceQuota to admit the pods of cluster")
+	cluster := s.records(run)[0].Cluster
+	s.run("kubectl", "wait", "--for=condition=RayClusterProvisioned", "--timeout="+patience.String(), "raycluster/"+cluster.Name)
+	// A job through the same dashboard shows that the step has had the time to submit its own.
+	s.open(cluster)
+	assert.Empty(t, s.jobs(cluster, run))
+	require.NoError(t, api.Delete(t.Context(), quota))
+	s.succeeds(run)
+}
+
+func TestSoakTokenChangesBetweenStepsOnAnotherDashboardPort(t *testing.T) {
+	s := alone(t)
+	wf := s.submit("", `
+spec:
+  templates:
+  - {name: main, steps: [[{name: first, template: ray}], [{name: pause, template: pause}], [{name: second, template: ray}]]}
+  - {name: pause, suspend: {}}
+  - name: ray
+    plugin:
+      rayshare:
+        entrypoint: echo
+        cluster:
+          workers: []
+          head: {rayStartParams: {dashboard-port: "8266"}, env: [{name: RAY_STATE_SERVER_MAX_HTTP_REQUEST, value: "50"}]}`)
+	s.awaitWorkflow(wf, "pauses", func(c *assert.CollectT, current *wfv1.Workflow) {
+		assert.True(c, current.Status.Nodes.Any(func(node wfv1.NodeStatus) bool { return node.IsActiveSuspendNode() }), summary(current))
+	})
+	s.run("kubectl", "patch", "secret", "rayshare-ray-token", "--type=merge", `--patch={"data": null}`)
+	s.run("argo", "resume", wf.Name)
+	s.succeeds(wf)
+	assert.Len(t, s.clustersUsed(wf), 2)
 }
 
 const refusingPolicy = `

@@ -1,0 +1,124 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rayshare/rayshare/internal/rayjobs"
+)
+
+// print runs a step from a terminal, and returns its log.
+func (s *scenario) print(pool, step string) string {
+	s.Helper()
+	log, _ := s.finish(s.terminal(pool, step), 0)
+	return log
+}
+
+func TestReplacedZipIsDownloadedAnew(t *testing.T) {
+	s := parallel(t)
+	for _, version := range []string{"first", "second"} {
+		s.print(commonPool, `python: |
+  import zipfile
+  for name in "app", "lib":
+      with zipfile.ZipFile(f"/tmp/$POOL-{name}.zip", "w") as archive:
+          archive.writestr(f"top/{name}.py", "VERSION = '`+version+`'")`)
+		log := s.print(commonPool, `entrypoint: python -c "import app, lib; print('got', app.VERSION, lib.VERSION)"
+runtimeEnv: {working_dir: "file:///tmp/$POOL-app.zip", py_modules: ["file:///tmp/$POOL-lib.zip"]}`)
+		assert.Contains(t, log, "got "+version+" "+version+"\n")
+	}
+}
+
+func TestJobsWithTheSameCodeHaveTheirOwnFolders(t *testing.T) {
+	s := parallel(t)
+	folder := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(folder, "main.py"), []byte(`
+import os, ray
+
+@ray.remote(num_cpus=0.1)
+def task():
+    found = sorted(os.listdir())
+    open("task.json", "w").close()
+    return found
+
+@ray.remote(num_cpus=0.1)
+class Actor:
+    def look(self):
+        return sorted(os.listdir())
+
+print("driver found", os.listdir(), os.getcwd() == os.environ.get("RAYSHARE_JOB_DIR"))
+open("driver.json", "w").close()
+print("task found", ray.get(task.remote()))
+print("actor found", ray.get(Actor.remote().look.remote()))
+`), 0o600))
+	for range 2 {
+		log := s.print(commonPool, "entrypoint: python main.py\nruntimeEnv: {working_dir: "+folder+"}")
+		assert.Contains(t, log, "driver found ['main.py'] True\n")
+		// The task and the actor are on the one worker, and the driver is on the head.
+		assert.Contains(t, log, "task found ['main.py']\n")
+		assert.Contains(t, log, "actor found ['main.py', 'task.json']\n")
+	}
+	assert.NotContains(t, s.print(commonPool, "entrypoint: pwd"), "/session_", "without a working_dir it is the image's")
+}
+
+func TestJobThatWasGivenUpAsksForNothing(t *testing.T) {
+	s := parallel(t)
+	wf := s.submit(commonPool, oneStep("entrypoint: echo", "driver: {gpus: 1}"))
+	s.awaitSaid(wf, "a node with the resources under driver free")
+	s.run("argo", "terminate", wf.Name)
+	_, r := s.ends(wf)
+	require.NotEqual(t, rayjobs.Pending, s.job(r).Status)
+	var actors struct {
+		Data struct {
+			Result struct{ Result []struct{ Name, State string } }
+		}
+	}
+	s.answered("Ray lists its actors", func() error { return s.askRay(r.Cluster, "/api/v0/actors?limit=10000", &actors) })
+	assert.Contains(t, actors.Data.Result.Result, struct{ Name, State string }{"_ray_internal_job_actor_" + r.Job, "DEAD"})
+}
+
+func TestEmptyOutputsFileMeansNoOutputs(t *testing.T) {
+	s := parallel(t)
+	assert.Empty(t, s.succeeds(argoInline(s, commonPool, "entrypoint: touch $RAYSHARE_OUTPUTS")).Outputs)
+}
+
+// The head has 1,000 slots for requests, and a stream of a log would take one for good.
+func TestSoakFollowingLogsUsesUpNothing(t *testing.T) {
+	const wanted, atOnce = 1200, 8
+	s := alone(t)
+	const own = "\nsharing: {idleTimeout: 2m}\n" + headOnly
+	var begun, followed atomic.Int64
+	var runners sync.WaitGroup
+	for range atOnce {
+		runners.Go(func() {
+			for followed.Load() < wanted && begun.Load() < 2*wanted && !t.Failed() {
+				n := begun.Add(1)
+				said, err := s.terminal(s.pool, fmt.Sprintf("entrypoint: printf 'begin-%%s\\n' %d; sleep 3; printf 'end-%%s\\n' %[1]d", n)+own).CombinedOutput()
+				assert.NoError(t, err, "%s", said)
+				assert.Equal(t, 1, strings.Count(string(said), fmt.Sprintf("begin-%d\n", n)), "%s", said)
+				assert.Equal(t, 1, strings.Count(string(said), fmt.Sprintf("end-%d\n", n)), "%s", said)
+				if strings.Contains(string(said), "is running on cluster") {
+					followed.Add(1)
+				}
+			}
+		})
+	}
+	runners.Wait()
+	t.Logf("%d of %d jobs were followed while they ran", followed.Load(), begun.Load())
+	assert.GreaterOrEqual(t, followed.Load(), int64(wanted))
+
+	r := s.succeeds(argoPod(s, s.pool, `entrypoint: echo '{"a":1}' >$RAYSHARE_OUTPUTS`+own))
+	assert.JSONEq(t, `{"a": 1}`, r.Outputs)
+	jobs, err := s.listJobs(r.Cluster)
+	require.NoError(t, err)
+	assert.Len(t, jobs, int(begun.Load())+1, "all ran on one cluster")
+}
