@@ -12,7 +12,7 @@ import (
 
 func TestLabelsThatArgoLeftOutStillCount(t *testing.T) {
 	wf := wfv1.MustUnmarshalWorkflow(`
-metadata: {name: nightly, namespace: ml, labels: {set: by-argo}, creationTimestamp: "2026-03-04T05:06:07Z"}
+metadata: {name: nightly, namespace: ml, uid: by-argo, labels: {set: by-argo}, creationTimestamp: "2026-03-04T05:06:07Z"}
 status:
   storedWorkflowTemplateSpec:
     arguments:

@@ -259,6 +259,7 @@ func TestTimeouts(t *testing.T) {
 		w := newWorld(t)
 		step := w.handOver(w.step("a", anyJob))
 		w.clock.Step(15 * time.Minute)
+		w.awaitKill(step)
 		w.expect(step, Error, "waiting for Ray to start job")
 	})
 }

@@ -2,10 +2,10 @@ package executor
 
 import (
 	"context"
-	"slices"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -23,13 +23,16 @@ func (e *Executor) existing(ctx context.Context, name string) (*rayv1.RayCluster
 	if !apierrors.IsNotFound(err) {
 		return cluster, err
 	}
-	var all rayv1.RayClusterList
+	// Only the names are read: somebody's cluster may be one that the Go type refuses.
+	all := metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: rayv1.GroupVersion.String(), Kind: "RayClusterList"}}
 	if err := e.Client.List(ctx, &all, client.InNamespace(e.run.Namespace)); err != nil {
 		return nil, err
 	}
 	var names []string
-	for _, other := range slices.DeleteFunc(all.Items, func(other rayv1.RayCluster) bool { return sharing.Managed(&other) }) {
-		names = append(names, other.Name)
+	for i := range all.Items {
+		if other := &all.Items[i]; !sharing.Managed(&rayv1.RayCluster{ObjectMeta: other.ObjectMeta}) {
+			names = append(names, other.Name)
+		}
 	}
 	return nil, invalid("step", strict.Mistake(path, "namespace %s has no RayCluster %s; %s", e.run.Namespace, name, strict.Suggest(name, names)))
 }

@@ -102,6 +102,7 @@ func TestWaitingForATurnCountsAgainstQueueTimeoutOnly(t *testing.T) {
 	w.clock.Step(14 * time.Minute)
 	w.expect(patient, Pending, "waiting for Ray to start")
 	w.clock.Step(time.Minute)
+	w.awaitKill(patient)
 	w.expect(patient, Error, "startTimeout")
 }
 

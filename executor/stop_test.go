@@ -24,6 +24,15 @@ func (w *world) addClusterPod(cluster *rayv1.RayCluster, name string, status cor
 	return pod
 }
 
+// awaitKill takes a step that is about to be given up, with a pending job that asks for nothing, to where that is killed.
+func (w *world) awaitKill(step Step) {
+	w.Helper()
+	w.expect(step, Pending, "stopping job")
+	require.Equal(w, rayjobs.Pending, w.ray.Status(jobID(step)), "it gets time to take the stop")
+	w.clock.Step(placementTimeout)
+	w.expect(step, Pending, "stopping job")
+}
+
 func TestPendingJobIsGoneBeforeItsStepEnds(t *testing.T) {
 	const waitsForAGPU = anyJob + "driver: {gpus: 1}\nstartTimeout: 1m"
 	for name, tc := range map[string]struct {
@@ -56,10 +65,7 @@ func TestPendingJobThatWaitsForNothingGetsTimeToTakeTheStop(t *testing.T) {
 	w := newWorld(t)
 	step := w.handOver(w.step("a", anyJob))
 	step.Cancel = "the run was stopped"
-	w.expect(step, Pending, "stopping job")
-	assert.Len(t, w.ray.Accepted(), 1)
-	w.clock.Step(stopPatience / 2)
-	w.expect(step, Pending, "stopping job")
+	w.awaitKill(step)
 	w.expect(step, Failed, "the run was stopped")
 	assert.True(t, w.ray.Status(jobID(step)).Ended())
 }

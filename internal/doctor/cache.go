@@ -48,7 +48,7 @@ func (e *exam) checkCache(ctx context.Context) {
 			}
 			if err != nil {
 				e.problem(check, fmt.Sprintf("%s %s cannot be decoded, so the controller cannot list the others: %v", kind, object.GetName(), err),
-					fmt.Sprintf("correct it: kubectl -n %s edit %s %s", e.Namespace, strings.ToLower(kind), object.GetName()))
+					fmt.Sprintf("kubectl -n %s edit %s %s", e.Namespace, strings.ToLower(kind), object.GetName()))
 			}
 			return false
 		}, client.InNamespace(e.Namespace), client.MatchingLabels{sharing.ManagedByLabel: sharing.ManagedBy})

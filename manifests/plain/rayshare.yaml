@@ -280,7 +280,7 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [list, watch]
-  # Such a run deletes its own record, and `rayshare status` watches all.
+  # Such a run deletes its own record, and `rayshare status` and `logs` watch all.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [delete, watch]
@@ -292,6 +292,13 @@ rules:
   - apiGroups: [""]
     resources: [services/proxy]
     verbs: [get, create, update]
+  # A kept step's message has the `kubectl port-forward` that opens its dashboard.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
   # `rayshare logs` reads submitters' logs, and the names of a run's steps.
   - apiGroups: [""]
     resources: [pods/log]
