@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -45,12 +44,12 @@ func localFile(value json.RawMessage) string {
 type fileField struct {
 	name  string
 	value *json.RawMessage
-	parse func([]byte) (json.RawMessage, error)
+	read  func(path string) (json.RawMessage, error)
 }
 
 // fileFields returns the fields that do name such a file.
 func (r *RuntimeEnv) fileFields() []fileField {
-	fields := []fileField{{"pip", &r.Pip, parseRequirements}, {"uv", &r.UV, parseRequirements}, {"conda", &r.Conda, parseConda}}
+	fields := []fileField{{"pip", &r.Pip, readRequirements}, {"uv", &r.UV, readRequirements}, {"conda", &r.Conda, readConda}}
 	return slices.DeleteFunc(fields, func(f fileField) bool {
 		path := localFile(*f.value)
 		// Other text under conda names an environment in the image.
@@ -78,13 +77,7 @@ func (r RuntimeEnv) validateFiles(available bool) field.ErrorList {
 func (r *RuntimeEnv) readLocalFiles() error {
 	var m mistakes
 	path := field.NewPath("runtimeEnv")
-	for _, f := range r.fileFields() {
-		text, err := os.ReadFile(localFile(*f.value))
-		if err == nil {
-			*f.value, err = f.parse(text)
-		}
-		m.addIf(err != nil, path.Child(f.name), "%v", err)
-	}
+	r.readFileFields(&m, path)
 	if len(m) == 0 {
 		r.validate(&m, path)
 	}
@@ -92,23 +85,20 @@ func (r *RuntimeEnv) readLocalFiles() error {
 	return invalid("step", append(m, errs...)...)
 }
 
-// parseRequirements passes a requirements file's lines on as Ray's own client does.
-func parseRequirements(text []byte) (json.RawMessage, error) {
-	lines := []string{}
-	for line := range strings.Lines(strings.TrimPrefix(string(text), "\uFEFF")) {
-		line = strings.TrimSpace(line)
-		if option, target, _ := strings.Cut(line, " "); (option == "-r" || option == "-c") && isLocal(target) && !strings.Contains(target, "${") {
-			return nil, fmt.Errorf("the line %q names a file that the cluster will not find; copy its lines in, "+
-				"or write ${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}/ before a path in the working_dir", line)
-		}
-		if line != "" && !strings.HasPrefix(line, "#") {
-			lines = append(lines, line)
+func (r *RuntimeEnv) readFileFields(m *mistakes, path *field.Path) {
+	for _, f := range r.fileFields() {
+		contents, err := f.read(localFile(*f.value))
+		if m.addIf(err != nil, path.Child(f.name), "%v", err); err == nil {
+			*f.value = contents
 		}
 	}
-	return json.Marshal(lines)
 }
 
-func parseConda(text []byte) (json.RawMessage, error) {
+func readConda(path string) (json.RawMessage, error) {
+	text, err := strict.StepLimit.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
 	document, err := strict.ParseYAML(text)
 	if err != nil {
 		return nil, err

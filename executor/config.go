@@ -20,6 +20,9 @@ const (
 	configKey      = "config.yaml"
 	configVersion  = 1
 	defaultProfile = "default"
+
+	// These bound the bytes of one mistake and of all, which go into the engine's own object.
+	maxMistake, maxMistakes = 1 << 10, 12 << 10
 )
 
 // Config is what a platform team sets for one namespace. The zero value sets nothing.
@@ -34,7 +37,7 @@ type Config struct {
 	Limits Limits `json:"limits,omitzero"`
 }
 
-// InvalidError lists all the mistakes in a step or a configuration.
+// InvalidError lists the mistakes in a step or a configuration, as many as fit into a message.
 type InvalidError struct {
 	// Subject is what has the mistakes.
 	Subject string
@@ -53,7 +56,17 @@ func invalid(subject string, errs ...*field.Error) error {
 	if len(errs) == 0 {
 		return nil
 	}
-	return &InvalidError{Subject: subject, Mistakes: slices.Compact(strict.Describe(errs))}
+	lines, size := slices.Compact(strict.Describe(errs)), 0
+	for i, line := range lines {
+		if len(line) > maxMistake {
+			lines[i] = strings.ToValidUTF8(line[:maxMistake/2]+" ... "+line[len(line)-maxMistake/2:], "")
+		}
+		if size += len(lines[i]); size > maxMistakes {
+			lines = append(lines[:i], fmt.Sprintf("and %d more", len(lines)-i))
+			break
+		}
+	}
+	return &InvalidError{Subject: subject, Mistakes: lines}
 }
 
 // ParseConfig reads the YAML of a rayshare ConfigMap. Its error is an *InvalidError.
@@ -122,4 +135,28 @@ func (c Config) Validate() error {
 		check(field.NewPath("profiles").Key(name), c.Profiles[name])
 	}
 	return invalid(configKey, errs...)
+}
+
+// Warnings finds the values in the defaults and the profiles that are allowed, but may not do what is meant.
+func (c Config) Warnings() []string {
+	var warnings field.ErrorList
+	inDefaults := map[string]bool{}
+	check := func(path *field.Path, profile strict.Deferred[Spec]) {
+		spec, err := merge(c.Defaults, profile, strict.Deferred[Spec]{})
+		if err != nil || spec.Cluster.isOversized() {
+			return
+		}
+		spec.applyDefaults()
+		for _, warning := range spec.warnings(Draft{}) {
+			if text := warning.Error(); !inDefaults[text] {
+				inDefaults[text] = profile.IsZero()
+				warnings = append(warnings, strict.Mistake(path.Child(warning.Field), "%s", warning.Detail))
+			}
+		}
+	}
+	check(field.NewPath("defaults"), strict.Deferred[Spec]{})
+	for _, name := range slices.Sorted(maps.Keys(c.Profiles)) {
+		check(field.NewPath("profiles").Key(name), c.Profiles[name])
+	}
+	return strict.Describe(warnings)
 }

@@ -37,7 +37,28 @@ type Draft struct {
 	ParsedByEngine bool
 	// UnknownConfig is set if the platform's configuration is not at hand, so that what it could supply is not missed.
 	UnknownConfig bool
+	// Lines are those of the file that Node is from. They show what YAML has joined.
+	Lines []string
+	// FilesAtHand is set if the step is likely to run here, so that its local paths can be looked up.
+	FilesAtHand bool
+	// NoPool is set if the run is known to have no pool label.
+	NoPool bool
 }
+
+// Review is what can be said of a draft besides its mistakes.
+type Review struct {
+	// Spec is the effective step.
+	Spec Spec
+	// Unresolved are the paths of the values that could not be judged.
+	Unresolved []string
+	// Warnings are about what is allowed, but may not do what is meant. Each begins with the path of a field.
+	Warnings []string
+	// Size is about how many bytes the draft takes once it is decoded.
+	Size int
+}
+
+// maxWeighed is the most mistakes that are compared with each other to leave out mere consequences.
+const maxWeighed = 200
 
 // Effective returns the step that source asks for: the built-in defaults, the platform's defaults,
 // the profile and source itself, of which later ones win. Its error is an *InvalidError.
@@ -48,10 +69,26 @@ func (c Config) Effective(source Source) (Spec, error) {
 
 // Check is Effective for a draft. It also returns the paths of the values that it could not judge.
 func (c Config) Check(draft Draft) (Spec, []string, error) {
+	spec, read, err := c.check(draft)
+	return spec, read.Unresolved, err
+}
+
+// Review is Check, and also has warnings for a draft without mistakes.
+func (c Config) Review(draft Draft) (Review, error) {
+	spec, read, err := c.check(draft)
+	review := Review{Spec: spec, Unresolved: read.Unresolved, Size: read.Size}
+	if err == nil {
+		warnings := slices.DeleteFunc(spec.warnings(draft), func(warning *field.Error) bool { return consequence(warning, read) })
+		review.Warnings = strict.Describe(append(warnings, draft.joinedPython()...))
+	}
+	return review, err
+}
+
+func (c Config) check(draft Draft) (Spec, strict.Result, error) {
 	const subject = "step"
 	step, read := draft.read()
-	if step.IsZero() {
-		return Spec{}, read.Unresolved, invalid(subject, read.Errors...)
+	if step.IsZero() || read.Covers(strict.Root) && len(read.Errors) > 0 || len(read.Errors) > maxWeighed {
+		return Spec{}, read, invalid(subject, read.Errors...)
 	}
 	own, _ := step.Decode()
 	profile, mistake := c.profileFor(own)
@@ -62,7 +99,7 @@ func (c Config) Check(draft Draft) (Spec, []string, error) {
 	}
 	spec, err := merge(c.Defaults, profile, step)
 	if err != nil {
-		return Spec{}, read.Unresolved, invalid(subject, append(errs, strict.Mistake(nil, "%v", err))...)
+		return Spec{}, read, invalid(subject, append(errs, strict.Mistake(nil, "%v", err))...)
 	}
 	errs = append(errs, spec.dropWhatExistingExcludes(own)...)
 	for _, mistake := range c.complete(&spec, draft.LocalFiles) {
@@ -72,13 +109,17 @@ func (c Config) Check(draft Draft) (Spec, []string, error) {
 			errs = append(errs, mistake)
 		}
 	}
-	return spec, read.Unresolved, invalid(subject, errs...)
+	return spec, read, invalid(subject, errs...)
 }
 
 // complete fills in the built-in defaults, and returns the mistakes in the result.
 func (c Config) complete(spec *Spec, localFiles bool) field.ErrorList {
 	c.Limits.lowerDefaults(spec)
 	spec.applyDefaults()
+	if spec.Cluster.isOversized() {
+		return field.ErrorList{strict.Mistake(field.NewPath("cluster"),
+			"is larger than %d MiB once each group has the options for all pods; use fewer groups", strict.MaxExpanded>>20)}
+	}
 	return slices.Concat(spec.validate(), spec.RuntimeEnv.validateFiles(localFiles), c.Limits.check(*spec))
 }
 
@@ -89,6 +130,7 @@ var dependencies = []struct{ mistake, others *regexp.Regexp }{
 	{regexp.MustCompile(`^cluster\.image$`), regexp.MustCompile(`^cluster\.(spec|existing)$`)},
 	{regexp.MustCompile(`rayVersion$`), regexp.MustCompile(`(image|auth)$`)},
 	{regexp.MustCompile(`(autoscaling|eplicas)$`), regexp.MustCompile(`(autoscaling|eplicas|workers\[\d+\])$`)},
+	{regexp.MustCompile(`\.packages$`), regexp.MustCompile(`^runtimeEnv\.(pip|uv)\[`)},
 	{regexp.MustCompile(`requests\[`), regexp.MustCompile(`limits(\[.*)?$`)},
 	{regexp.MustCompile(`volumeMounts\[`), regexp.MustCompile(`volume(s|Mounts)`)},
 }

@@ -59,7 +59,7 @@ type RuntimeEnv struct {
 	PyModules []string `json:"py_modules,omitempty"`
 	// Excludes are .gitignore patterns for files that are not uploaded.
 	Excludes []string `json:"excludes,omitempty"`
-	// Pip is a list of requirements, Ray's object form or, for rayshare run, a local requirements file.
+	// Pip is a list of requirements, Ray's object form or, for rayshare run, a local requirements file. The files that it includes with -r are read too; other relative paths, such as -e ., are refused.
 	Pip json.RawMessage `json:"pip,omitempty"`
 	// UV is the same as pip, installed with uv.
 	UV json.RawMessage `json:"uv,omitempty"`

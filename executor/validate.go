@@ -59,6 +59,9 @@ func (s *Spec) validate() field.ErrorList {
 	m.positive(field.NewPath("jobTimeout"), s.JobTimeout)
 	m.positive(field.NewPath("startTimeout"), s.StartTimeout)
 	s.RuntimeEnv.validate(&m, field.NewPath("runtimeEnv"))
+	if s.Cluster.hasKnownRay() {
+		s.RuntimeEnv.checkAgainstKnownRay(&m, field.NewPath("runtimeEnv"))
+	}
 	s.Driver.validate(&m, field.NewPath("driver"))
 	s.Cluster.validate(&m, field.NewPath("cluster"))
 	s.Sharing.validate(&m, field.NewPath("sharing"))
@@ -98,6 +101,7 @@ func (r RuntimeEnv) validate(m *mistakes, path *field.Path) {
 	m.addIf(err != nil || len(encoded) > maxJobText, path, "must be at most %d KiB; put large values in files", maxJobText>>10)
 	installers := r.installers()
 	m.addIf(len(installers) > 1, path, "has %s, and Ray takes only one of them", strings.Join(installers, " and "))
+	r.validateRequirements(m, path)
 	for _, name := range slices.Sorted(maps.Keys(r.EnvVars)) {
 		at := path.Child("env_vars").Key(name)
 		m.addIf(name == "" || strings.ContainsAny(name, "=\x00"), at, "is not a valid name for a variable")

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -11,7 +12,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/utils/ptr"
+
+	"github.com/rayshare/rayshare/internal/strict"
 )
+
+// isOversized reports whether the short form would expand past the budget, as every group gets a copy of the cluster's options.
+func (c ClusterSpec) isOversized() bool {
+	shared, err := json.Marshal(ShortForm{Image: c.Image, PodOptions: c.PodOptions})
+	return err == nil && len(shared)*(len(c.Workers)+1) > strict.MaxExpanded
+}
 
 func (c ClusterSpec) validate(m *mistakes, path *field.Path) {
 	if forms := c.forms(); len(forms) > 1 {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/strict"
 	"github.com/rayshare/rayshare/tekton"
 )
 
@@ -139,9 +140,9 @@ func (f *runFlags) readSource(stdin io.Reader) (source executor.Source, err erro
 
 func readInput(path string, stdin io.Reader) ([]byte, error) {
 	if path == "-" {
-		return io.ReadAll(stdin)
+		return strict.FileLimit.Read(stdin)
 	}
-	return os.ReadFile(path)
+	return strict.FileLimit.ReadFile(path)
 }
 
 // describe returns the run that this process is part of, and its step.

@@ -19,7 +19,7 @@ var errTooLarge = errors.New("the file is too large or too deep once its aliases
 // Parse returns a file's documents, with aliases and merge keys (<<) written out. The items of a
 // Kubernetes List count as documents.
 func Parse(text []byte) ([]*yaml.Node, error) {
-	parsed, err := strict.ParseDocuments(text)
+	parsed, err := strict.ParseDocuments(text, strict.FileLimit)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 
@@ -30,11 +31,18 @@ func fieldsOf(t reflect.Type) map[string]reflect.Type {
 	return fields
 }
 
+// FieldNames returns the JSON names of T's fields, sorted.
+func FieldNames[T any]() []string { return slices.Sorted(maps.Keys(fieldsOf(reflect.TypeFor[T]()))) }
+
 // Suggest returns advice for a name that is not among known: the nearest one, or else all of them.
 func Suggest(name string, known []string) string {
 	fold := strings.NewReplacer("_", "", "-", "")
 	nearest, limit := "", max(2, len(name)/3)+1
 	for _, candidate := range known {
+		// No such name is a slip of the candidate, and the distance costs the product of their lengths.
+		if len(name) > 3*len(candidate)+3 {
+			continue
+		}
 		distance := levenshtein.ComputeDistance(fold.Replace(strings.ToLower(name)), fold.Replace(strings.ToLower(candidate)))
 		if distance < limit && distance < len(candidate) {
 			nearest, limit = candidate, distance

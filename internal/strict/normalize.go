@@ -8,19 +8,15 @@ import (
 	"maps"
 	"math"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	k8syaml "sigs.k8s.io/yaml"
-)
-
-// Aliases can expand a small file without end, so the walk is bounded.
-const (
-	maxValues = 200_000
-	maxDepth  = 100
 )
 
 // Deferred is JSON that was checked against T but is kept as written, so that it can be merged
@@ -52,6 +48,8 @@ type Result struct {
 	Unresolved []string
 	// Partial is set if parameters may bring further fields.
 	Partial bool
+	// Size is what the document took from MaxExpanded.
+	Size int
 }
 
 // Root is the path of a whole document.
@@ -59,10 +57,12 @@ var Root = (*field.Path)(nil).String()
 
 // Normalize checks document against T.
 func Normalize[T any](document Document) Result {
-	w := &walker{Document: document, visited: new(int), result: &Result{Partial: document.Partial}}
+	w := &walker{Document: document, result: &Result{Partial: document.Partial}}
 	w.result.JSON = w.value(document.Node, reflect.TypeFor[T](), nil)
-	if *w.visited > maxValues {
-		*w.result = Result{Errors: field.ErrorList{Mistake(nil, "is too large or too deep once its aliases are expanded")}}
+	if w.result.Size > MaxExpanded {
+		*w.result = Result{Size: MaxExpanded, Errors: field.ErrorList{
+			Mistake(nil, "%s; the limits are %d MiB and %d levels", TooLarge, MaxExpanded>>20, maxDepth),
+		}}
 	}
 	if w.result.JSON == nil {
 		w.result.JSON = []byte("{}")
@@ -109,28 +109,50 @@ func Describe(errs field.ErrorList) []string {
 
 type walker struct {
 	Document
-	depth   int
-	visited *int
-	result  *Result
+	depth  int
+	result *Result
+}
+
+// spend takes bytes from the budget, and reports whether the walk may go on. Aliases can expand a
+// small text without end, so all that the walk reads or keeps is paid for.
+func (w walker) spend(bytes int) bool {
+	w.result.Size += bytes
+	return w.result.Size <= MaxExpanded
 }
 
 func (w walker) fail(path *field.Path, format string, args ...any) json.RawMessage {
-	w.result.Errors = append(w.result.Errors, Mistake(path, format, args...))
+	if w.spend(0) {
+		mistake := Mistake(path, format, args...)
+		w.spend(len(mistake.Field) + len(mistake.Detail))
+		w.result.Errors = append(w.result.Errors, mistake)
+	}
 	return nil
 }
 
-// descend reports whether the walk may go one level deeper.
-func (w *walker) descend() bool {
-	*w.visited++
+func (w walker) leaveUnresolved(path *field.Path) {
+	text := path.String()
+	w.spend(len(text))
+	w.result.Unresolved = append(w.result.Unresolved, text)
+}
+
+// text returns a value that has been paid for as JSON, whose escapes make it longer.
+func (w walker) text(value string) json.RawMessage {
+	encoded := encode(value)
+	w.spend(len(encoded) - len(value))
+	return encoded
+}
+
+// descend reports whether the walk may go one level deeper, into node.
+func (w *walker) descend(node *yaml.Node) bool {
 	if w.depth++; w.depth > maxDepth {
-		*w.visited = maxValues + 1
+		return w.spend(MaxExpanded + 1)
 	}
-	return *w.visited <= maxValues
+	return w.spend(len(node.Value) + valueCost*len(node.Content))
 }
 
 // value returns node as JSON for type t, or nil if it is absent or a mistake.
 func (w walker) value(node *yaml.Node, t reflect.Type, path *field.Path) json.RawMessage {
-	if node = dealias(node); isNull(node) || !w.descend() {
+	if node = dealias(node); isNull(node) || !w.descend(node) {
 		return nil
 	}
 	for t.Kind() == reflect.Pointer {
@@ -140,11 +162,17 @@ func (w walker) value(node *yaml.Node, t reflect.Type, path *field.Path) json.Ra
 	if wrapper, isDeferred := target.(deferred); isDeferred {
 		return w.value(node, wrapper.checkedAs(), path)
 	}
+	if node.Style == yaml.FlowStyle && len(node.Content) == 2 && node.Content[0].Kind == yaml.MappingNode && node.Kind == yaml.MappingNode {
+		return w.fail(path, "begins with {{, which YAML reads as an object; put quotes around it")
+	}
+	if value, isVaried := target.(varied); isVaried {
+		return w.oneOf(node, value.Forms(), path)
+	}
 	_, parsesItself := target.(json.Unmarshaler)
 	isContainer := !parsesItself && (t.Kind() == reflect.Struct || t.Kind() == reflect.Map || t.Kind() == reflect.Slice)
 	if node.Kind == yaml.ScalarNode && w.hasParameter(node.Value) && (!isContainer || IsOnly(w.Parameter, node.Value)) {
-		if w.result.Unresolved = append(w.result.Unresolved, path.String()); t.Kind() == reflect.String {
-			return encode(node.Value)
+		if w.leaveUnresolved(path); t.Kind() == reflect.String {
+			return w.text(node.Value)
 		}
 		return nil
 	}
@@ -152,8 +180,8 @@ func (w walker) value(node *yaml.Node, t reflect.Type, path *field.Path) json.Ra
 	if isContainer && node.Kind == yaml.ScalarNode && strings.TrimSpace(node.Value) == "" {
 		return nil
 	}
-	if node.Style == yaml.FlowStyle && len(node.Content) == 2 && node.Content[0].Kind == yaml.MappingNode && node.Kind == yaml.MappingNode {
-		return w.fail(path, "begins with {{, which YAML reads as an object; put quotes around it")
+	if _, isQuantity := target.(*resource.Quantity); isQuantity && (len(node.Value) > maxQuantity || hugeExponent.MatchString(node.Value)) {
+		return w.fail(path, quantityAdvice)
 	}
 	switch target := target.(type) {
 	case *json.RawMessage:
@@ -186,14 +214,12 @@ func (w walker) hasParameter(text string) bool {
 // text that holds such a value counts too.
 func (w *walker) container(node *yaml.Node, kind yaml.Kind) (*yaml.Node, error) {
 	if node.Kind == yaml.ScalarNode && node.ShortTag() == tagString {
-		document, err := ParseDraft(node.Value, w.Parameter)
-		if err != nil {
+		var err error
+		if node, err = w.parseText(node.Value); err != nil {
 			return nil, err
-		}
-		if w.result.Partial = w.result.Partial || document.Partial; document.Node == nil {
+		} else if node == nil {
 			return &yaml.Node{Kind: kind}, nil
 		}
-		node, w.respelled, w.ParsedByEngine = document.Node, false, false
 	}
 	switch {
 	case node.Kind == kind:
@@ -202,6 +228,17 @@ func (w *walker) container(node *yaml.Node, kind yaml.Kind) (*yaml.Node, error) 
 		return nil, errors.New("must be a list, such as [a, b]")
 	}
 	return nil, errors.New("must be an object, such as {key: value}")
+}
+
+// parseText returns the value that text holds, or nil. No engine has parsed what follows from it.
+func (w *walker) parseText(text string) (*yaml.Node, error) {
+	if !w.spend(valueCost * countValues([]byte(text))) {
+		return nil, errors.New(TooLarge)
+	}
+	document, err := ParseDraft(text, w.Parameter)
+	w.result.Partial = w.result.Partial || document.Partial
+	w.respelled, w.ParsedByEngine = false, false
+	return document.Node, err
 }
 
 func (w walker) object(node *yaml.Node, t reflect.Type, path *field.Path) json.RawMessage {
@@ -213,18 +250,25 @@ func (w walker) object(node *yaml.Node, t reflect.Type, path *field.Path) json.R
 	entries := w.entries(node, path)
 	for _, key := range slices.Sorted(maps.Keys(entries)) {
 		var value json.RawMessage
-		if w.hasParameter(key) {
-			w.result.Unresolved = append(w.result.Unresolved, path.Key(key).String())
+		if !w.spend(0) {
+			return nil
+		} else if w.hasParameter(key) {
+			w.leaveUnresolved(path.Key(key))
 		} else if t.Kind() == reflect.Map {
 			value = w.mapValue(entries[key], t.Elem(), path.Key(key))
 		} else if fieldType, known := fieldsOf(t)[key]; known {
 			value = w.value(entries[key], fieldType, path.Child(key))
+		} else if isOpen(t) {
+			value = w.value(entries[key], reflect.TypeFor[json.RawMessage](), path.Child(key))
 		} else {
 			w.fail(path.Child(key), "unknown field; %s", Suggest(key, slices.Sorted(maps.Keys(fieldsOf(t)))))
 		}
 		if value != nil {
 			object[key] = value
 		}
+	}
+	if !w.spend(0) {
+		return nil
 	}
 	return encode(object)
 }
@@ -247,6 +291,8 @@ func (w walker) entries(node *yaml.Node, path *field.Path) map[string]*yaml.Node
 	var merged []*yaml.Node
 	for pair := range slices.Chunk(node.Content, 2) {
 		switch key, value := dealias(pair[0]), dealias(pair[1]); {
+		case !w.spend(len(key.Value)):
+			return nil
 		case key.Kind != yaml.ScalarNode:
 			w.fail(path, "has a key that is not text")
 		case key.ShortTag() == tagMerge && value.Kind == yaml.SequenceNode:
@@ -260,11 +306,12 @@ func (w walker) entries(node *yaml.Node, path *field.Path) map[string]*yaml.Node
 			entries[key.Value] = value
 		}
 	}
+	w.spend(valueCost * len(merged))
 	for _, source := range merged {
 		inner := w
 		if source = dealias(source); source.Kind != yaml.MappingNode {
 			w.fail(path, "merges (<<) a value that is not an object")
-		} else if inner.descend() {
+		} else if inner.descend(source) {
 			for key, value := range inner.entries(source, path) {
 				if entries[key] == nil {
 					entries[key] = value
@@ -280,6 +327,10 @@ func (w walker) list(node *yaml.Node, t reflect.Type, path *field.Path) json.Raw
 	if err != nil {
 		return w.fail(path, "%v", err)
 	}
+	// An empty object takes two bytes to write, and up to a thousand once it is decoded.
+	if !w.spend(len(node.Content) * int(t.Size())) { //nolint:gosec // no type is that large
+		return nil
+	}
 	// A bad item becomes null, so that later errors name the right index.
 	items := make([]json.RawMessage, len(node.Content))
 	for i, item := range node.Content {
@@ -287,6 +338,9 @@ func (w walker) list(node *yaml.Node, t reflect.Type, path *field.Path) json.Raw
 			w.fail(path.Index(i), "is empty; remove it")
 		}
 		items[i] = w.value(item, t, path.Index(i))
+	}
+	if !w.spend(0) {
+		return nil
 	}
 	return encode(items)
 }
@@ -301,7 +355,7 @@ func (w walker) scalar(node *yaml.Node, t reflect.Type, path *field.Path) json.R
 		return w.fail(path, "was read as a number, which may have changed its spelling; put quotes around it")
 	case t.Kind() == reflect.String:
 		w.checkSpelling(node, path)
-		return encode(node.Value)
+		return w.text(node.Value)
 	case t.Kind() == reflect.Bool:
 		// The words of YAML 1.1, which kubectl and the engines speak.
 		switch strings.ToLower(text) {
@@ -360,12 +414,16 @@ func (w walker) untyped(node *yaml.Node, path *field.Path) json.RawMessage {
 	case (tag == tagInt || tag == tagFloat) && json.Valid([]byte(node.Value)):
 		return json.RawMessage(node.Value)
 	}
-	return encode(node.Value)
+	return w.text(node.Value)
 }
+
+const quantityAdvice = "must be a quantity, such as 2, 500m or 4Gi"
+
+var hugeExponent = regexp.MustCompile(`[eE][-+]?0*[1-9]\d\d`)
 
 func explain(err error) string {
 	if strings.Contains(err.Error(), "quantities must match") || strings.Contains(err.Error(), "unable to parse quantity") {
-		return "must be a quantity, such as 2, 500m or 4Gi"
+		return quantityAdvice
 	}
 	return err.Error()
 }

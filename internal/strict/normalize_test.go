@@ -104,7 +104,7 @@ func TestAliasesCannotExhaustMemory(t *testing.T) {
 	}
 	for _, text := range []string{bomb, "opaque: &a [*a]", "vars: &a {<<: *a}"} {
 		_, mistakes := read(t, ParseYAML, text)
-		assert.Equal(t, []string{"is too large or too deep once its aliases are expanded"}, mistakes)
+		assert.Equal(t, []string{"is too large or too deep once its aliases are expanded; the limits are 4 MiB and 100 levels"}, mistakes)
 	}
 }
 

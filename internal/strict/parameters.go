@@ -18,6 +18,9 @@ func ParseDraft(text string, parameter *regexp.Regexp) (Document, error) {
 	if parameter == nil {
 		return ParseYAML([]byte(text))
 	}
+	if err := StepLimit.checkBytes([]byte(text)); err != nil {
+		return Document{}, err
+	}
 	var found []string
 	text = parameter.ReplaceAllStringFunc(text, func(match string) string {
 		found = append(found, match)

@@ -4,11 +4,13 @@ package strict
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -30,44 +32,69 @@ type Document struct {
 	respelled bool
 }
 
+// ErrSecondDocument is in the error for text that has several documents where one is expected.
+var ErrSecondDocument = errors.New("a second YAML document begins, but only one is expected")
+
 // ParseYAML parses text as its author typed it. It must hold at most one document.
 func ParseYAML(text []byte) (Document, error) {
-	nodes, err := ParseDocuments(text)
+	nodes, err := ParseDocuments(text, StepLimit)
 	switch {
 	case err != nil || len(nodes) == 0:
 		return Document{}, err
 	case len(nodes) > 1:
-		return Document{}, fmt.Errorf("line %d: a second YAML document begins, but only one is expected", nodes[1].Line)
+		return Document{}, fmt.Errorf("line %d: %w", nodes[1].Line, ErrSecondDocument)
 	}
 	return Document{Node: nodes[0]}, nil
 }
 
 // ParseJSON parses a value that an engine has read from its author's YAML and handed on.
 func ParseJSON(text []byte) (Document, error) {
+	if err := cmp.Or(StepLimit.checkBytes(text), StepLimit.checkValues(text)); err != nil {
+		return Document{}, err
+	}
 	node, err := parseJSON(text)
 	return Document{Node: node, respelled: true}, err
 }
 
-// ParseDocuments returns the documents in text that are not empty.
-func ParseDocuments(text []byte) ([]*yaml.Node, error) {
-	text = bytes.TrimPrefix(text, []byte("\uFEFF"))
+// ParseDocuments returns the documents in text that are not empty. They get the comments that stand between them.
+func ParseDocuments(text []byte, limit Limit) ([]*yaml.Node, error) {
+	text, err := limit.decode(text)
+	if err = cmp.Or(err, limit.checkValues(text)); err != nil {
+		return nil, err
+	}
 	// The YAML parser refuses some valid JSON, such as escaped surrogate pairs.
 	if json.Valid(text) {
 		node, err := parseJSON(text)
 		return []*yaml.Node{node}, err
 	}
 	var nodes []*yaml.Node
+	var comments []string
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			if len(nodes) > 0 {
+				last := nodes[len(nodes)-1]
+				last.FootComment = JoinComments(last.FootComment, JoinComments(comments...))
+			}
 			return nodes, nil
 		} else if err != nil {
 			return nil, syntaxError(text, err)
 		}
-		if len(document.Content) > 0 && !isNull(document.Content[0]) {
-			nodes = append(nodes, document.Content[0])
+		comments = append(comments, document.HeadComment)
+		for _, node := range document.Content {
+			if comments = append(comments, node.HeadComment); isNull(node) {
+				comments = append(comments, node.LineComment, node.FootComment, document.FootComment)
+				continue
+			}
+			node.HeadComment, node.FootComment = JoinComments(comments...), JoinComments(node.FootComment, document.FootComment)
+			nodes, comments = append(nodes, node), nil
 		}
 	}
+}
+
+// JoinComments returns the comments that are not empty, one below the other.
+func JoinComments(comments ...string) string {
+	return strings.Join(slices.DeleteFunc(slices.Clone(comments), func(comment string) bool { return comment == "" }), "\n")
 }
 
 func parseJSON(text []byte) (*yaml.Node, error) {
