@@ -40,6 +40,7 @@ func TestEveryExampleIsValid(t *testing.T) {
 			stdout, _, err := call(t, newValidateCommand(), "", append(files, "--config="+config)...)
 			require.NoError(t, err, stdout)
 			assert.GreaterOrEqual(t, strings.Count(stdout, ": ok"), len(files))
+			assert.NotContains(t, stdout, "warning")
 		}
 	}
 }

@@ -19,6 +19,7 @@ func newValidateCommand() *cobra.Command {
 		Use:   "validate FILE...",
 		Short: "Check steps offline: bare ones, and those in Argo's and Tekton's manifests",
 		Long: `Validate lists every mistake in every step, and exits with 1 if there is one. It needs no cluster.
+What is allowed but may not be meant is a warning, which does not change the exit code.
 Values with parameters that the engine has yet to fill in are not judged. Without --config, neither
 is what a profile could supply. With -o, it prints the effective steps.`,
 		Example: `  rayshare validate workflow.yaml pipeline.yaml
@@ -62,7 +63,7 @@ func readConfig(command *cobra.Command, file string) (*executor.Config, error) {
 	}
 	text, err := readInput(file, command.InOrStdin())
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("--config: %w", err)
 	}
 	config, err := cli.ReadConfig(text)
 	if err != nil {

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/manifest"
 	"github.com/rayshare/rayshare/internal/strict"
@@ -24,94 +22,83 @@ type Finding struct {
 	// Unresolved are the fields that were not judged, because the engine has yet to fill them in.
 	Unresolved []string `json:"unresolved,omitempty"`
 	Mistakes   []string `json:"mistakes,omitempty"`
+	// Warnings are about what is allowed, but may not do what is meant.
+	Warnings []string `json:"warnings,omitempty"`
 
 	line int
+	// aside is set if the finding only holds warnings about the object around some steps.
+	aside bool
 }
 
-// ReadConfig reads a platform's configuration: config.yaml itself, or the ConfigMap that holds it.
-func ReadConfig(text []byte) (executor.Config, error) {
-	documents, _ := manifest.Parse(text)
-	for _, document := range documents {
-		if isConfig(document) {
-			return parseConfig(document)
-		}
-	}
-	if slices.ContainsFunc(documents, manifest.IsObject) {
-		return executor.Config{}, errors.New("there is no ConfigMap called rayshare here; give that, or the config.yaml in it")
-	}
-	return executor.ParseConfig(text)
-}
-
-func isConfig(document *yaml.Node) bool {
-	if manifest.IsObject(document) {
-		return manifest.Text(document, "kind") == "ConfigMap" && manifest.Text(document, "metadata", "name") == "rayshare"
-	}
-	has := func(keys ...string) bool {
-		return slices.ContainsFunc(keys, func(key string) bool { return manifest.Get(document, key) != nil })
-	}
-	return has("defaults", "profiles", "limits") && !has("entrypoint", "python", "prewarm")
-}
-
-func parseConfig(document *yaml.Node) (executor.Config, error) {
-	if !manifest.IsObject(document) {
-		text, err := yaml.Marshal(document)
-		if err != nil {
-			return executor.Config{}, err
-		}
-		return executor.ParseConfig(text)
-	}
-	data := map[string]string{}
-	for key, value := range manifest.Entries(manifest.Get(document, "data")) {
-		if data[key] = value.Value; value.Kind != yaml.ScalarNode {
-			return executor.Config{}, fmt.Errorf(`data[%s]: must be text; write "%[1]s: |"`, key)
-		}
-	}
-	return executor.ParseConfigMap(data)
-}
+// expansion is how many times its own size the steps in a file may take once they are decoded.
+const expansion = 32
 
 // Validate checks all steps in a file. config may be nil.
 func Validate(file string, text []byte, config *executor.Config) []Finding {
-	documents, err := manifest.Parse(text)
-	if err == nil && len(documents) == 0 {
-		err = errors.New("the file is empty")
-	}
+	findings, err := validate(file, text, config)
 	if err != nil {
 		return []Finding{{File: file, Mistakes: mistakesOf(err)}}
-	}
-	var findings []Finding
-	for _, document := range documents {
-		if isConfig(document) {
-			own, err := parseConfig(document)
-			if err == nil {
-				err = own.Validate()
-			}
-			findings = append(findings, Finding{File: file, Name: "configuration", Mistakes: mistakesOf(err), line: document.Line})
-			continue
-		}
-		for _, step := range manifest.Steps(document) {
-			findings = append(findings, check(file, step, config))
-		}
 	}
 	return findings
 }
 
-func check(file string, step manifest.Step, config *executor.Config) Finding {
+func validate(file string, text []byte, config *executor.Config) ([]Finding, error) {
+	documents, err := manifest.Parse(text, manifest.BudgetFor(text))
+	if err != nil {
+		return nil, err
+	} else if len(documents) == 0 {
+		return nil, errors.New("the file is empty")
+	}
+	var findings []Finding
+	// Aliases in YAML that is held as text only show as each step is read.
+	budget := max(2*strict.MaxExpanded, expansion*len(text))
+	lines, bareConfigs := strings.Split(string(text), "\n"), 0
+	for _, document := range documents {
+		if isConfig(document) {
+			finding, size := checkConfig(file, document)
+			if !manifest.IsObject(document) {
+				if bareConfigs++; bareConfigs > 1 {
+					finding.Warnings = append(finding.Warnings, "this is "+secondConfig)
+				}
+			}
+			if findings, budget = append(findings, finding), budget-size; budget < 0 {
+				return nil, manifest.ErrTooLarge
+			}
+			continue
+		}
+		if warnings := manifest.Warnings(document); len(warnings) > 0 {
+			findings = append(findings, Finding{File: file, Name: manifest.Name(document), Warnings: warnings, line: document.Line, aside: true})
+		}
+		for _, step := range manifest.Steps(document) {
+			step.Draft.Lines = lines
+			finding, size := checkStep(file, step, config)
+			if findings, budget = append(findings, finding), budget-size; budget < 0 {
+				return nil, manifest.ErrTooLarge
+			}
+		}
+	}
+	return findings, nil
+}
+
+// checkStep also returns the bytes that the step takes once it is decoded.
+func checkStep(file string, step manifest.Step, config *executor.Config) (Finding, int) {
 	finding := Finding{File: file, Name: step.Name, line: step.Line}
 	if step.Mistake != "" {
 		finding.Mistakes = []string{step.Mistake}
-		return finding
+		return finding, 0
 	}
 	if step.Draft.UnknownConfig = config == nil; config == nil {
 		config = &executor.Config{}
 	}
-	spec, unresolved, err := config.Check(step.Draft)
+	review, err := config.Review(step.Draft)
 	if finding.Mistakes = mistakesOf(err); err == nil {
-		finding.Step = &spec
+		finding.Step = &review.Spec
 	}
-	for _, path := range unresolved {
+	finding.Warnings = slices.Concat(step.Warnings, review.Warnings)
+	for _, path := range review.Unresolved {
 		finding.Unresolved = append(finding.Unresolved, strings.Replace(path, strict.Root, "the whole step", 1))
 	}
-	return finding
+	return finding, review.Size
 }
 
 func mistakesOf(err error) []string {
@@ -123,7 +110,7 @@ func mistakesOf(err error) []string {
 	return nil
 }
 
-// PrintFindings writes a line for each mistake, in the form that editors follow, or for each good step.
+// PrintFindings writes a line for each mistake, warning and good step, in the form that editors follow.
 func PrintFindings(out io.Writer, format Format, findings []Finding) error {
 	if format != "" {
 		return printData(out, format, append([]Finding{}, findings...))
@@ -137,10 +124,13 @@ func PrintFindings(out io.Writer, format Format, findings []Finding) error {
 		if finding.Name != "" {
 			place += ": " + finding.Name
 		}
+		for _, warning := range finding.Warnings {
+			text.WriteString(place + ": warning: " + warning + "\n")
+		}
 		lines := finding.Mistakes
 		if len(lines) == 0 && len(finding.Unresolved) > 0 {
 			lines = []string{"ok, apart from the parameters in " + strings.Join(finding.Unresolved, ", ")}
-		} else if len(lines) == 0 {
+		} else if len(lines) == 0 && !finding.aside {
 			lines = []string{"ok"}
 		}
 		for _, line := range lines {

@@ -28,7 +28,7 @@ func (c converter) warn(path, format string, args ...any) {
 
 // File returns text with its RayJobs converted, and a warning for each thing that did not carry over.
 func File(text []byte) ([]byte, []string, error) {
-	documents, err := manifest.Parse(text)
+	documents, err := manifest.Parse(text, manifest.BudgetFor(text))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -153,7 +153,7 @@ func parseWithParameters(text string) (*yaml.Node, error) {
 	if document.Partial || document.Node == nil {
 		return nil, errors.New("parameters stand for whole lines of it")
 	}
-	return manifest.Expand(document.Node)
+	return document.Node, manifest.BudgetFor(nil).Expand(document.Node)
 }
 
 func encode(documents []*yaml.Node) ([]byte, error) {

@@ -109,7 +109,7 @@ func (c converter) metadata(step, metadata *yaml.Node) {
 
 // runtimeEnv stays text in a workflow, where Argo would otherwise respell its values.
 func (c converter) runtimeEnv(step, value *yaml.Node, path string, inWorkflow bool) {
-	if documents, _ := manifest.Parse([]byte(value.Value)); len(documents) == 1 && !inWorkflow {
+	if documents, _ := manifest.Parse([]byte(value.Value), manifest.BudgetFor(nil)); len(documents) == 1 && !inWorkflow {
 		value = documents[0]
 		for _, location := range append(manifest.Items(manifest.Get(value, "py_modules")), manifest.Get(value, "working_dir"), manifest.Get(value, "pip")) {
 			if text := manifest.Text(location); text != "" && !strings.Contains(text, "://") {

@@ -2,89 +2,11 @@
 package manifest
 
 import (
-	"errors"
 	"iter"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/rayshare/rayshare/internal/strict"
 )
-
-// maxNodes bounds what aliases may expand to.
-const maxNodes = 1_000_000
-
-var errTooLarge = errors.New("the file is too large or too deep once its aliases are expanded")
-
-// Parse returns a file's documents, with aliases and merge keys (<<) written out. The items of a
-// Kubernetes List count as documents.
-func Parse(text []byte) ([]*yaml.Node, error) {
-	parsed, err := strict.ParseDocuments(text, strict.FileLimit)
-	if err != nil {
-		return nil, err
-	}
-	var documents []*yaml.Node
-	for _, document := range parsed {
-		if document, err = Expand(document); err != nil {
-			return nil, err
-		}
-		if items := Get(document, "items"); Text(document, "kind") == "List" && items != nil {
-			documents = append(documents, items.Content...)
-		} else {
-			documents = append(documents, document)
-		}
-	}
-	return documents, nil
-}
-
-// Expand returns a copy of node with its aliases and merge keys written out.
-func Expand(node *yaml.Node) (*yaml.Node, error) {
-	budget := maxNodes
-	if node = expand(node, &budget, 0); budget < 0 {
-		return nil, errTooLarge
-	}
-	return node, nil
-}
-
-func expand(node *yaml.Node, budget *int, depth int) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		node = node.Alias
-	}
-	expanded := *node
-	expanded.Anchor, expanded.Content = "", nil
-	if *budget--; depth > 1000 {
-		*budget = -1
-	}
-	for _, child := range node.Content {
-		if *budget < 0 {
-			return &yaml.Node{}
-		}
-		expanded.Content = append(expanded.Content, expand(child, budget, depth+1))
-	}
-	if expanded.Kind == yaml.MappingNode {
-		mergeInto(&expanded)
-	}
-	return &expanded
-}
-
-func mergeInto(mapping *yaml.Node) {
-	i := slices.IndexFunc(mapping.Content, func(key *yaml.Node) bool { return key.Tag == "!!merge" })
-	if i < 0 || i%2 != 0 {
-		return
-	}
-	sources := []*yaml.Node{mapping.Content[i+1]}
-	if sources[0].Kind == yaml.SequenceNode {
-		sources = sources[0].Content
-	}
-	mapping.Content = slices.Delete(mapping.Content, i, i+2)
-	for _, source := range sources {
-		for key, value := range Entries(source) {
-			if Get(mapping, key) == nil {
-				Set(mapping, value, key)
-			}
-		}
-	}
-}
 
 // Entries yields a mapping's keys and values. Anything else, nil too, has none.
 func Entries(node *yaml.Node) iter.Seq2[string, *yaml.Node] {
@@ -128,6 +50,14 @@ func Text(node *yaml.Node, path ...string) string {
 		return value.Value
 	}
 	return ""
+}
+
+// Key returns the node of a mapping's key, which has the comments above its entry, or nil.
+func Key(mapping *yaml.Node, key string) *yaml.Node {
+	if value := Get(mapping, key); value != nil {
+		return mapping.Content[slices.Index(mapping.Content, value)-1]
+	}
+	return nil
 }
 
 // Set puts value at a path of keys, adding the mappings on the way.

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/rayshare/rayshare/executor"
@@ -32,6 +31,8 @@ type Step struct {
 	Draft executor.Draft
 	// Mistake is set if the engine would refuse the way in which the step is passed.
 	Mistake string
+	// Warnings are about what stands around the step.
+	Warnings []string
 }
 
 // IsObject reports whether a document is a Kubernetes object.
@@ -39,45 +40,50 @@ func IsObject(document *yaml.Node) bool {
 	return Get(document, "kind") != nil || Get(document, "apiVersion") != nil
 }
 
+// Name returns an object's kind and name.
+func Name(document *yaml.Node) string {
+	return strings.TrimSpace(Text(document, "kind") + " " + cmp.Or(Text(document, "metadata", "name"), Text(document, "metadata", "generateName")))
+}
+
+func isTekton(document *yaml.Node) bool {
+	return strings.Contains(Text(document, "apiVersion"), "tekton.dev/")
+}
+
+// Warnings returns what an object of Argo's or Tekton's says outside its steps, and may not mean.
+func Warnings(document *yaml.Node) []string {
+	switch {
+	case isTekton(document):
+		return poolWarnings(document)
+	case strings.HasPrefix(Text(document, "apiVersion"), "argoproj.io/"):
+		return append(poolWarnings(document), exitWarnings(document)...)
+	}
+	return nil
+}
+
 // Steps returns the steps in a document: itself if it is no Kubernetes object, and else those of
 // an object of Argo's or Tekton's.
 func Steps(document *yaml.Node) []Step {
 	if !IsObject(document) {
-		return []Step{{Line: document.Line, Draft: executor.Draft{Node: document, Source: executor.Source{LocalFiles: true}}}}
+		return []Step{{Line: document.Line, Draft: executor.Draft{Node: document, FilesAtHand: true, Source: executor.Source{LocalFiles: true}}}}
 	}
-	find := argoStep
-	if strings.Contains(Text(document, "apiVersion"), "tekton.dev/") {
+	find := argoFinder()
+	if isTekton(document) {
 		find = tektonStep
 	}
-	object := Text(document, "kind") + " " + cmp.Or(Text(document, "metadata", "name"), Text(document, "metadata", "generateName"))
+	object, noPool := Name(document), isRunWithoutPool(document)
 	var steps []Step
 	// Both engines let templates and tasks stand inline at any depth.
 	Walk(document, func(node *yaml.Node) bool {
 		step, found := find(node)
-		if step.Name, step.Line = strings.TrimSpace(object), node.Line; Text(node, "name") != "" {
-			step.Name += ", " + Text(node, "name")
-		}
 		if found {
+			if step.Name, step.Line, step.Draft.NoPool = object, node.Line, noPool; Text(node, "name") != "" {
+				step.Name += ", " + Text(node, "name")
+			}
 			steps = append(steps, step)
 		}
 		return !found
 	})
 	return steps
-}
-
-func argoStep(template *yaml.Node) (Step, bool) {
-	step, keys := Step{Draft: executor.Draft{Parameter: ArgoParameter, ParsedByEngine: true}}, 0
-	for key, value := range Entries(Get(template, "plugin")) {
-		if keys++; levenshtein.ComputeDistance(strings.ToLower(key), executor.PluginKey) <= 2 {
-			if step.Draft.Node = value; key != executor.PluginKey {
-				step.Mistake = fmt.Sprintf("plugin.%s: did you mean %q?", key, executor.PluginKey)
-			}
-		}
-	}
-	if keys > 1 {
-		step.Mistake = "plugin: must have one key; the step's fields go below rayshare"
-	}
-	return step, step.Draft.Node != nil
 }
 
 // refersToUs reports whether a reference names our StepAction or Task, itself or through the cluster resolver.

@@ -1,0 +1,221 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rayshare/rayshare/internal/cli"
+)
+
+func workflowWith(templates string) string {
+	return "apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nspec:\n  templates:\n" + templates + "\n"
+}
+
+// onRay returns a step with further fields, whose cluster has the given version of Ray.
+func onRay(version, fields string) string {
+	return "entrypoint: x\ncluster: {image: 'rayproject/ray:" + version + "'}\n" + fields
+}
+
+func withGroup(group string) string {
+	const pod = "template: {spec: {containers: [{name: ray, image: 'rayproject/ray:2.54.0'}]}}"
+	return "{entrypoint: x, cluster: {spec: {headGroupSpec: {" + pod + "}, workerGroupSpecs: [{groupName: a, " + group + ", " + pod + "}]}}}"
+}
+
+func withPip(requirement string) string {
+	return fmt.Sprintf("{entrypoint: x, runtimeEnv: {pip: [numpy, %q]}}", requirement)
+}
+
+func TestValidateRefusesWhatCannotWork(t *testing.T) {
+	for text, expected := range map[string]string{
+		workflowWith("  - {name: a, rayshare: {entrypoint: x}}"):                           "rayshare: must stand below plugin",
+		workflowWith("  - {name: a, steps: [[{inline: {rayshare: {entrypoint: x}}}]]}"):    "rayshare: must stand below plugin",
+		workflowWith("  - {name: a, plugins: {rayshare: {entrypoint: x}}}"):                `plugins: did you mean "plugin"?`,
+		workflowWith("  - {name: a, plugin: {entrypoint: x}}"):                             "the step's fields go below rayshare",
+		onRay("2.54.0", "runtimeEnv: {pip: {pakages: [a]}}"):                               `runtimeEnv.pip.pakages: unknown field; did you mean "packages"?`,
+		onRay("2.54.0", "runtimeEnv: {uv: {uv_check: true}}"):                              "runtimeEnv.uv.packages: is required",
+		onRay("2.54.0", "runtimeEnv: {pip: {packages: [a], pip_check: maybe}}"):            "runtimeEnv.pip.pip_check: must be true or false",
+		onRay("2.54.0", "runtimeEnv: {pip: [{torch: 2}]}"):                                 "runtimeEnv.pip[0]: must be text",
+		onRay("2.54.0", "runtimeEnv: {pip: true}"):                                         "runtimeEnv.pip: must be a list",
+		onRay("2.54.0", `runtimeEnv: {pip: '["numpy"'}`):                                   "runtimeEnv.pip: not valid YAML",
+		onRay("2.54.0", "runtimeEnv: {conda: [numpy]}"):                                    "runtimeEnv.conda: must be",
+		onRay("2.54.0", "runtimeEnv: {working_dir: 'http://files.example/a.zip'}"):         "runtimeEnv.working_dir: has a scheme",
+		onRay("2.54.0", "runtimeEnv: {working_dir: 'https://files.example/team/app.git'}"): "runtimeEnv.working_dir: must name a .zip",
+		onRay("2.54.0", "runtimeEnv: {py_modules: ['s3://b/a.whl', 's3://b/folder/']}"):    "runtimeEnv.py_modules[1]: must name a .zip or .whl",
+		onRay("2.54.0", "runtimeEnv: {pip: {packages: [a], pip_chek: true}}"):              "runtimeEnv.pip.pip_chek: is unknown to Ray 2.54",
+		onRay("2.54.0", "driver: {memory: '1e999'}"):                                       "driver.memory: must be a quantity",
+		withPip("-e ."):                "runtimeEnv.pip[1]: names a relative path",
+		withPip("-r requirements.txt"): "runtimeEnv.pip[1]: names a relative path",
+	} {
+		stdout, _, err := call(t, newValidateCommand(), text, "-")
+		assert.Error(t, err, text)
+		assert.Contains(t, stdout, expected)
+		assert.NotContains(t, stdout, "warning")
+	}
+}
+
+func TestValidateWarnsOfWhatMayBeMeant(t *testing.T) {
+	const (
+		token     = "{name: RAY_AUTH_TOKEN, value: s3cret}"
+		image     = "image: 'rayproject/ray:2.54.0'"
+		tidy      = "  - {name: tidy, plugin: {rayshare: {entrypoint: x}}}\n"
+		stale     = "runtimeEnv.pip[1]: may install old code"
+		reference = "apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nspec: {workflowTemplateRef: {name: a}}\n"
+	)
+	for text, expected := range map[string]string{
+		onRay("2.99.0", "runtimeEnv: {working_dir: 'http://files.example/v1.zip'}"):                                        "runtimeEnv.working_dir: has a scheme",
+		onRay("2.54.0", "runtimeEnv: {working_dir: no-such-folder}"):                                                       "runtimeEnv.working_dir: stat no-such-folder",
+		onRay("2.54.0", "runtimeEnv: {pip: no-such.txt}"):                                                                  "runtimeEnv.pip: open no-such.txt",
+		onRay("2.99.0", "runtimeEnv: {pip: {packages: [a], pip_chek: true}}"):                                              `runtimeEnv.pip.pip_chek: is unknown to Ray 2.54; did you mean "pip_check"?`,
+		onRay("2.54.0", "runtimeEnv: {image_uri: app, pip: [a]}"):                                                          "runtimeEnv.image_uri: goes only with env_vars and config",
+		onRay("2.54.0", "submitter: {resources: {requests: {cpu: 10M}}}"):                                                  "submitter.resources.requests[cpu]: is 10000000 CPUs",
+		"{entrypoint: x, cluster: {head: {resources: {limits: {cpu: 500M}}}}}":                                             "cluster.head.resources.limits[cpu]: is 500000000 CPUs",
+		"{entrypoint: x, cluster: {workers: [{replicas: 1, minReplicas: 2}]}}":                                             "cluster.workers[0].replicas: is below minReplicas",
+		withGroup("replicas: 1, minReplicas: 2"):                                                                           "workerGroupSpecs[0].replicas: is below minReplicas",
+		withGroup("replicas: 3, maxReplicas: 2"):                                                                           "workerGroupSpecs[0].replicas: is above maxReplicas",
+		"{entrypoint: x, cluster: {" + image + ", env: [" + token + "]}}":                                                  "cluster.env[0]: replaces the token",
+		strings.Replace(withGroup("replicas: 1"), "ray, ", "ray, env: ["+token+"], ", 1):                                   "headGroupSpec.template.spec.containers[0].env[0]: replaces the token",
+		"{entrypoint: x, cluster: {" + image + ", env: [{name: RAY_AUTH_MODE, value: x}]}}":                                "cluster.env[0]: overrides cluster.auth",
+		"{entrypoint: x, cluster: {" + image + ", auth: none, env: [{name: RAY_AUTH_MODE, value: token}, " + token + "]}}": "cluster.env[0]: makes Ray ask for a token",
+		"{entrypoint: x, cluster: {labels: {rayshare.dev/pool: a}}}":                                                       "cluster.labels[rayshare.dev/pool]: has no effect here",
+
+		"python: import ray\n  ray.init()":   "python: has its lines joined",
+		"python: 'import ray\n  ray.init()'": "python: has its lines joined",
+		workflowWith("  - plugin:\n      rayshare:\n        python:\n          import ray\n          ray.init()"): "python: has its lines joined",
+		workflowWith("  - {plugin: {rayshare: {entrypoint: x}}, jobTimeout: 1h}"):                                 "jobTimeout: is ignored",
+		workflowWith("  - {plugin: {rayshare: {entrypoint: x}}, metadata: {labels: {rayshare.dev/pool: a}}}"):     "labels[rayshare.dev/pool]: has no effect here",
+		reference + "metadata: {labels: {rayshare.io/pool: a}}":                                                   `labels[rayshare.io/pool]: did you mean "rayshare.dev/pool"?`,
+		reference + "metadata: {annotations: {rayshare.dev/pool: a}}":                                             "annotations[rayshare.dev/pool]: has no effect here",
+		"{apiVersion: tekton.dev/v1, kind: PipelineRun, metadata: {labels: {rayshare.dev/pools: a}}}":             `did you mean "rayshare.dev/pool"?`,
+		"{kind: ConfigMap, metadata: {name: rayshare}, data: {config.yaml: '', limits.yaml: ''}}":                 "data[limits.yaml]: is ignored",
+		"defaults: {jobTimeout: 1h}\n---\nlimits: {maxWorkers: 1}":                                                "is a second configuration",
+
+		onRay("2.54.0", "runtimeEnv: {env_vars: {RAYSHARE_OUTPUTS: /a}}"):                                                              "env_vars[RAYSHARE_OUTPUTS]: replaces the path",
+		"profiles: {a: {cluster: {head: {resources: {limits: {cpu: 2M}}}}}}":                                                           "profiles[a].cluster.head.resources.limits[cpu]: is 2000000 CPUs",
+		"{apiVersion: argoproj.io/v1alpha1, kind: CronWorkflow, metadata: {labels: {rayshare.dev/pool: a}}}":                           "put it under spec.workflowMetadata",
+		workflowWith(tidy + "  onExit: tidy\n  retryStrategy: {limit: 1}"):                                                             "the exit handler tidy has a retryStrategy",
+		workflowWith(tidy + "  - {name: b, steps: [[{template: tidy}]]}\n  - dag: {tasks: [{name: c, hooks: {exit: {template: b}}}]}"): "the exit hook of c has a Ray step",
+
+		"{entrypoint: x, cluster: {existing: a}, runtimeEnv: {py_modules: ['s3://b/lib.zip']}}":                                                                     "py_modules[0]: may run old code, since an existing cluster",
+		workflowWith("  - plugin: {rayshare: {entrypoint: x, runtimeEnv: {working_dir: 'https://10.0.0.1/a.zip'}}}") + "metadata: {labels: {rayshare.dev/pool: b}}": "working_dir: may run old code if it is replaced",
+
+		withPip("https://me:s3cret@files.example/tool-1.0-py3-none-any.whl"):   stale,
+		withPip("tool @ git+https://git.example/tool@main"):                    stale,
+		withPip("-e git+ssh://git@git.example/tool#egg=tool"):                  stale,
+		withPip("/mnt/wheels/tool-1.0-py3-none-any.whl"):                       stale,
+		withPip("-r ${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}/requirements.txt"):   stale,
+		"{entrypoint: x, runtimeEnv: {uv: {packages: [/a/b-1-py3-any.whl]}}}":  "runtimeEnv.uv.packages[0]: may install old code",
+		"{python: x, runtimeEnv: {conda: {dependencies: [a, {pip: [/b/c]}]}}}": "runtimeEnv.conda.dependencies[1].pip[0]: may install old code",
+	} {
+		stdout, _, err := call(t, newValidateCommand(), text, "-")
+		assert.NoError(t, err, stdout)
+		assert.Contains(t, stdout, expected)
+		assert.Equal(t, 1, strings.Count(stdout, ": warning: "), text+"\n"+stdout)
+		assert.NotContains(t, stdout, "s3cret")
+	}
+}
+
+func TestValidateIsQuietAboutWhatWorks(t *testing.T) {
+	const commit = "0123456789abcdef0123456789abcdef01234567"
+	for _, text := range []string{
+		withPip("tool @ git+https://git.example/tool@" + commit),
+		withPip("https://files.example/tool-1.0-py3-none-any.whl#sha256=" + commit),
+		withPip("--extra-index-url https://files.example/simple"),
+		withPip("ray[data]>=2.5 ; python_version < '3.13' # see https://docs.example/a"),
+		withPip("tool @ git+https://git.example/tool@v1.2"),
+		"{entrypoint: x, sharing: {scope: step}, runtimeEnv: {pip: [/a/b-1-py3-none-any.whl]}}",
+		"{entrypoint: x, sharing: {scope: run}, runtimeEnv: {working_dir: 's3://b/a.zip'}}",
+		"{entrypoint: x, runtimeEnv: {working_dir: 's3://b/a-1.4.zip', py_modules: ['s3://b/" + commit + ".zip']}}",
+		workflowWith("  - plugin: {rayshare: {entrypoint: x, runtimeEnv: {working_dir: 's3://b/a.zip'}}}"),
+		workflowWith("  - {name: a, retryStrategy: {}, plugin: {rayshare: {entrypoint: x}}}\n  - {name: b, steps: [[{template: a}]]}\n  onExit: b"),
+		onRay("2.54.0", "runtimeEnv: {working_dir: 'https://files.example/a.zip?signature=b', pip: {packages: /app/requirements.txt}}"),
+		onRay("2.54.0", "runtimeEnv: {working_dir: ., conda: base}"),
+		"{entrypoint: x, cluster: {image: 'rayproject/ray:2.54.0', auth: none, env: [{name: RAY_AUTH_MODE, value: token}, " +
+			"{name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: a, key: b}}}]}}",
+		"python: print('é', 1) # one line\n\n\njobTimeout: 1h",
+		"python: \"print(1,\\t\\\"a\\\")\"\r\njobTimeout: 1h",
+		"entrypoint: python a.py\n  --epochs 3",
+		workflowWith("  - plugin: {rayshare: {entrypoint: x, runtimeEnv: {working_dir: 's3://{{item}}', pip: {packages: '{{item}}'}}}}"),
+		workflowWith("  - plugin: {rayshare: {entrypoint: x, runtimeEnv: {pip: [a, '{{item}}']}}}") + "metadata: {labels: {rayshare: a, rayshare.dev/pool: b}}",
+		"{apiVersion: tekton.dev/v1, kind: Task, spec: {steps: [{ref: {name: rayshare}, params: [{name: step, value: '{python: x, runtimeEnv: {working_dir: /src}}'}]}]}}",
+	} {
+		stdout, _, err := call(t, newValidateCommand(), text, "-")
+		assert.NoError(t, err, stdout)
+		assert.Contains(t, stdout, ": ok")
+		assert.NotContains(t, stdout, "warning")
+	}
+}
+
+func TestWarningsAreInTheJSON(t *testing.T) {
+	stdout, _, err := call(t, newValidateCommand(), withPip("/a/b-1-py3-none-any.whl"), "-", "-o", "json")
+	require.NoError(t, err)
+	var findings []struct{ Warnings, Mistakes []string }
+	require.NoError(t, json.Unmarshal([]byte(stdout), &findings))
+	assert.Len(t, findings[0].Warnings, 1)
+	assert.Empty(t, findings[0].Mistakes)
+}
+
+func TestNoPartOfTheConfigIsIgnored(t *testing.T) {
+	const configMap = "{kind: ConfigMap, metadata: {name: rayshare}, data: {config.yaml: 'limits: {maxWorkers: %d}'}}\n---\n"
+	for _, text := range []string{
+		"defaults: {jobTimeout: 1h}\n---\nlimits: {maxWorkers: 1}",
+		"version: 1\n---\nlimits: {maxWorkers: 1}",
+		"defaults: {jobTimeout: 1h}\n---\nlimts: {maxWorkers: 1}",
+		fmt.Sprintf(configMap+configMap, 1, 2),
+	} {
+		_, err := cli.ReadConfig([]byte(text))
+		assert.ErrorContains(t, err, "a second configuration", text)
+	}
+	// The chart renders the same ConfigMap for each namespace, among other objects.
+	config, err := cli.ReadConfig(fmt.Appendf(nil, configMap+configMap+"kind: Role", 1, 1))
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, *config.Limits.MaxWorkers)
+}
+
+func TestEmptyListHasNoSteps(t *testing.T) {
+	_, stderr, err := call(t, newValidateCommand(), "{apiVersion: v1, kind: List, items: []}", "-")
+	require.NoError(t, err)
+	assert.Contains(t, stderr, "has no rayshare steps")
+}
+
+func TestOversizedFilesAreRefused(t *testing.T) {
+	aliases := func(name string) string { return "[" + strings.Repeat("*"+name+",", 100) + "]" }
+	bomb := "{a: &a " + strings.Repeat("x", 1000) + ", b: &b " + aliases("a") + ", c: %s}"
+	small := fmt.Sprintf(bomb, "[*b, *b, *b, *b, *b, *b, *b, *b, *b, *b]")
+	for name, c := range map[string]struct{ text, expected string }{
+		"long":                 {"entrypoint: x\n#" + strings.Repeat("x", 33<<20), "is larger than 32 MiB"},
+		"dense":                {"kind: A\nx: [" + strings.Repeat("1,", 2_000_001) + "]", "has more than 2000000 values"},
+		"aliases":              {"kind: A\nx: " + fmt.Sprintf(bomb, aliases("b")), "once its aliases are expanded"},
+		"aliases in documents": {strings.Repeat("---\nkind: A\nx: "+small+"\n", 10), "once its aliases are expanded"},
+	} {
+		file := filepath.Join(t.TempDir(), "file.yaml")
+		require.NoError(t, os.WriteFile(file, []byte(c.text), 0o600))
+		stdout, _, err := call(t, newValidateCommand(), "", file)
+		assert.Error(t, err, name)
+		assert.Contains(t, stdout, c.expected, name)
+		_, _, err = call(t, newConvertCommand(), c.text, "-")
+		assert.ErrorContains(t, err, c.expected, name)
+	}
+	// Here the aliases are in text, and only show as each step is read.
+	stdout, _, err := call(t, newValidateCommand(), strings.Repeat("---\nentrypoint: x\nruntimeEnv: 'nsight: "+small+"'\n", 100), "-")
+	require.Error(t, err)
+	assert.Contains(t, stdout, "-: the file is too large or too deep once its aliases are expanded")
+}
+
+func TestLongListOfWorkflowsPasses(t *testing.T) {
+	workflow, err := os.ReadFile("../../examples/argo/shared-pi.yaml")
+	require.NoError(t, err)
+	status := "status:\n  nodes:\n" + strings.Repeat("  - {id: a, name: b, phase: Succeeded, type: Plugin, progress: 1/1}\n", 25)
+	item := "-\n  " + strings.ReplaceAll(string(workflow)+status, "\n", "\n  ") + "\n"
+	one, _, err := call(t, newValidateCommand(), "kind: List\nitems:\n"+item, "-")
+	require.NoError(t, err)
+	all, _, err := call(t, newValidateCommand(), "kind: List\nitems:\n"+strings.Repeat(item, 3000), "-")
+	require.NoError(t, err)
+	assert.Equal(t, 3000*strings.Count(one, ": ok"), strings.Count(all, ": ok"))
+}

@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/manifest"
+)
+
+const secondConfig = "a second configuration, and only one can apply; merge them, or keep one"
+
+// ReadConfig reads a platform's configuration: config.yaml itself, or the ConfigMap that holds it.
+func ReadConfig(text []byte) (executor.Config, error) {
+	documents, err := manifest.Parse(text, manifest.BudgetFor(text))
+	if err != nil {
+		return executor.Config{}, err
+	}
+	var configs []executor.Config
+	for _, document := range documents {
+		// Other objects and steps may share the file. Anything else is meant as configuration.
+		if !isConfig(document) && (manifest.IsObject(document) || hasJob(document)) {
+			continue
+		}
+		config, err := parseConfig(document)
+		// The chart renders the same ConfigMap for each namespace.
+		if len(configs) > 0 && (err != nil || !reflect.DeepEqual(config, configs[0])) {
+			return executor.Config{}, fmt.Errorf("line %d begins %s", document.Line, secondConfig)
+		} else if err != nil {
+			return executor.Config{}, err
+		}
+		configs = append(configs, config)
+	}
+	switch {
+	case len(configs) > 0:
+		return configs[0], nil
+	case slices.ContainsFunc(documents, manifest.IsObject):
+		return executor.Config{}, errors.New("there is no ConfigMap called rayshare here; give that, or the config.yaml in it")
+	}
+	return executor.ParseConfig(text)
+}
+
+func hasAny(document *yaml.Node, keys ...string) bool {
+	return slices.ContainsFunc(keys, func(key string) bool { return manifest.Get(document, key) != nil })
+}
+
+func hasJob(document *yaml.Node) bool { return hasAny(document, "entrypoint", "python", "prewarm") }
+
+func isConfig(document *yaml.Node) bool {
+	if manifest.IsObject(document) {
+		return manifest.Text(document, "kind") == "ConfigMap" && manifest.Text(document, "metadata", "name") == "rayshare"
+	}
+	return hasAny(document, "defaults", "profiles", "limits") && !hasJob(document)
+}
+
+func parseConfig(document *yaml.Node) (executor.Config, error) {
+	if !manifest.IsObject(document) {
+		text, err := yaml.Marshal(document)
+		if err != nil {
+			return executor.Config{}, err
+		}
+		return executor.ParseConfig(text)
+	}
+	data := map[string]string{}
+	for key, value := range manifest.Entries(manifest.Get(document, "data")) {
+		if data[key] = value.Value; value.Kind != yaml.ScalarNode {
+			return executor.Config{}, fmt.Errorf(`data[%s]: must be text; write "%[1]s: |"`, key)
+		}
+	}
+	return executor.ParseConfigMap(data)
+}
+
+// checkConfig also returns the bytes that the configuration takes with its aliases written out.
+func checkConfig(file string, document *yaml.Node) (Finding, int) {
+	finding := Finding{File: file, Name: "configuration", line: document.Line}
+	config, err := parseConfig(document)
+	if err == nil {
+		err = config.Validate()
+	}
+	if finding.Mistakes = mistakesOf(err); err == nil {
+		finding.Warnings = config.Warnings()
+		for key := range manifest.Entries(manifest.Get(document, "data")) {
+			if key != "config.yaml" {
+				finding.Warnings = append(finding.Warnings, "data["+key+"]: is ignored; rayshare reads only config.yaml")
+			}
+		}
+	}
+	size := len(config.Defaults.RawMessage)
+	for _, profile := range config.Profiles {
+		size += len(profile.RawMessage)
+	}
+	return finding, size
+}
