@@ -1,14 +1,16 @@
 package convert
 
 import (
-	"regexp"
+	"slices"
 	"strings"
 
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"go.yaml.in/yaml/v3"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/manifest"
+	"github.com/rayshare/rayshare/internal/strict"
 )
 
 // dropped says what to do about the RayJob's fields that a step has no place for.
@@ -28,13 +30,17 @@ var moved = map[string][]string{
 	"entrypointResources": {"driver", "customResources"},
 }
 
-var shellSyntax = regexp.MustCompile("[;&|<>$`\n]")
+var rayJobFields = strict.FieldNames[rayv1.RayJobSpec]()
 
 // step returns the step for a RayJob, whose nodes it uses up.
 func (c converter) step(rayJob *yaml.Node, inWorkflow bool) *yaml.Node {
-	step := &yaml.Node{Kind: yaml.MappingNode}
-	for key, value := range manifest.Entries(manifest.Get(rayJob, "spec")) {
-		path := "spec." + key
+	step, spec := &yaml.Node{Kind: yaml.MappingNode}, manifest.Get(rayJob, "spec")
+	c.mendClusterKey(spec)
+	c.dropWhatSelectorExcludes(rayJob)
+	// In this mode KubeRay's operator submits the job, and no shell sees it on the way.
+	throughShell := manifest.Text(spec, "submissionMode") != "HTTPMode"
+	for key, value := range manifest.Entries(spec) {
+		path, size := "spec."+key, len(step.Content)
 		if value.Tag == "!!null" {
 			continue
 		}
@@ -44,7 +50,7 @@ func (c converter) step(rayJob *yaml.Node, inWorkflow bool) *yaml.Node {
 		}
 		switch key {
 		case "runtimeEnvYAML", "runtimeEnv":
-			c.runtimeEnv(step, value, path, inWorkflow)
+			c.runtimeEnv(step, value, path, inWorkflow, throughShell)
 		case "rayClusterSpec":
 			c.cluster(step, value)
 		case "clusterSelector":
@@ -73,19 +79,56 @@ func (c converter) step(rayJob *yaml.Node, inWorkflow bool) *yaml.Node {
 		default:
 			if target, found := moved[key]; found {
 				manifest.Set(step, value, target...)
-			} else {
+			} else if slices.Contains(rayJobFields, key) {
 				c.warn(path, "%s", strings.TrimSuffix("is dropped; "+dropped[key], "; "))
+			} else {
+				c.warn(path, "is dropped, since a RayJob has no such field; %s", strict.Suggest(key, rayJobFields))
 			}
 		}
+		if len(step.Content) > size {
+			moveComments(manifest.Key(spec, key), step.Content[size])
+		}
+	}
+	if manifest.Get(step, "cluster") == nil {
+		c.warn("spec", "has neither rayClusterSpec nor clusterSelector, so the step names no cluster and gets the default profile's")
 	}
 	if manifest.Get(step, "cluster", "spec") != nil && manifest.Text(rayJob, "spec", "shutdownAfterJobFinishes") != "true" {
 		c.warn("spec.shutdownAfterJobFinishes", "is not true, but rayshare will delete the cluster; to have it stay, set sharing.keep to always")
 	}
-	if shellSyntax.MatchString(strings.TrimSpace(manifest.Text(step, "entrypoint"))) {
-		c.warn("spec.entrypoint", "KubeRay's submitter pod expands or runs any shell syntax outside quotes itself; now all of it runs on the cluster")
+	if throughShell && submitterActsOn(manifest.Text(step, "entrypoint")) {
+		c.warn("spec.entrypoint", "has variables or shell syntax that KubeRay's submitter pod expanded or ran itself; now all of it runs on the cluster")
 	}
 	c.metadata(step, manifest.Get(rayJob, "metadata"))
 	return step
+}
+
+// mendClusterKey renames a key that can only mean rayClusterSpec, without which the step would run on some other cluster.
+func (c converter) mendClusterKey(spec *yaml.Node) {
+	for key, value := range manifest.Entries(spec) {
+		if strings.Contains(strings.ToLower(key), "clu") && manifest.Get(value, "headGroupSpec") != nil && manifest.Get(spec, "rayClusterSpec") == nil {
+			c.warn("spec."+key, "is taken for rayClusterSpec")
+			manifest.Key(spec, key).Value = "rayClusterSpec"
+		}
+	}
+}
+
+// dropWhatSelectorExcludes removes what does not apply to somebody else's cluster, which KubeRay prefers too.
+func (c converter) dropWhatSelectorExcludes(rayJob *yaml.Node) {
+	spec := manifest.Get(rayJob, "spec")
+	if manifest.Get(spec, "clusterSelector", "ray.io/cluster") == nil {
+		return
+	}
+	const reason = "is dropped, since clusterSelector names a cluster that rayshare neither starts nor deletes"
+	for _, key := range []string{"rayClusterSpec", "ttlSecondsAfterFinished"} {
+		if value := manifest.Take(spec, key); value != nil && value.Value != "0" && value.Tag != "!!null" {
+			c.warn("spec."+key, reason)
+		}
+	}
+	for _, key := range []string{constants.QueueLabel, constants.WorkloadPriorityClassLabel} {
+		if manifest.Take(manifest.Get(rayJob, "metadata", "labels"), key) != nil {
+			c.warn("metadata.labels["+key+"]", reason)
+		}
+	}
 }
 
 func (c converter) metadata(step, metadata *yaml.Node) {
@@ -108,9 +151,19 @@ func (c converter) metadata(step, metadata *yaml.Node) {
 }
 
 // runtimeEnv stays text in a workflow, where Argo would otherwise respell its values.
-func (c converter) runtimeEnv(step, value *yaml.Node, path string, inWorkflow bool) {
-	if documents, _ := manifest.Parse([]byte(value.Value), manifest.BudgetFor(nil)); len(documents) == 1 && !inWorkflow {
-		value = documents[0]
+func (c converter) runtimeEnv(step, value *yaml.Node, path string, inWorkflow, throughShell bool) {
+	parsed := value
+	if value.Kind == yaml.ScalarNode {
+		if inner, err := c.parseWithParameters(value.Value); err == nil {
+			parsed = inner
+		}
+	}
+	if found := expansionsIn(parsed); throughShell && len(found) > 0 {
+		c.warn(path, "%s came from the submitter pod, whose shell is gone; Ray expands variables in env_vars from its own pods, so set them in cluster.spec",
+			strings.Join(found, ", "))
+	}
+	if !inWorkflow {
+		value = parsed
 		for _, location := range append(manifest.Items(manifest.Get(value, "py_modules")), manifest.Get(value, "working_dir"), manifest.Get(value, "pip")) {
 			if text := manifest.Text(location); text != "" && !strings.Contains(text, "://") {
 				c.warn(path, "%s was a path in the submitter pod, and is now one where rayshare runs", text)
@@ -145,9 +198,14 @@ func (c converter) submitter(step, template *yaml.Node) {
 			manifest.Set(step, resources, "submitter", "resources")
 		}
 		manifest.Take(containers[0], "name")
-		for _, key := range []string{"image", "command", "args"} {
+		for _, key := range []string{"image", "imagePullPolicy", "command", "args", "workingDir"} {
 			if manifest.Take(containers[0], key) != nil {
 				c.warn("spec.submitterPodTemplate.spec.containers[0]."+key, "is dropped; the pod runs rayshare's submitter")
+			}
+		}
+		for _, key := range []string{"env", "envFrom"} {
+			if manifest.Get(containers[0], key) != nil {
+				c.warn("spec.submitterPodTemplate.spec.containers[0]."+key, "no longer reaches the entrypoint or the runtime environment; set it in cluster.spec")
 			}
 		}
 		if len(containers) == 1 && len(containers[0].Content) == 0 {
