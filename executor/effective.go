@@ -91,6 +91,11 @@ func (c Config) check(draft Draft) (Spec, strict.Result, error) {
 		return Spec{}, read, invalid(subject, read.Errors...)
 	}
 	own, _ := step.Decode()
+	// Merging is slow for large values, and would only add to this one.
+	var tooLarge mistakes
+	if own.RuntimeEnv.validateSize(&tooLarge, field.NewPath("runtimeEnv")); len(tooLarge) > 0 {
+		return Spec{}, read, invalid(subject, append(read.Errors, tooLarge...)...)
+	}
 	profile, mistake := c.profileFor(own)
 	incomplete := draft.UnknownConfig || read.Covers("profile")
 	errs := read.Errors

@@ -35,6 +35,7 @@ func TestOversizedStepsAreRefused(t *testing.T) {
 		"aliases in text":      {fromEngine(`"nsight: ` + aliasBomb + `"`), tooLarge},
 		"aliases in conda":     {fromEngine(`{"conda": "` + aliasBomb + `"}`), tooLarge},
 		"aliased keys":         {step("runtimeEnv: {nsight: {t: [&a {" + strings.Repeat("k", 1000) + ": 1}" + strings.Repeat(",*a", 5000) + "]}}"), tooLarge},
+		"deep aliases":         {step("runtimeEnv: {nsight: {a: &a " + strings.Repeat("x", 30_000) + ", b: " + strings.Repeat("[", 90) + strings.Repeat("*a,", 100) + strings.Repeat("]", 90) + "}}"), tooLarge},
 		"empty objects":        {step("cluster: {spec: {workerGroupSpecs: [" + strings.Repeat("{},", 20_000) + "]}}"), tooLarge},
 		"long":                 {step("#" + strings.Repeat("x", 2<<20)), "is larger than 2 MiB"},
 		"dense":                {fromEngine(`{"excludes": [` + strings.Repeat("1,", 250_000) + "1]}"), "has more than 250000 values"},
@@ -45,6 +46,21 @@ func TestOversizedStepsAreRefused(t *testing.T) {
 	}
 	_, err := ParseConfig([]byte("defaults: {runtimeEnv: {nsight: " + aliasBomb + "}}"))
 	assert.ErrorContains(t, err, tooLarge)
+}
+
+func BenchmarkRefusingAliases(b *testing.B) {
+	source := Source{Text: []byte("{entrypoint: x, runtimeEnv: {nsight: " + aliasBomb + "}}")}
+	b.ReportAllocs()
+	for b.Loop() {
+		_, err := Config{}.Effective(source)
+		require.ErrorContains(b, err, tooLarge)
+	}
+}
+
+// Another maker's build of Ray may download from other places.
+func TestOnlyRaysOwnImagesAreHeldToItsRules(t *testing.T) {
+	_, err := Config{}.Effective(Source{Text: []byte("{entrypoint: x, runtimeEnv: {working_dir: 'hdfs://a/b.zip'}, cluster: {image: corp/app, rayVersion: 2.54.0}}")})
+	assert.NoError(t, err)
 }
 
 // The message goes into the engine's own object, which has a limit too.
@@ -72,7 +88,7 @@ func TestTextStandsForRaysOwnValues(t *testing.T) {
 		`conda: base`:                                           "conda: base",
 		`nsight: '{t: cuda}'`:                                   "nsight: {t: cuda}",
 	} {
-		spec, err := platform(t).Effective(Source{Text: []byte("{entrypoint: x, cluster: {rayVersion: 2.99.0}, runtimeEnv: {" + given + "}}")})
+		spec, err := platform(t).Effective(Source{Text: []byte("{entrypoint: x, cluster: {image: 'rayproject/ray:2.99.0'}, runtimeEnv: {" + given + "}}")})
 		if assert.NoError(t, err, given) {
 			spec.RuntimeEnv.EnvVars = nil
 			assertYAML(t, expected, spec.RuntimeEnv)

@@ -139,10 +139,10 @@ func (r RuntimeEnv) validateRequirements(m *mistakes, path *field.Path) {
 	}
 }
 
-// hasKnownRay reports whether the cluster's Ray is known, and is no newer than knownRay.
+// hasKnownRay reports whether the image is Ray's own, and no newer than knownRay. Other builds may take more.
 func (c ClusterSpec) hasKnownRay() bool {
 	spec, _ := c.Spec.Decode()
-	parsed, err := version.ParseGeneric(cmp.Or(c.RayVersion, spec.RayVersion, versionOfImage(cmp.Or(c.Image, headImage(spec)))))
+	parsed, err := version.ParseGeneric(versionOfImage(cmp.Or(c.Image, headImage(spec))))
 	return err == nil && !version.MajorMinor(parsed.Major(), parsed.Minor()).GreaterThan(version.MustParseGeneric(knownRay))
 }
 

@@ -96,9 +96,13 @@ func (r RuntimeEnv) installers() []string {
 	return given
 }
 
-func (r RuntimeEnv) validate(m *mistakes, path *field.Path) {
+func (r RuntimeEnv) validateSize(m *mistakes, path *field.Path) {
 	encoded, err := json.Marshal(r)
 	m.addIf(err != nil || len(encoded) > maxJobText, path, "must be at most %d KiB; put large values in files", maxJobText>>10)
+}
+
+func (r RuntimeEnv) validate(m *mistakes, path *field.Path) {
+	r.validateSize(m, path)
 	installers := r.installers()
 	m.addIf(len(installers) > 1, path, "has %s, and Ray takes only one of them", strings.Join(installers, " and "))
 	r.validateRequirements(m, path)

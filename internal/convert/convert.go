@@ -60,7 +60,7 @@ func File(text []byte) ([]byte, []string, error) {
 		f.usedOutputs[string(match[1])] = true
 	}
 	for _, document := range documents {
-		if isRayJob(document) {
+		if isRayJob(document) && *f.budget >= 0 {
 			converter{f, manifest.Name(document)}.rayJob(document)
 		} else {
 			f.templates(document, nil)

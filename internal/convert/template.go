@@ -21,6 +21,9 @@ var outputReference = regexp.MustCompile(`outputs\.parameters(?:\.|\[\\?['"])([\
 
 // templates converts the templates in and below node. spec is the workflow's spec around it, or nil.
 func (f *file) templates(node, spec *yaml.Node) {
+	if *f.budget < 0 {
+		return
+	}
 	if manifest.Get(node, "templates") != nil {
 		spec = node
 	}

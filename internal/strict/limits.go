@@ -29,6 +29,8 @@ const (
 	// valueCost is what a value takes from the budget besides its text.
 	valueCost = 16
 	maxDepth  = 100
+	// levelsPerCopy is how many levels deeper text has to be to count once more.
+	levelsPerCopy = 8
 	// maxQuantity is far longer than any real quantity. Arithmetic on much longer ones takes minutes.
 	maxQuantity = 64
 )

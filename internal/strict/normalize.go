@@ -136,9 +136,10 @@ func (w walker) leaveUnresolved(path *field.Path) {
 }
 
 // text returns a value that has been paid for as JSON, whose escapes make it longer.
+// Each level around it copies it again, here and in a merge, so deep text costs more.
 func (w walker) text(value string) json.RawMessage {
 	encoded := encode(value)
-	w.spend(len(encoded) - len(value))
+	w.spend(len(encoded)*(1+w.depth/levelsPerCopy) - len(value))
 	return encoded
 }
 
