@@ -117,6 +117,7 @@ func TestRequirementsFilesAsPeopleWriteThem(t *testing.T) {
 		"a\n--requirement more/b.txt\nd":    `["a", "b", "c", "d"]`,
 		"--requirement=more/b.txt # base":   `["b", "c"]`,
 		"a==1 \\\r\n--hash=sha256:0\r\n":    `["a==1 --hash=sha256:0"]`,
+		"# pinned\ra\rb":                    `["a", "b"]`,
 		"-rmore/c.txt\n-r\tmore/c.txt":      `["c", "c"]`,
 		"--requirement /app/base.txt\n-f .": `["--requirement /app/base.txt", "-f ."]`,
 	} {

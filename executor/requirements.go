@@ -18,6 +18,7 @@ const relativeAdvice = "names a relative path, but Ray installs from an empty fo
 	"list the packages, give local code as py_modules, or write ${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}/ before a path in the working_dir"
 
 var (
+	lineEnd    = regexp.MustCompile(`\r\n|\r|\n`)
 	pipComment = regexp.MustCompile(`(?:^|\s)#.*`)
 	// pipOption matches the options that name code or further requirements.
 	pipOption = regexp.MustCompile(`^(-[rce]|--requirement|--constraint|--editable)[=\s]*(.+)`)
@@ -90,9 +91,9 @@ func (r *requirementsReader) read(path string, includers []fs.FileInfo) error {
 		return fmt.Errorf("%s is larger than %d MiB with the files around it; include each once", path, strict.StepLimit.Bytes>>20)
 	}
 	var joined strings.Builder
-	for i, line := range strings.Split(string(text)+"\n", "\n") {
+	for i, line := range lineEnd.Split(string(text)+"\n", -1) {
 		// Ray drops repeated lines, which could tear a continued one apart.
-		if line = strings.TrimRight(line, "\r"); strings.HasSuffix(line, `\`) && !pipComment.MatchString(line) {
+		if strings.HasSuffix(line, `\`) && !pipComment.MatchString(line) {
 			joined.WriteString(strings.TrimSuffix(line, `\`))
 			continue
 		}
