@@ -13,15 +13,15 @@ import (
 // codeDropTimeout bounds the wait for the processes of ended jobs to exit. A detached actor never does.
 const codeDropTimeout = 20 * time.Second
 
-// remoteCode returns the URIs that Ray downloads code from.
-func (r RuntimeEnv) remoteCode() []string {
+// downloads returns the URIs that Ray downloads code from.
+func (r RuntimeEnv) downloads() []string {
 	return slices.DeleteFunc(append([]string{r.WorkingDir}, r.PyModules...), func(location string) bool { return location == "" || isLocal(location) })
 }
 
 // awaitFreshCode returns nil once Ray will download the job's code anew, or no wait would make it. Our clusters
 // drop a download with its last process, which may outlive its job by some seconds.
 func (e *Executor) awaitFreshCode(ctx context.Context, a *attempt, ray rayjobs.Client) error {
-	uris := a.Step.RuntimeEnv.remoteCode()
+	uris := a.Step.RuntimeEnv.downloads()
 	if a.codeIsFresh || len(uris) == 0 || a.borrowed() {
 		return nil
 	}
