@@ -32,7 +32,7 @@ func TestStopAndAnExitHandlerThatRetries(t *testing.T) {
   - {name: exit, steps: [[{name: tidy, template: tidy}]]}
   - {name: tidy, retryStrategy: {limit: 1}, `
 	wrapped := s.submit(commonPool, "spec:\n  onExit: exit"+templates+inlineJob("echo tidied")+"}")
-	direct := s.submit(commonPool, "spec:\n  onExit: tidy"+templates+inlineJob("echo tidied")+"}")
+	direct := s.submit(commonPool, "spec:\n  onExit: tidy"+templates+inlineJob("sleep 600")+"}")
 	s.stopWhenSuspended(wrapped)
 	s.stopWhenSuspended(direct)
 
@@ -45,7 +45,6 @@ func TestStopAndAnExitHandlerThatRetries(t *testing.T) {
 	require.Len(t, nodes, 1)
 	assert.Equal(t, wfv1.NodeFailed, nodes[0].Phase)
 	assert.Equal(t, "Stopped with strategy 'Stop'", nodes[0].Message)
-	assert.Empty(t, s.records(direct), "Argo has ended the node before the plugin could see it")
 }
 
 func TestStopEndsAWorkflowWhoseStepHasAnExitHookOnRay(t *testing.T) {

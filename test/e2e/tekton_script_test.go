@@ -4,13 +4,13 @@ package e2e
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
 func TestKilledRunInATektonScriptLosesItsJob(t *testing.T) {
+	t.Parallel()
 	for name, afterwards := range map[string]string{
 		"the script goes on":  "kill -KILL $!; /workspace/busybox sleep 600",
 		"its container exits": "exit 0",
@@ -35,9 +35,10 @@ spec:
 `)
 			s.eventually("the job has begun", func(c *assert.CollectT) { assert.Equal(c, 1, s.jobsBegun(run)) })
 			begun := s.records(run)[0]
-			require.EventuallyWithT(t, func(c *assert.CollectT) { assert.NotNil(c, s.records(run)[0].Verdict) }, time.Minute, tick)
+			require.EventuallyWithT(t, func(c *assert.CollectT) { assert.NotNil(c, s.records(run)[0].Verdict) }, patience/2, tick)
 			s.awaitStopped(begun, begun.Started)
 			assert.False(t, s.taskRunsOf(run)[0].IsDone())
+			require.NoError(t, api.Delete(t.Context(), run))
 		})
 	}
 }
