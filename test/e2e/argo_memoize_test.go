@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -29,13 +28,9 @@ func TestSoakMemoizeNeedsArgosPermissionAndThenSparesTheJob(t *testing.T) {
 	run()
 	assert.Contains(t, s.doctorSays(), "a step with memoize runs every time")
 
-	for _, object := range []client.Object{
-		&rbacv1.Role{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{{APIGroups: []string{""}, Resources: []string{"configmaps"}, Verbs: []string{"create", "update"}}}},
-		&rbacv1.RoleBinding{ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: meta.Name}, Subjects: []rbacv1.Subject{{Kind: "ServiceAccount", Namespace: "argo", Name: "argo"}}},
-	} {
-		require.NoError(t, api.Create(t.Context(), object))
-		s.Cleanup(func() { assert.NoError(t, api.Delete(s.Context(), object)) })
-	}
+	s.run("kubectl", "create", "role", s.pool, "--namespace=argo", "--verb=create,update", "--resource=configmaps")
+	s.run("kubectl", "create", "rolebinding", s.pool, "--namespace=argo", "--role="+s.pool, "--serviceaccount=argo:argo")
+	s.Cleanup(func() { s.run("kubectl", "delete", "role,rolebinding", s.pool, "--namespace=argo") })
 	s.Cleanup(func() {
 		assert.NoError(t, client.IgnoreNotFound(api.Delete(s.Context(), &corev1.ConfigMap{ObjectMeta: meta})))
 	})
@@ -68,7 +63,8 @@ spec:
   - {name: report, inputs: {parameters: [{name: accuracy}]}, `+inlineJob("echo accuracy={{inputs.parameters.accuracy}}; "+failsOnce)+`}`)
 	s.awaitEnd(first, wfv1.WorkflowFailed)
 	second := &wfv1.Workflow{}
-	require.NoError(t, api.Get(t.Context(), s.key(strings.TrimSpace(s.run("argo", "resubmit", "--memoized", "-o", "name", first.Name))), second))
+	name, _ := s.finish(s.command("argo", "resubmit", "--memoized", "-o", "name", first.Name), 0)
+	require.NoError(t, api.Get(t.Context(), s.key(strings.TrimSpace(name)), second))
 	s.runs = append(s.runs, second)
 
 	nodes := s.awaitEnd(second, wfv1.WorkflowSucceeded)
