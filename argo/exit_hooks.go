@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/lib/kube"
 )
 
 const (

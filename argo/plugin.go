@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/lib/kube"
 )
 
 const (

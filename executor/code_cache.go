@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
 // codeDropTimeout bounds the wait for the processes of ended jobs to exit. A detached actor never does.

@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 
-	"github.com/rayshare/rayshare/internal/kube"
-	"github.com/rayshare/rayshare/internal/queueing"
+	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/internal/lib/queueing"
 	"github.com/rayshare/rayshare/sharing"
 )
 

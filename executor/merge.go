@@ -8,7 +8,7 @@ import (
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 
-	"github.com/rayshare/rayshare/internal/strict"
+	"github.com/rayshare/rayshare/internal/lib/strict"
 )
 
 // merge lays sources over each other, the step last. It works on their JSON, where a field that

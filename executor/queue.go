@@ -12,8 +12,8 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/queueing"
-	"github.com/rayshare/rayshare/internal/strict"
+	"github.com/rayshare/rayshare/internal/lib/queueing"
+	"github.com/rayshare/rayshare/internal/lib/strict"
 )
 
 // checkQueue finds what Kueue would refuse, or let wait for ever, before anything is created.

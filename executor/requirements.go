@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rayshare/rayshare/internal/strict"
+	"github.com/rayshare/rayshare/internal/lib/strict"
 )
 
 const relativeAdvice = "names a relative path, but Ray installs from an empty folder on the cluster; " +

@@ -17,9 +17,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/rayjobs"
-	"github.com/rayshare/rayshare/internal/rayjobs/raytest"
-	"github.com/rayshare/rayshare/internal/submitter"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
+	"github.com/rayshare/rayshare/internal/lib/submitter"
 	"github.com/rayshare/rayshare/internal/testenv/memkube"
 	"github.com/rayshare/rayshare/sharing"
 )

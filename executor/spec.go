@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/rayshare/rayshare/internal/strict"
+	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/sharing"
 )
 

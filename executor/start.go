@@ -15,10 +15,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
-	"github.com/rayshare/rayshare/internal/kube"
-	"github.com/rayshare/rayshare/internal/queueing"
-	"github.com/rayshare/rayshare/internal/rayjobs"
-	"github.com/rayshare/rayshare/internal/strict"
+	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/internal/lib/queueing"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/sharing"
 )
 

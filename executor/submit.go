@@ -8,9 +8,9 @@ import (
 	"path"
 	"slices"
 
-	"github.com/rayshare/rayshare/internal/jobdir"
-	"github.com/rayshare/rayshare/internal/rayjobs"
-	"github.com/rayshare/rayshare/internal/submitter"
+	"github.com/rayshare/rayshare/internal/lib/jobdir"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/submitter"
 )
 
 // order returns the job as Ray gets it, with the given runtime environment. Users' text travels as

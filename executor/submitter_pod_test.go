@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/rayshare/rayshare/internal/rayjobs"
-	"github.com/rayshare/rayshare/internal/submitter"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/submitter"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
 const (

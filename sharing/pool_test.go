@@ -16,7 +16,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 

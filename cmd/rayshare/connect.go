@@ -13,7 +13,7 @@ import (
 
 	"github.com/rayshare/rayshare/argo"
 	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/tekton"
 )
 

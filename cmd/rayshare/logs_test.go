@@ -22,7 +22,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/cli"
-	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )

@@ -24,7 +24,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/cli"
-	"github.com/rayshare/rayshare/internal/rayjobs/raytest"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )

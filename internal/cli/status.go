@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/kube"
-	"github.com/rayshare/rayshare/internal/queueing"
+	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/internal/lib/queueing"
 	"github.com/rayshare/rayshare/sharing"
 	"github.com/rayshare/rayshare/tekton"
 )

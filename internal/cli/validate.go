@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/internal/manifest"
-	"github.com/rayshare/rayshare/internal/strict"
 )
 
 // Finding is the result of checking one step, one configuration, or a file that has neither.

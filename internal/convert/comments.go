@@ -8,8 +8,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/internal/manifest"
-	"github.com/rayshare/rayshare/internal/strict"
 )
 
 // moveComments gives the comments around a key to the key that takes its place.

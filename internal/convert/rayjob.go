@@ -9,8 +9,8 @@ import (
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/internal/manifest"
-	"github.com/rayshare/rayshare/internal/strict"
 )
 
 // dropped says what to do about the RayJob's fields that a step has no place for.

@@ -10,8 +10,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/internal/manifest"
-	"github.com/rayshare/rayshare/internal/strict"
 )
 
 var builtInOutputs = []string{executor.OutputJobID, executor.OutputCluster, executor.OutputDashboardURL, executor.OutputExitCode}

@@ -32,7 +32,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/lib/kube"
 )
 
 // Patience and Tick are for waiting on a condition. Patience only bounds a test that has gone wrong.

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
 // print runs a step from a terminal, and returns its log.
@@ -79,7 +79,9 @@ func TestJobThatWasGivenUpAsksForNothing(t *testing.T) {
 	require.NotEqual(t, rayjobs.Pending, s.job(r).Status)
 	var actors struct {
 		Data struct {
-			Result struct{ Result []struct{ Name, State string } }
+			Result struct {
+				Result []struct{ Name, State string }
+			}
 		}
 	}
 	s.answered("Ray lists its actors", func() error { return s.askRay(r.Cluster, "/api/v0/actors?limit=10000", &actors) })

@@ -14,8 +14,8 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/kube"
-	"github.com/rayshare/rayshare/internal/rayjobs/raytest"
+	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/internal/testenv/figures"
 )

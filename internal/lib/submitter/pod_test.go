@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/internal/rayjobs"
-	"github.com/rayshare/rayshare/internal/rayjobs/raytest"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
 )
 
 // goldenOrder is the stored format.

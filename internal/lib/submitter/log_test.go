@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/internal/rayjobs"
-	"github.com/rayshare/rayshare/internal/rayjobs/raytest"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
 )
 
 // followed is a job whose log is being followed, and is already too long to be read whole each time.

@@ -16,7 +16,7 @@ import (
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 
-	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 

@@ -6,7 +6,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/rayshare/rayshare/internal/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
 const (
