@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -77,18 +78,17 @@ func (p *Plugin) Run(ctx context.Context) error {
 		return err
 	}
 	s := newSession(p, cached)
-	retry := time.Duration(0)
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[types.NamespacedName](100*time.Millisecond, maxRetry)
 	for {
 		began := time.Now()
 		next, err := s.sync(ctx)
 		// Each pass walks all nodes, so passes must get rarer as a fan-out grows.
 		rest := time.Since(began) + time.Duration(len(s.nodes))*restPerNode
 		if err == nil {
-			retry = 0
+			backoff.Forget(p.Workflow)
 		} else if ctx.Err() == nil {
 			slog.Warn("could not synchronize with Argo", "run", p.Workflow.Name, "error", err)
-			retry = min(2*retry+100*time.Millisecond, maxRetry)
-			rest, next = wait.Jitter(retry, 0.25), time.Now()
+			rest, next = wait.Jitter(backoff.When(p.Workflow), 0.25), time.Now()
 		}
 		select {
 		case <-ctx.Done():

@@ -3,6 +3,7 @@ package argo
 import (
 	"cmp"
 	"encoding/json"
+	"regexp"
 	"strconv"
 	"time"
 
@@ -13,6 +14,9 @@ import (
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/sharing"
 )
+
+// Parameter matches what Argo replaces in a template before its step runs.
+var Parameter = regexp.MustCompile(`\{\{.*?\}\}`)
 
 // stepText returns what a template has under plugin.rayshare, and whether it has that.
 func stepText(template *wfv1.Template) (json.RawMessage, bool) {

@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -65,7 +67,7 @@ func TestStepWaitsForWorkersThatAQuotaRefuses(t *testing.T) {
 		w.reportWorkers(0)
 		w.expect(step, Pending, reason)
 		w.ray.Run(jobID(step), "")
-		w.clock.Step(time.Duration(defaultStartTimeout))
+		w.clock.Step(time.Duration(spec.DefaultStartTimeout))
 		w.expect(step, Running, "its workers did not start")
 	})
 	t.Run("on a warm cluster", func(t *testing.T) {
@@ -86,7 +88,7 @@ func TestStepWaitsForWorkersThatAQuotaRefuses(t *testing.T) {
 func TestEmptiedTokenIsFilledAgain(t *testing.T) {
 	secret := func(w *world) *corev1.Secret { return &corev1.Secret{ObjectMeta: w.meta(TokenSecret)} }
 	token := func(w *world) string {
-		text, err := readToken(w.Context(), testenv.API, &w.clusters()[0])
+		text, err := raycluster.ReadToken(w.Context(), testenv.API, &w.clusters()[0])
 		require.NoError(w, err)
 		return text
 	}
@@ -124,7 +126,7 @@ func TestStepsOwnVariablesWinOverOurs(t *testing.T) {
 		}
 		return found
 	}
-	head, worker := headContainer(w.cluster()), w.cluster().Spec.WorkerGroupSpecs[0].Template.Spec.Containers[0]
+	head, worker := raycluster.HeadContainer(w.cluster()), w.cluster().Spec.WorkerGroupSpecs[0].Template.Spec.Containers[0]
 	assert.Equal(t, []string{"50"}, values(head, "RAY_STATE_SERVER_MAX_HTTP_REQUEST"))
 	assert.Equal(t, []string{"10"}, values(worker, "RAY_RUNTIME_ENV_WORKING_DIR_CACHE_SIZE_GB"))
 	assert.Equal(t, []string{"0"}, values(head, "RAY_RUNTIME_ENV_WORKING_DIR_CACHE_SIZE_GB"))
@@ -146,7 +148,7 @@ func TestKubeRayIsToldTheDashboardsPort(t *testing.T) {
 			w := newWorld(t)
 			w.expect(w.step("a", anyJob+"cluster: "+cluster), Pending, "KubeRay's operator")
 			ports := map[string]int32{}
-			for _, port := range headContainer(w.cluster()).Ports {
+			for _, port := range raycluster.HeadContainer(w.cluster()).Ports {
 				ports[port.Name] = port.ContainerPort
 			}
 			assert.Equal(t, want, ports)
@@ -158,7 +160,7 @@ func TestSubmitterMayNameThePullSecretThatTheChartDoes(t *testing.T) {
 	w := newWorld(t)
 	w.options.Submitter.PullSecrets = []string{"registry"}
 	w.restart()
-	step := w.handOver(w.step("a", anyJob+"submitter: {mode: pod, podTemplate: {spec: {imagePullSecrets: [{name: registry}]}}}"))
+	step := w.bind(w.step("a", anyJob+"submitter: {mode: pod, podTemplate: {spec: {imagePullSecrets: [{name: registry}]}}}"))
 	w.expect(step, Pending, "waiting for the submitter pod")
 	assert.Len(t, w.rayJobs()[0].Spec.SubmitterPodTemplate.Spec.ImagePullSecrets, 1)
 }

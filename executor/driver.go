@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/lib/queueing"
 	"github.com/rayshare/rayshare/sharing"
@@ -63,12 +64,12 @@ func StartDriver(ctx context.Context, config *rest.Config, run Run, options Opti
 	for kind := range d.parked {
 		d.parked[kind] = sets.New[sharing.Holder]()
 	}
-	pods, err := labels.Parse(fmt.Sprintf("%s in (%s, %s)", watchLabel, watchedByAll, run.UID))
+	pods, err := labels.Parse(fmt.Sprintf("%s in (%s, %s)", raycluster.WatchLabel, raycluster.WatchedByAll, run.UID))
 	if err != nil {
 		return nil, fmt.Errorf("the run's UID: %w", err)
 	}
 	options.Cached, err = kube.Watch(ctx, kube.Connection{Client: options.Client, Config: config}, run.Namespace, map[client.Object]cache.ByObject{
-		&rayv1.RayCluster{}: {Label: labels.SelectorFromSet(labels.Set(ours))},
+		&rayv1.RayCluster{}: {Label: labels.SelectorFromSet(labels.Set(raycluster.Managed))},
 		&rayv1.RayJob{}:     {Label: labels.SelectorFromSet(labels.Set{sharing.RunLabel: string(run.UID)})},
 		&kueue.Workload{}:   {Transform: queueing.Trim},
 		&corev1.Pod{}:       {Label: pods},
@@ -175,7 +176,7 @@ func (d *Driver) advanceNext(ctx context.Context) bool {
 	d.unpark(holder)
 	d.mu.Unlock()
 
-	status := d.executor.Advance(ctx, step)
+	status, event := d.executor.advance(ctx, step)
 	if ctx.Err() != nil {
 		return false
 	}
@@ -189,12 +190,12 @@ func (d *Driver) advanceNext(ctx context.Context) bool {
 		kube.Nudge(d.changed)()
 	}
 	if known.status = status; !status.Phase.Final() {
-		d.park(holder, status)
-		if status.awaited == onWatch && d.wakes != wakes {
+		d.park(holder, status, event)
+		if event == onWatch && d.wakes != wakes {
 			// It was being advanced when the others were woken.
 			d.queue.Add(holder)
 		}
 	}
-	d.wakeFirstInLine()
+	d.wakeFirstInQueue()
 	return true
 }

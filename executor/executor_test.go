@@ -15,6 +15,9 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/testenv"
@@ -43,7 +46,7 @@ func TestLifeOfAStep(t *testing.T) {
 
 	w.ray.Run(jobID(step), "epoch 1\n")
 	w.expect(step, Running, "is running")
-	w.ray.WriteFile(outputsFile(jobID(step)), `{"loss": 0.25}`)
+	w.ray.WriteFile(record.OutputsFile(jobID(step)), `{"loss": 0.25}`)
 	w.ray.Exit(jobID(step), 0)
 	status := w.expect(step, Succeeded, "succeeded")
 	assert.JSONEq(t, `{"loss": 0.25}`, status.Outputs.JSON())
@@ -66,12 +69,12 @@ func TestTokenIsSentAndStoredNowhereElse(t *testing.T) {
 		sent <- request.Header.Get("Authorization")
 		next.ServeHTTP(response, request)
 	})
-	step := w.handOver(w.step("a", anyJob+"submitter: {mode: pod}"))
-	token, err := readToken(t.Context(), testenv.API, w.cluster())
+	step := w.bind(w.step("a", anyJob+"submitter: {mode: pod}"))
+	token, err := raycluster.ReadToken(t.Context(), testenv.API, w.cluster())
 	require.NoError(t, err)
 	require.GreaterOrEqual(t, len(token), 32)
 	assert.Equal(t, "Bearer "+token, <-sent)
-	assert.NotContains(t, fmt.Sprint(w.record(step).stored, w.rayJobs(), w.cluster()), token)
+	assert.NotContains(t, fmt.Sprint(w.record(step).Stored, w.rayJobs(), w.cluster()), token)
 }
 
 func TestRunningStepIsFrozen(t *testing.T) {
@@ -81,7 +84,7 @@ func TestRunningStepIsFrozen(t *testing.T) {
 	w.configure("broken: [")
 	w.restart()
 	step.Source.Text = []byte("entrypoint: something else")
-	w.handOver(step)
+	w.bind(step)
 	assert.Equal(t, "python train.py", w.ray.Accepted()[0].Entrypoint)
 
 	w.expect(w.step("b", anyJob), Failed, "invalid config.yaml in the ConfigMap rayshare")
@@ -163,10 +166,10 @@ func TestVerdicts(t *testing.T) {
 func TestHugeLogGivesAShortMessageAndAFullTail(t *testing.T) {
 	w := newWorld(t)
 	step := w.running("a", anyJob)
-	w.ray.Run(jobID(step), strings.Repeat("x\n", maxLogTail)+strings.Repeat("é", 2000)+"\xff\n")
+	w.ray.Run(jobID(step), strings.Repeat("x\n", record.MaxLogTail)+strings.Repeat("é", 2000)+"\xff\n")
 	w.ray.Exit(jobID(step), 1)
-	assert.Less(t, len(w.expect(step, Failed, "é?").Message), 2*messageBytes)
-	assert.InDelta(t, maxLogTail, len(w.record(step).logTail), 2)
+	assert.Less(t, len(w.expect(step, Failed, "é?").Message), 2*job.MessageBytes)
+	assert.InDelta(t, record.MaxLogTail, len(w.record(step).LogTail), 2)
 }
 
 func TestWaitNamesItsReason(t *testing.T) {
@@ -188,7 +191,7 @@ func TestWaitNamesItsReason(t *testing.T) {
 			step := w.step("a", anyJob)
 			w.expect(step, Pending, "")
 			testenv.SetConditions(t, w.cluster(), metav1.Condition{Type: string(rayv1.HeadPodReady), Status: metav1.ConditionFalse})
-			w.addPod("h", map[string]string{rayClusterLabel: w.cluster().Name, rayNodeTypeLabel: "head"}, status)
+			w.addPod("h", map[string]string{raycluster.NameLabel: w.cluster().Name, raycluster.NodeTypeLabel: "head"}, status)
 			w.expect(step, Pending, reason)
 
 			w.clock.Step(15 * time.Minute)
@@ -202,7 +205,7 @@ func TestClusterThatKubeRayRefusesFailsAtOnce(t *testing.T) {
 	w := newWorld(t)
 	step := w.step("a", anyJob)
 	w.expect(step, Pending, "")
-	w.clock.SetTime(w.cluster().CreationTimestamp.Add(eventDelay))
+	w.clock.SetTime(w.cluster().CreationTimestamp.Add(raycluster.EventDelay))
 	require.NoError(t, testenv.API.Create(t.Context(), &corev1.Event{
 		ObjectMeta: w.meta("refusal"), InvolvedObject: corev1.ObjectReference{Namespace: w.run.Namespace, Name: w.cluster().Name},
 		Type: corev1.EventTypeWarning, Reason: "InvalidRayClusterSpec", Message: "minReplicas is above maxReplicas",
@@ -216,7 +219,7 @@ func TestClusterThatGoesBeforeTheHandoverIsReplaced(t *testing.T) {
 	w.expect(step, Pending, "")
 	first := w.cluster()
 	require.NoError(t, testenv.API.Delete(t.Context(), first))
-	w.handOver(step)
+	w.bind(step)
 	assert.NotEqual(t, first.UID, w.record(step).Cluster.UID)
 }
 
@@ -231,14 +234,14 @@ func TestClusterWithAnOldTokenIsRetired(t *testing.T) {
 	assert.Equal(t, sharing.RetiredBroken, sharing.Retired(w.cluster()))
 
 	w.ray.Intercept(nil)
-	w.handOver(step)
+	w.bind(step)
 	assert.NotEqual(t, old.UID, w.record(step).Cluster.UID)
 }
 
 func TestTimeouts(t *testing.T) {
 	t.Run("jobTimeout counts from the job's start", func(t *testing.T) {
 		w := newWorld(t)
-		step := w.handOver(w.step("a", anyJob+"jobTimeout: 5m"))
+		step := w.bind(w.step("a", anyJob+"jobTimeout: 5m"))
 		w.clock.Step(10 * time.Minute)
 		w.ray.Run(jobID(step), "")
 		w.expect(step, Running, "is running")
@@ -257,7 +260,7 @@ func TestTimeouts(t *testing.T) {
 	})
 	t.Run("pending on Ray counts against startTimeout", func(t *testing.T) {
 		w := newWorld(t)
-		step := w.handOver(w.step("a", anyJob))
+		step := w.bind(w.step("a", anyJob))
 		w.clock.Step(15 * time.Minute)
 		w.awaitKill(step)
 		w.expect(step, Error, "waiting for Ray to start job")

@@ -16,6 +16,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
@@ -116,7 +118,7 @@ func TestLostJobIsNeverSubmittedAgain(t *testing.T) {
 	t.Run("the head restarts before the job was ever seen", func(t *testing.T) {
 		w := newWorld(t)
 		w.loseSubmitReply()
-		step := w.handOver(w.step("a", anyJob))
+		step := w.bind(w.step("a", anyJob))
 		w.ray.Restart()
 		w.expect(step, Error, "restarted")
 		assert.Len(t, w.ray.Accepted(), 1)
@@ -133,7 +135,7 @@ func TestEvictedHeadIsAnErrorEvenIfRayBlamesTheJob(t *testing.T) {
 	w.startClusters()
 	w.expect(step, Pending, "waiting for KubeRay to report a new head")
 	head := w.addPod("head", nil, corev1.PodStatus{Phase: corev1.PodRunning})
-	w.handOver(step)
+	w.bind(step)
 	head.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted", Message: "low on disk"}
 	require.NoError(t, testenv.API.Status().Update(t.Context(), head))
 	w.ray.Exit(jobID(step), 143)
@@ -146,7 +148,7 @@ func TestOutageOfTheDashboard(t *testing.T) {
 	// A proxy's 404 is not Ray's word that the job is unknown.
 	w.ray.Refuse("/", http.StatusNotFound)
 	first := w.expect(step, Running, "does not answer").Requeue
-	w.clock.Step(silencePatience - time.Second)
+	w.clock.Step(unreachableTimeout - time.Second)
 	assert.Greater(t, w.expect(step, Running, "does not answer").Requeue, first)
 
 	w.ray.Intercept(nil)
@@ -154,9 +156,9 @@ func TestOutageOfTheDashboard(t *testing.T) {
 
 	w.ray.Refuse("/", http.StatusServiceUnavailable)
 	w.expect(step, Running, "does not answer")
-	w.clock.Step(silencePatience)
+	w.clock.Step(unreachableTimeout)
 	w.expect(step, Running, "does not answer")
-	w.clock.Step(stopPatience)
+	w.clock.Step(record.StopTimeout)
 	w.expect(step, Error, "the controller keeps trying")
 	assert.True(t, w.holds(step), "a job that may be running keeps its lock")
 }
@@ -164,7 +166,7 @@ func TestOutageOfTheDashboard(t *testing.T) {
 func TestDeletedRecordIsWrittenAgain(t *testing.T) {
 	w := newWorld(t)
 	step := w.running("a", anyJob)
-	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).stored))
+	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).Stored))
 	w.ray.Exit(jobID(step), 0)
 	w.expect(step, Succeeded, "")
 	assert.Equal(t, Succeeded, w.record(step).Verdict.Phase)
@@ -184,8 +186,8 @@ func TestCancelStopsOnlyItsJob(t *testing.T) {
 func TestCancelFencesOffASubmissionThatIsOnItsWay(t *testing.T) {
 	w := newWorld(t)
 	w.ray.Refuse("/api/jobs/", http.StatusBadGateway)
-	step := w.handOver(w.step("a", anyJob))
-	delayed := w.record(step).order(RuntimeEnv{}).Submission
+	step := w.bind(w.step("a", anyJob))
+	delayed := w.record(step).Submission(RuntimeEnv{}).Job
 	w.ray.Intercept(nil)
 	step.Cancel = "the run was stopped"
 	w.expect(step, Failed, "the run was stopped")
@@ -202,13 +204,13 @@ func TestOutputsThatCannotBeUsed(t *testing.T) {
 		w.ray.Exit(jobID(step), 0)
 		w.ray.Refuse("/api/v0/logs", http.StatusTooManyRequests)
 		w.expect(step, Running, "fetching the job's outputs")
-		w.clock.Step(outputsPatience)
+		w.clock.Step(job.OutputsTimeout)
 		w.expect(step, Error, "outputs could not be fetched")
 	})
 	t.Run("not an object", func(t *testing.T) {
 		w := newWorld(t)
 		step := w.running("a", anyJob)
-		w.ray.WriteFile(outputsFile(jobID(step)), "[1]")
+		w.ray.WriteFile(record.OutputsFile(jobID(step)), "[1]")
 		w.ray.Exit(jobID(step), 0)
 		w.expect(step, Failed, "$RAYSHARE_OUTPUTS is not a JSON object")
 	})
@@ -230,9 +232,9 @@ func TestDriverFollowsItsRecordToAnotherCluster(t *testing.T) {
 	w.startClusters()
 	w.expect(step, Pending, "does not answer")
 
-	require.NoError(t, first.pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken))
+	require.NoError(t, first.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken))
 	w.restart()
-	w.handOver(step)
+	w.bind(step)
 	fresh.Run(jobID(step), "")
 	w.executor = first
 	w.expect(step, Running, "is running on cluster")
@@ -243,9 +245,9 @@ func TestDriverThatMissedTheHandoverKeepsTheLockOnABrokenCluster(t *testing.T) {
 	step, first := w.step("train", "entrypoint: work"), w.executor
 	w.expect(step, Pending, "")
 	w.restart()
-	w.handOver(step)
+	w.bind(step)
 	w.ray.Run(jobID(step), "")
-	require.NoError(t, first.pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken))
+	require.NoError(t, first.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken))
 	w.executor = first
 	w.expect(step, Running, "is running on cluster")
 	assert.True(t, w.holds(step))
@@ -256,9 +258,9 @@ func TestDriverThatMissedTheHandoverDoesNotTrustADeletedRecord(t *testing.T) {
 	step, first := w.step("train", "entrypoint: work"), w.executor
 	w.expect(step, Pending, "")
 	w.restart()
-	w.handOver(step)
+	w.bind(step)
 	w.ray.Restart()
-	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).stored))
+	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).Stored))
 	w.executor = first
 	w.expect(step, Error, "its job may have run, and is not submitted again")
 }

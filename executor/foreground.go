@@ -4,12 +4,16 @@ import (
 	"context"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/rest"
+
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/sharing"
 )
 
-// CancelPatience is how long a process that is told to end waits for its jobs to stop. It is less
+// CancelTimeout is how long a process that is told to end waits for its jobs to stop. It is less
 // than a pod's default grace period. The controller finishes what is left.
-const CancelPatience = 25 * time.Second
+const CancelTimeout = 25 * time.Second
 
 // RunStep drives one step to its end, and calls progress whenever it has something new to say.
 // If ctx ends first, the step is cancelled.
@@ -21,7 +25,7 @@ func RunStep(ctx context.Context, config *rest.Config, run Run, step Step, optio
 		return Status{}, err
 	}
 	interrupted := ctx.Done()
-	var outOfPatience <-chan time.Time
+	var timedOut <-chan time.Time
 	for said := ""; ; {
 		status := driver.Drive(step)
 		if status.Phase.Final() {
@@ -34,9 +38,16 @@ func RunStep(ctx context.Context, config *rest.Config, run Run, step Step, optio
 		select {
 		case <-driver.Changed():
 		case <-interrupted:
-			step.Cancel, interrupted, outOfPatience = "the step was interrupted", nil, time.After(CancelPatience)
-		case <-outOfPatience:
+			step.Cancel, interrupted, timedOut = "the step was interrupted", nil, time.After(CancelTimeout)
+		case <-timedOut:
 			return Status{Phase: Error, Message: "the step was interrupted, and its job could not be seen to stop; the controller keeps trying"}, nil
 		}
 	}
+}
+
+// TerminalRun returns a new run that has no object in Kubernetes, and the holder of its one step.
+func TerminalRun(namespace string) (Run, sharing.Holder) {
+	uid := uuid.NewUUID()
+	run := Run{Kind: "Terminal", Namespace: namespace, Name: "run-" + string(uid[:8]), UID: uid}
+	return run, sharing.Holder{Engine: record.TerminalEngine, Kind: run.Kind, Name: run.Name, UID: uid, Attempt: "0", Step: "run"}
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/testenv"
@@ -60,9 +61,9 @@ func TestSweepFreesABrokenClusterThatALiveStepHasLeft(t *testing.T) {
 	w := newWorld(t)
 	step := w.step("a", anyJob)
 	w.expect(step, Pending, "")
-	require.NoError(t, w.executor.pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken))
+	require.NoError(t, w.executor.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken))
 	// The driver dies after its record has let go of the cluster, and before it releases the lock.
-	require.NoError(t, w.record(step).save(t.Context(), testenv.API, func(r *record) { r.Cluster = nil }))
+	require.NoError(t, w.record(step).Save(t.Context(), testenv.API, func(r *record.Record) { r.Cluster = nil }))
 	w.restart()
 	w.expect(step, Pending, "")
 	w.clock.Step(24 * time.Hour)
@@ -77,7 +78,7 @@ func TestSweepFreesABrokenClusterThatALiveStepHasLeft(t *testing.T) {
 func TestSweepSavesTheVerdictBeforeTheClusterGoes(t *testing.T) {
 	w := newWorld(t)
 	step := w.abandoned()
-	w.ray.WriteFile(outputsFile(jobID(step)), `{"n": 1}`)
+	w.ray.WriteFile(record.OutputsFile(jobID(step)), `{"n": 1}`)
 	w.ray.Exit(jobID(step), 0)
 	assert.Equal(t, ActionDelete, w.sweep().Action)
 
@@ -90,7 +91,7 @@ func TestSweepSavesTheVerdictBeforeTheClusterGoes(t *testing.T) {
 func TestSweepStopsTheJobOfAStepThatIsOver(t *testing.T) {
 	for name, prepare := range map[string]func(*world, Step){
 		"with its record": func(*world, Step) {},
-		"without it":      func(w *world, step Step) { require.NoError(w, testenv.API.Delete(w.Context(), w.record(step).stored)) },
+		"without it":      func(w *world, step Step) { require.NoError(w, testenv.API.Delete(w.Context(), w.record(step).Stored)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
@@ -118,7 +119,7 @@ func TestSweepDeletesTheClusterOfAJobThatItCannotStop(t *testing.T) {
 	w.engine.end(w.abandoned())
 	w.ray.Refuse("/", http.StatusBadGateway)
 	assert.Equal(t, ActionKeep, w.sweep().Action)
-	w.clock.Step(stopPatience)
+	w.clock.Step(record.StopTimeout)
 	assert.Equal(t, ActionDelete, w.sweep().Action)
 }
 
@@ -135,12 +136,12 @@ func TestSweepKeepsAClusterWhoseLockWasRemoved(t *testing.T) {
 
 func TestSweepWaitsBrieflyForSubmittersAndThenTidiesTheirRayJobs(t *testing.T) {
 	w := newWorld(t)
-	step := w.handOver(w.step("a", "{entrypoint: x, submitter: {mode: pod}, sharing: {idleTimeout: 0s}}"))
+	step := w.bind(w.step("a", "{entrypoint: x, submitter: {mode: pod}, sharing: {idleTimeout: 0s}}"))
 	w.submitAsPod(step)
 	w.ray.Exit(jobID(step), 0)
 	w.expect(step, Succeeded, "")
 	assert.Contains(t, w.sweep().Reason, "finishing its log")
-	w.clock.Step(drainPatience)
+	w.clock.Step(15 * time.Second)
 	assert.Equal(t, ActionDelete, w.sweep().Action)
 
 	// The garbage collector drops the reference to an owner that is gone.
@@ -157,12 +158,12 @@ func TestSweepWaitsBrieflyForSubmittersAndThenTidiesTheirRayJobs(t *testing.T) {
 	assert.Empty(t, w.rayJobs())
 }
 
-// tend returns whether the run still has the finalizer afterwards.
-func (w *world) tend() bool {
+// reconcileRun returns whether the run still has the finalizer afterwards.
+func (w *world) reconcileRun() bool {
 	key := client.ObjectKeyFromObject(w.object)
 	require.NoError(w, testenv.API.Get(w.Context(), key, w.object))
 	// An error only means that there is more to do, which the callers check for themselves.
-	_ = w.janitor().tend(w.Context(), w.engine.Kinds()[0], w.object)
+	_ = w.janitor().ReconcileRun(w.Context(), w.engine.Kinds()[0], w.object)
 	after := w.object.DeepCopy()
 	after.Finalizers = nil
 	require.NoError(w, client.IgnoreNotFound(testenv.API.Get(w.Context(), key, after)))
@@ -182,8 +183,8 @@ func TestStepThatEndsWithoutItsDriverIsStoppedWhileTheRunGoesOn(t *testing.T) {
 	over, alive := w.running("a", anyJob), w.running("b", anyJob)
 	w.options.Cached = staleCache{testenv.API}
 	w.engine.end(over)
-	w.tend()
-	assert.True(t, w.tend())
+	w.reconcileRun()
+	assert.True(t, w.reconcileRun())
 	assert.Equal(t, []rayjobs.Status{rayjobs.Stopped, rayjobs.Running}, []rayjobs.Status{w.ray.Status(jobID(over)), w.ray.Status(jobID(alive))})
 	assert.Equal(t, []bool{false, true}, []bool{w.holds(over), w.holds(alive)})
 }
@@ -192,8 +193,8 @@ func TestFinalizerHoldsARunUntilItsJobsAreStopped(t *testing.T) {
 	w := newWorld(t)
 	shared, private := w.running("a", anyJob), w.running("b", anyJob+"sharing: {scope: run}")
 	w.finishRun(shared, private)
-	assert.True(t, w.tend())
-	assert.False(t, w.tend())
+	assert.True(t, w.reconcileRun())
+	assert.False(t, w.reconcileRun())
 	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(shared)))
 
 	w.sweep()

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/rayshare/rayshare/executor/internal/record"
 )
 
 func TestEmptyOutputsFileMeansNoOutputs(t *testing.T) {
@@ -13,7 +15,7 @@ func TestEmptyOutputsFileMeansNoOutputs(t *testing.T) {
 		t.Run(text, func(t *testing.T) {
 			w := newWorld(t)
 			step := w.running("a", anyJob)
-			w.ray.WriteFile(outputsFile(jobID(step)), text)
+			w.ray.WriteFile(record.OutputsFile(jobID(step)), text)
 			w.ray.Exit(jobID(step), 0)
 			assert.Equal(t, "{}", w.expect(step, Succeeded, "").Outputs.JSON())
 		})
@@ -37,7 +39,7 @@ func TestFaultOfTheLogAPIDoesNotPassForAnEmptyOutputsFile(t *testing.T) {
 	finished := func(w *world, outputs string) Step {
 		step := w.running("a", anyJob)
 		if outputs != "" {
-			w.ray.WriteFile(outputsFile(jobID(step)), outputs)
+			w.ray.WriteFile(record.OutputsFile(jobID(step)), outputs)
 		}
 		w.ray.Exit(jobID(step), 0)
 		return step

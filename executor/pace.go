@@ -22,7 +22,7 @@ const (
 	onWatch awaited = iota
 	// onRay is nothing: Ray has to be asked.
 	onRay
-	// onTurn is becoming the first in its line.
+	// onTurn is becoming the first in its queue.
 	onTurn
 	// onBackoff is nothing: the pause after an error must not be cut short.
 	onBackoff
@@ -30,8 +30,8 @@ const (
 )
 
 // park sets the timer of a step that has to wait. The caller holds d.mu.
-func (d *Driver) park(holder sharing.Holder, status Status) {
-	alike := d.parked[status.awaited].Insert(holder).Len()
+func (d *Driver) park(holder sharing.Holder, status Status, event awaited) {
+	alike := d.parked[event].Insert(holder).Len()
 	// Heartbeats ride on advances.
 	d.queue.AddAfter(holder, max(status.Requeue, min(time.Duration(alike)*timerPace, d.executor.LockLifetime/6)))
 }
@@ -43,9 +43,9 @@ func (d *Driver) unpark(holder sharing.Holder) {
 	}
 }
 
-// wakeFirstInLine is called with d.mu held.
-func (d *Driver) wakeFirstInLine() {
-	for _, first := range d.executor.pool.FirstInLine() {
+// wakeFirstInQueue is called with d.mu held.
+func (d *Driver) wakeFirstInQueue() {
+	for _, first := range d.executor.clusters.Pool.FirstInQueue() {
 		if d.parked[onTurn].Has(first) {
 			d.unpark(first)
 			d.queue.Add(first)

@@ -10,69 +10,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
-
-func TestStepPastALimitIsRefusedWithItsName(t *testing.T) {
-	for step, limit := range map[string]string{
-		"jobTimeout: 25h":                                                                    "jobTimeout: is 25h, and the platform's limits.maxJobTimeout is 24h",
-		"sharing: {idleTimeout: 2h}":                                                         "limits.maxIdleTimeout",
-		"sharing: {keep: always, keepFor: forever}":                                          "limits.maxKeepFor",
-		"cluster: {workers: [{name: a, replicas: 9}]}":                                       "cluster: can have 9 workers, and the platform's limits.maxWorkers is 8",
-		"cluster: {head: {resources: {limits: {amd.com/gpu: 5}}}}":                           "limits.maxGPUs",
-		"profile: gpu\ncluster: {autoscaling: true, workers: [{name: gpu, maxReplicas: 5}]}": "can have 5 GPUs",
-		"profile: whole\ncluster: {spec: {workerGroupSpecs: [{groupName: a, replicas: 1, minReplicas: 3, numOfHosts: 3, " +
-			"template: {spec: {containers: [{name: a, image: b}]}}}]}}": "can have 9 workers",
-	} {
-		mistakes := mistakesIn(t, platform(t), Source{Text: []byte(anyJob + step)})
-		require.Len(t, mistakes, 1, step)
-		assert.Contains(t, mistakes[0], limit)
-	}
-}
-
-func TestLimitsLowerTheBuiltInDefaults(t *testing.T) {
-	config, err := ParseConfig([]byte(testConfig + "limits: {maxJobTimeout: 1h, maxIdleTimeout: 1m, maxKeepFor: 2h, requireQueue: true, queues: [a]}"))
-	require.NoError(t, err)
-	spec := effective(t, config, anyJob+"queue: {name: a}\nsharing: {keep: always}")
-	assert.Equal(t, []string{"1h", "1m", "2h"}, []string{spec.JobTimeout.String(), spec.Sharing.IdleTimeout.String(), spec.Sharing.KeepFor.String()})
-
-	assert.Contains(t, mistakesIn(t, config, Source{Text: []byte(anyJob)})[0], "limits.requireQueue")
-	assert.Contains(t, mistakesIn(t, config, Source{Text: []byte(anyJob + "queue: {name: b}")})[0], "limits.queues")
-	assert.Equal(t, "standing", effective(t, config, anyJob+"cluster: {existing: standing}").Cluster.Existing, "it starts no cluster, and needs no queue")
-}
-
-func TestGroupOptionsGoOnTopOfTheClusters(t *testing.T) {
-	spec, err := effective(t, platform(t), anyJob+`
-cluster:
-  autoscaling: true
-  env: [{name: A, value: all}, {name: B, value: all}]
-  labels: {a: all}
-  tolerations: [{key: all}]
-  serviceAccountName: all
-  rayStartParams: {a: all}
-  workers:
-  - {name: gpu, minReplicas: 1, maxReplicas: 3, env: [{name: A, value: own}], labels: {b: own}, tolerations: [{key: own}], rayStartParams: {a: own}}
-`).Cluster.rayClusterSpec()
-	require.NoError(t, err)
-	assertYAML(t, `
-groupName: gpu
-replicas: 1
-minReplicas: 1
-maxReplicas: 3
-rayStartParams: {a: own}
-scaleStrategy: {}
-template:
-  metadata: {labels: {a: all, b: own}}
-  spec:
-    serviceAccountName: all
-    tolerations: [{key: all}, {key: own}]
-    containers: [{name: ray-worker, image: "corp/ray-base:7", resources: {}, env: [{name: A, value: own}, {name: B, value: all}]}]
-`, spec.WorkerGroupSpecs[0])
-	assert.Equal(t, "all", spec.HeadGroupSpec.Template.Spec.Containers[0].Env[0].Value)
-}
 
 // This API server has no Kueue.
 func TestQueueWithoutKueueIsAClearError(t *testing.T) {
@@ -124,8 +67,8 @@ func TestMissingOutputIsAFailureThatKeepsTheCluster(t *testing.T) {
 	w := newWorld(t)
 	step := w.step("a", anyJob+"sharing: {keep: onFailure}")
 	step.RequiredOutputs = []string{OutputExitCode, "loss", "accuracy"}
-	w.handOver(step)
-	w.ray.WriteFile(outputsFile(jobID(step)), `{"loss": null}`)
+	w.bind(step)
+	w.ray.WriteFile(record.OutputsFile(jobID(step)), `{"loss": null}`)
 	w.ray.Exit(jobID(step), 0)
 	assert.Contains(t, w.expect(step, Failed, `declared outputs ["accuracy"]`).Message, "is kept until")
 }
@@ -171,19 +114,19 @@ func TestPrewarmHoldsTheClusterUntilTheRunEnds(t *testing.T) {
 	w.expect(step, Succeeded, "held until the run ends")
 	w.engine.end(step)
 	w.clock.Step(time.Hour)
-	assert.True(t, w.tend())
+	assert.True(t, w.reconcileRun())
 	assert.Equal(t, ActionKeep, w.sweep().Action)
 
 	step.Holder.Step = ""
 	w.finishRun(step)
-	assert.False(t, w.tend())
+	assert.False(t, w.reconcileRun())
 	assert.Equal(t, ActionDelete, w.sweep().Action)
 }
 
 func TestJobOnAnExistingClusterIsFoundThroughItsRecord(t *testing.T) {
 	w := newWorld(t)
 	w.expect(w.step("early", anyJob+"cluster: {existing: standing}"), Failed, "has no RayCluster standing")
-	spec, err := effective(t, platform(t), anyJob+"cluster: {auth: none}").Cluster.rayClusterSpec()
+	spec, err := ClusterSpec{ShortForm: ShortForm{Image: "ray:2.54.0"}, Auth: AuthNone}.RayClusterSpec()
 	require.NoError(t, err)
 	cluster := &rayv1.RayCluster{ObjectMeta: w.meta("standing"), Spec: spec}
 	require.NoError(t, testenv.API.Create(t.Context(), cluster))
@@ -191,7 +134,7 @@ func TestJobOnAnExistingClusterIsFoundThroughItsRecord(t *testing.T) {
 
 	step := w.running("a", anyJob+"cluster: {existing: standing}")
 	// The garbage collector goes for the record as soon as the run is deleted.
-	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).stored))
+	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).Stored))
 	w.engine.end(step)
 	w.sweep()
 	w.sweep()
@@ -218,11 +161,11 @@ func TestTerminalRunCountsAsGoneTenMinutesAfterItsLastHeartbeat(t *testing.T) {
 	w.run, step.Holder = TerminalRun(w.run.Namespace)
 	w.restart()
 	step.Source, step.RunLabels = Source{Text: []byte(anyJob)}, map[string]string{sharing.PoolLabel: "test"}
-	w.ray.Run(jobID(w.handOver(step)), "")
+	w.ray.Run(jobID(w.bind(step)), "")
 	w.clock.Step(time.Hour)
 	w.expect(step, Running, "")
 
-	w.clock.Step(terminalPatience - time.Second)
+	w.clock.Step(record.HeartbeatTimeout - time.Second)
 	w.sweep()
 	assert.Equal(t, rayjobs.Running, w.ray.Status(jobID(step)))
 	w.clock.Step(time.Second)

@@ -10,6 +10,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -27,21 +31,21 @@ type predecessors struct {
 func (e *Executor) awaitPredecessors(ctx context.Context, a *attempt) error {
 	e.predecessors.Lock()
 	defer e.predecessors.Unlock()
-	if a.arrival <= e.predecessors.cleared || e.Engine == nil || e.run.ownerless() {
+	if a.arrival <= e.predecessors.cleared || e.Engine == nil || e.run.Ownerless() {
 		return nil
 	}
 	newest := e.predecessors.arrivals.Load()
 	var records corev1.ConfigMapList
-	err := e.Client.List(ctx, &records, client.InNamespace(e.run.Namespace), client.MatchingLabels{recordLabel: recordOpen, sharing.RunLabel: string(e.run.UID)})
+	err := e.Client.List(ctx, &records, client.InNamespace(e.run.Namespace), client.MatchingLabels{record.StateLabel: record.Open, sharing.RunLabel: string(e.run.UID)})
 	if apierrors.IsForbidden(err) {
 		e.Log.Warn("cannot look for the jobs of earlier attempts; upgrade rayshare's chart", "run", e.run.Name, "error", err)
 	} else if err != nil {
 		return err
 	}
-	engineState := newReadOnce(e.Client)
+	engineState := kube.NewReadOnce(e.Client)
 	var pending error
 	for i := range records.Items {
-		r, err := decodeRecord(&records.Items[i])
+		r, err := record.Decode(&records.Items[i])
 		// Other tasks of a pipeline are not what this one retries. A later attempt may be the retry of this one.
 		if err != nil || r.Holder.UID != a.Holder.UID || r.Holder == a.Holder && a.arrival == newest {
 			continue
@@ -51,7 +55,7 @@ func (e *Executor) awaitPredecessors(ctx context.Context, a *attempt) error {
 			return err
 		}
 		if !alive {
-			pending = errors.Join(pending, e.settlePredecessor(ctx, &attempt{record: r}))
+			pending = errors.Join(pending, e.stopPredecessor(ctx, &job.Attempt{Record: r}))
 		}
 	}
 	if pending == nil {
@@ -60,13 +64,12 @@ func (e *Executor) awaitPredecessors(ctx context.Context, a *attempt) error {
 	return pending
 }
 
-func (e *Executor) settlePredecessor(ctx context.Context, earlier *attempt) error {
-	switch err := e.settle(ctx, earlier); {
-	case underWay(err):
-		return poll(e.now(), "waiting for job %s of an earlier attempt to stop", earlier.name())
+func (e *Executor) stopPredecessor(ctx context.Context, earlier *job.Attempt) error {
+	switch err := e.jobs.AbortAndRelease(ctx, earlier); {
+	case job.InProgress(err):
+		return result.Poll(e.Now(), "waiting for job %s of an earlier attempt to stop", earlier.ObjectName())
 	case err != nil:
-		return waitFor("job %s of an earlier attempt to stop: %v", earlier.name(), err)
+		return result.WaitFor("job %s of an earlier attempt to stop: %v", earlier.ObjectName(), err)
 	}
-	e.release(ctx, earlier)
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
@@ -17,7 +18,7 @@ import (
 func (w *world) stillHeldAfter(j *Janitor, kind RunKind) bool {
 	key := client.ObjectKeyFromObject(w.object)
 	require.NoError(w, testenv.API.Get(w.Context(), key, w.object))
-	w.Log(j.tend(w.Context(), kind, w.object))
+	w.Log(j.ReconcileRun(w.Context(), kind, w.object))
 	after := w.object.DeepCopy()
 	after.Finalizers = nil
 	require.NoError(w, client.IgnoreNotFound(testenv.API.Get(w.Context(), key, after)))
@@ -33,7 +34,7 @@ func TestFinalizerComesOffAfterAMinuteOfTrying(t *testing.T) {
 
 	j, kind := w.janitor(), w.engine.Kinds()[0]
 	require.True(t, w.stillHeldAfter(j, kind), "the hour without a controller does not count")
-	w.clock.Step(finalizerPatience - time.Second)
+	w.clock.Step(record.StopTimeout - time.Second)
 	assert.True(t, w.stillHeldAfter(j, kind))
 	w.clock.Step(time.Second)
 	assert.False(t, w.stillHeldAfter(j, kind))

@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
@@ -55,7 +57,8 @@ type simCluster struct {
 	first            *simStep
 }
 
-func (c *simCluster) exists() bool  { return !c.gone }
+func (c *simCluster) exists() bool { return !c.gone }
+
 func (c *simCluster) answers() bool { return c != nil && c.up && c.outage != dashboardOutage }
 
 func (c *simCluster) session() string {
@@ -97,7 +100,7 @@ func (c *simCluster) serve(request *http.Request) *http.Response {
 	if request.Method == http.MethodPost {
 		for _, submission := range c.ray.Accepted()[c.accepted:] {
 			switch c.accepted++; {
-			case submission.Metadata[fenceKey] != "":
+			case submission.Metadata[job.FenceKey] != "":
 				c.sim.note("job fenced off")
 			case submission.Metadata[rayjobs.KillsKey] != "":
 				c.sim.note("pending job to be killed")
@@ -259,7 +262,7 @@ func (s *sim) runCluster(cluster *simCluster) {
 		if cluster.up = true; cluster.headPod == "" {
 			head.Name = fmt.Sprintf("head-%s-%d", object.UID, cluster.heads)
 			cluster.headPod, head.Status.Phase = head.Name, corev1.PodRunning
-			head.Labels = map[string]string{rayClusterLabel: object.Name}
+			head.Labels = map[string]string{raycluster.NameLabel: object.Name}
 			head.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(object, rayv1.GroupVersion.WithKind("RayCluster"))}
 			s.must(s.api.Create(s.ctx, head))
 		}
@@ -289,7 +292,7 @@ func (s *sim) runRayJob(rayJob *rayv1.RayJob, ownerGone func(metav1.OwnerReferen
 		s.must(s.api.Delete(s.ctx, rayJob))
 		return
 	case len(rayJob.OwnerReferences) < owners:
-	case rayJobEnded(rayJob):
+	case job.RayJobEnded(rayJob):
 		return
 	case step.jobStatus().Ended():
 		*status = rayv1.JobDeploymentStatusComplete
@@ -300,7 +303,7 @@ func (s *sim) runRayJob(rayJob *rayv1.RayJob, ownerGone func(metav1.OwnerReferen
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: rayJob.Namespace, Name: rayJob.Name, Labels: rayJob.Spec.SubmitterPodTemplate.Labels}}
 		pod.Status.Phase = corev1.PodPending
 		s.must(s.api.Create(s.ctx, pod))
-		step.submitter = &simSubmitter{Pod: pod, owner: rayJob.UID, host: rayJob.Spec.ClusterSelector[rayClusterLabel] + "." + rayJob.Namespace}
+		step.submitter = &simSubmitter{Pod: pod, owner: rayJob.UID, host: rayJob.Spec.ClusterSelector[raycluster.NameLabel] + "." + rayJob.Namespace}
 		return
 	default:
 		return
@@ -313,7 +316,7 @@ type simSubmitter struct {
 	*corev1.Pod
 	owner types.UID
 	host  string
-	order *submitter.Order
+	order *submitter.Submission
 	// cleared is the session that it has found the job missing from.
 	cleared    string
 	done, quit bool
@@ -339,14 +342,14 @@ func (s *sim) moveSubmitter(step *simStep) {
 	case pod.order == nil:
 		var mounted corev1.ConfigMap
 		s.must(client.IgnoreNotFound(s.api.Get(s.ctx, client.ObjectKeyFromObject(pod.Pod), &mounted)))
-		pod.quit = json.Unmarshal([]byte(mounted.Data[submitter.OrderFile]), &pod.order) != nil
+		pod.quit = json.Unmarshal([]byte(mounted.Data[submitter.SubmissionFile]), &pod.order) != nil
 	case pod.cleared == "" || pod.cleared != cluster.session():
-		_, err := submitter.Find(s.ctx, ray, pod.order.Submission.ID, pod.order.Session)
+		_, err := submitter.Find(s.ctx, ray, pod.order.Job.ID, pod.order.Session)
 		if pod.done, pod.quit = err == nil, errors.Is(err, submitter.ErrSessionChanged); errors.Is(err, rayjobs.ErrNotFound) {
 			pod.cleared = cluster.session()
 		}
 	default:
-		pod.cleared, pod.done = "", ray.Submit(s.ctx, pod.order.Submission) == nil
+		pod.cleared, pod.done = "", ray.Submit(s.ctx, pod.order.Job) == nil
 	}
 	// The kubelet reports a running container only after a while.
 	if pod.done = pod.done || pod.quit; pod.Status.Phase == corev1.PodPending && !s.rarely(2, "status lags") {
@@ -366,7 +369,7 @@ func (s *sim) makeClusterByHand(namespace string) {
 // step that has lost its record: without both, nothing can know that the job has run.
 func (s *sim) meddle() {
 	step := pick(s, s.steps, func(step *simStep) bool {
-		return step.record != nil && !step.record.HandedOver.IsZero() && !step.meddled
+		return step.record != nil && !step.record.Bound.IsZero() && !step.meddled
 	})
 	if step == nil {
 		return
@@ -379,7 +382,7 @@ func (s *sim) meddle() {
 		s.note("somebody deletes a record", step.Name)
 		step.meddled, step.recordDeleted = true, true
 		step.run.killSecondDriver()
-		s.must(client.IgnoreNotFound(s.api.Delete(s.ctx, &corev1.ConfigMap{ObjectMeta: step.record.rayJobStub().ObjectMeta})))
+		s.must(client.IgnoreNotFound(s.api.Delete(s.ctx, &corev1.ConfigMap{ObjectMeta: job.RayJobStub(step.record).ObjectMeta})))
 	case step.sharing == onExisting:
 	case what == 1:
 		s.note("somebody deletes a cluster", cluster.key)

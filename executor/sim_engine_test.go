@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -96,7 +97,7 @@ type simStep struct {
 	// over is set once the engine has ended the step or heard its verdict.
 	over, cancelled bool
 	// record is as it was last written, even if it has been deleted since.
-	record *record
+	record *record.Record
 	// ranOn is the cluster that has taken its job, and exitCode how that ended.
 	ranOn                 *simCluster
 	runningSince          time.Time

@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/rayshare/rayshare/internal/testenv/memkube"
 )
@@ -82,7 +83,8 @@ func (s *sim) processes() []*process {
 	return all
 }
 
-func (p *process) Now() time.Time                  { return p.sim.clock.Now().Add(p.skew) }
+func (p *process) Now() time.Time { return p.sim.clock.Now().Add(p.skew) }
+
 func (p *process) Since(t time.Time) time.Duration { return p.Now().Sub(t) }
 
 var cachedKinds = []reflect.Type{
@@ -281,22 +283,18 @@ func (s *sim) reconcileCluster() {
 	if cluster := pick(s, s.clusters, (*simCluster).exists); cluster != nil {
 		s.note("reconcile", cluster.key)
 		s.withController(func(j *Janitor) {
-			cached := &rayv1.RayCluster{}
-			if j.Cached.Get(s.ctx, cluster.key, cached) == nil {
-				line, _ := j.sweepCluster(s.ctx, cached, auditor{Janitor: j})
-				s.Log(line)
-			}
+			s.Log(j.ReconcileCluster(s.ctx, reconcile.Request{NamespacedName: cluster.key}))
 		})
 	}
 }
 
-func (s *sim) tendRun() { s.tend(pick(s, s.runs, nil)) }
+func (s *sim) reconcileAnyRun() { s.reconcileRun(pick(s, s.runs, nil)) }
 
-func (s *sim) tend(run *simRun) {
+func (s *sim) reconcileRun(run *simRun) {
 	s.note("tend", run.Name)
 	s.withController(func(j *Janitor) {
 		if cached := run.stub(); j.Cached.Get(s.ctx, client.ObjectKeyFromObject(cached), cached) == nil {
-			s.Log(j.tend(s.ctx, simEngine{}.Kinds()[0], cached))
+			s.Log(j.ReconcileRun(s.ctx, simEngine{}.Kinds()[0], cached))
 		}
 	})
 }

@@ -11,6 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
 	"github.com/rayshare/rayshare/internal/testenv/memkube"
 	"github.com/rayshare/rayshare/sharing"
@@ -49,10 +53,10 @@ func (s *sim) checkDeletion(cluster *simCluster) {
 		if r == nil {
 			continue
 		}
-		lock, locked := sharing.LockOf(cluster.object, r.lock().Holder)
-		bound := !r.HandedOver.IsZero() && r.Cluster.UID == cluster.object.UID
+		lock, locked := sharing.LockOf(cluster.object, r.Lock().Holder)
+		bound := !r.Bound.IsZero() && r.Cluster.UID == cluster.object.UID
 		switch {
-		case step.wanted() && r.active() && (bound || locked && lock.Held() && lock.Purpose == ""):
+		case step.wanted() && r.Active() && (bound || locked && lock.Held() && lock.Purpose == ""):
 			s.fail("promise 1: cluster %s was deleted while %s used it", cluster.key, step.Name)
 		case locked && lock.Keeps(s.clock.Now().Add(maxSkew)):
 			s.fail("promise 1: cluster %s was deleted while %s kept it", cluster.key, step.Name)
@@ -61,16 +65,16 @@ func (s *sim) checkDeletion(cluster *simCluster) {
 }
 
 func (s *sim) checkRecord(configMap *corev1.ConfigMap) {
-	r, err := decodeRecord(configMap)
+	r, err := record.Decode(configMap)
 	if s.must(err); err != nil {
 		return
 	}
-	step := s.stepOf(r.name())
+	step := s.stepOf(r.ObjectName())
 	old := step.record
 	step.record = r
-	if old != nil && old.stored.UID != configMap.UID {
+	if old != nil && old.Stored.UID != configMap.UID {
 		// The record was deleted. If its lock has gone as well, no trace of the job is left.
-		if step.forgotten = step.forgotten || !old.HandedOver.IsZero() && !s.hasLock(step); old.Verdict != nil {
+		if step.forgotten = step.forgotten || !old.Bound.IsZero() && !s.hasLock(step); old.Verdict != nil {
 			return
 		}
 	}
@@ -122,14 +126,14 @@ func (s *sim) checkVerdict(step *simStep, phase Phase, message string) {
 	case says(Failed, "jobTimeout"):
 		truthful = past(step.runningSince, 20*time.Minute)
 	case says(Error, "startTimeout"), says(Error, "could not begin"):
-		truthful = past(step.began, time.Duration(defaultStartTimeout))
+		truthful = past(step.began, time.Duration(spec.DefaultStartTimeout))
 	case says(Error, "the job was lost"):
 		// A verdict that the sweep has saved is lost with its record, once the cluster is on its way.
 		truthful = cluster.doomed || cluster.session() != step.record.Session || !cluster.up || cluster.dying() && step.recordDeleted
 	case says(Error, "was lost: for"):
-		truthful = step.longestSilence >= silencePatience
+		truthful = step.longestSilence >= unreachableTimeout
 	case says(Error, "outputs could not be fetched"):
-		truthful = exited(0) && (step.record.Stopping != nil || step.everStopping || past(cluster.logsFailingSince, outputsPatience) || !cluster.up)
+		truthful = exited(0) && (step.record.Stopping != nil || step.everStopping || past(cluster.logsFailingSince, job.OutputsTimeout) || !cluster.up)
 	case says(Error, "the submitter failed"):
 		truthful = step.submitter == nil || step.submitter.quit
 	case says(Error, "deleted the step's record"), says(Failed, "was stopped by somebody else"), says(Failed, "ended before its job was submitted"),
@@ -142,7 +146,7 @@ func (s *sim) checkVerdict(step *simStep, phase Phase, message string) {
 }
 
 func (s *sim) checkStop(step *simStep) {
-	if s.note("job stopped", step.Name); step.wanted() && step.record.active() && !step.recordDeleted {
+	if s.note("job stopped", step.Name); step.wanted() && step.record.Active() && !step.recordDeleted {
 		s.fail("promise 4: the job of %s was stopped while its step went on", step.Name)
 	}
 }
@@ -163,7 +167,7 @@ func (s *sim) checkSubmission(cluster *simCluster, step *simStep) {
 		cluster.first = step
 	}
 	if cluster.key.Namespace != step.run.Namespace || !step.mayShareWith(cluster.first) ||
-		step.sharing != onExisting && headImage(cluster.object.Spec) != step.image {
+		step.sharing != onExisting && raycluster.HeadContainer(cluster.object).Image != step.image {
 		s.fail("promise 5: %s shares cluster %s with %s", step.Name, cluster.key, cluster.first.Name)
 	}
 	if strings.Contains(step.sharing, "maxJobs: 1") && !step.meddled && !cluster.dying() && slices.ContainsFunc(s.steps, func(other *simStep) bool {
@@ -246,13 +250,13 @@ func (s *sim) leftover(deleted bool) string {
 			return "the finalizer of " + run.Name
 		}
 	}
-	for _, record := range memkube.All[*corev1.ConfigMap](s.api.Snapshot) {
-		if deleted || record.Labels[recordLabel] == recordOpen {
-			return "record " + record.Name
+	for _, stored := range memkube.All[*corev1.ConfigMap](s.api.Snapshot) {
+		if deleted || stored.Labels[record.StateLabel] == record.Open {
+			return "record " + stored.Name
 		}
 	}
 	for _, rayJob := range memkube.All[*rayv1.RayJob](s.api.Snapshot) {
-		if deleted || !rayJobEnded(rayJob) {
+		if deleted || !job.RayJobEnded(rayJob) {
 			return "RayJob " + rayJob.Name
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 	"pgregory.net/rapid"
 
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/testenv/memkube"
 )
@@ -77,7 +78,7 @@ func newSim(ctx context.Context, t *rapid.T, seen map[string]int) *sim {
 	s := &sim{T: t, ctx: ctx, seen: seen, clock: clocktesting.NewFakeClock(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))}
 	s.api = &memkube.Server{Snapshot: memkube.Snapshot{}, Clock: s.clock, Written: s.written}
 	for _, namespace := range simNamespaces {
-		s.must(s.api.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: TokenSecret}, Data: map[string][]byte{tokenKey: {'t'}}}))
+		s.must(s.api.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: TokenSecret}, Data: map[string][]byte{raycluster.TokenKey: {'t'}}}))
 	}
 	s.controller = s.newController()
 	s.beginStep()
@@ -93,7 +94,7 @@ type simAction struct {
 func simActions() []simAction {
 	return []simAction{
 		{60, (*sim).advanceStep}, {26, (*sim).runKubernetes}, {14, (*sim).runJob}, {12, (*sim).runSubmitter}, {9, (*sim).beginStep},
-		{8, (*sim).sweep}, {8, (*sim).reconcileCluster}, {8, (*sim).tendRun}, {10, (*sim).passTime}, {5, (*sim).deliverLate},
+		{8, (*sim).sweep}, {8, (*sim).reconcileCluster}, {8, (*sim).reconcileAnyRun}, {10, (*sim).passTime}, {5, (*sim).deliverLate},
 		{3, (*sim).cancelStep}, {2, (*sim).retryStep}, {3, (*sim).endRun}, {2, (*sim).killProcess}, {1, (*sim).startSecondDriver},
 		{3, (*sim).restartHead}, {3, (*sim).toggleOutage}, {3, (*sim).meddle},
 	}
@@ -235,7 +236,7 @@ func (s *sim) helpStepsOn() {
 
 func (s *sim) cleanUpOnce() {
 	for _, run := range s.runs {
-		s.tend(run)
+		s.reconcileRun(run)
 	}
 	s.sweep()
 	for _, step := range s.steps {

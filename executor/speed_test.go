@@ -12,6 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
@@ -23,7 +26,7 @@ func (w *world) early() Step {
 	step := w.step("a", earlyStep)
 	w.expect(step, Pending, "waiting for KubeRay")
 	testenv.SetConditions(w, w.cluster(), metav1.Condition{Type: string(rayv1.HeadPodReady), Status: metav1.ConditionTrue})
-	w.addPod("gpu", map[string]string{rayClusterLabel: w.cluster().Name, rayNodeTypeLabel: "worker"}, corev1.PodStatus{Conditions: []corev1.PodCondition{
+	w.addPod("gpu", map[string]string{raycluster.NameLabel: w.cluster().Name, raycluster.NodeTypeLabel: "worker"}, corev1.PodStatus{Conditions: []corev1.PodCondition{
 		{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: "Unschedulable", Message: "Insufficient gpu"},
 	}})
 	assert.Contains(w, w.expect(step, Pending, "waiting for Ray to start").Message, "Insufficient gpu")
@@ -41,7 +44,7 @@ func TestOnlyAStepThatAsksGoesAheadOfTheWorkers(t *testing.T) {
 	assert.Empty(t, w.rayJobs())
 
 	w.startClusters()
-	w.clock.Step(time.Duration(defaultStartTimeout))
+	w.clock.Step(time.Duration(spec.DefaultStartTimeout))
 	w.expect(step, Running, "is running on cluster")
 }
 
@@ -57,7 +60,7 @@ func TestNoJobGoesAheadOfWorkersThatScale(t *testing.T) {
 func TestEarlyJobIsStoppedIfItsWorkersNeverCome(t *testing.T) {
 	w := newWorld(t)
 	step := w.early()
-	w.clock.Step(time.Duration(defaultStartTimeout))
+	w.clock.Step(time.Duration(spec.DefaultStartTimeout))
 	w.expect(step, Running, "stopping job")
 	assert.Contains(t, w.expect(step, Error, "its workers did not start within startTimeout").Message, "Insufficient gpu")
 	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
@@ -76,7 +79,7 @@ func TestClusterIdlesAfterAJobThatEndedBeforeItsWorkersCame(t *testing.T) {
 func TestEarlyJobIsStoppedThoughItsRecordIsGone(t *testing.T) {
 	w := newWorld(t)
 	step := w.early()
-	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).stored))
+	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).Stored))
 	w.engine.end(step)
 	w.clock.Step(DefaultLockLifetime)
 	_, err := w.janitor().Sweep(t.Context(), w.run.Namespace, false)
@@ -84,32 +87,12 @@ func TestEarlyJobIsStoppedThoughItsRecordIsGone(t *testing.T) {
 	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
 }
 
-func TestOnlyTheShortFormOfANewEnoughRayGetsPromptProbes(t *testing.T) {
-	for cluster, ports := range map[string][]int{
-		`{image: "rayproject/ray:2.53.0", workers: [{rayStartParams: {dashboard-agent-listen-port: "7000"}}]}`:     {52365, 7000},
-		`{image: "rayproject/ray:2.52.1", workers: [{}]}`:                                                          nil,
-		`{spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, image: "rayproject/ray:2.54.0"}]}}}}}`: nil,
-	} {
-		step, err := Config{}.Effective(Source{Text: []byte("{entrypoint: x, cluster: " + cluster + "}")})
-		require.NoError(t, err)
-		template, err := clusterTemplate("test", step)
-		require.NoError(t, err)
-		var probed []int
-		for _, pod := range podTemplates(&template.Spec) {
-			if probe := pod.Spec.Containers[0].StartupProbe; probe != nil {
-				probed = append(probed, probe.HTTPGet.Port.IntValue())
-			}
-		}
-		assert.Equal(t, ports, probed, cluster)
-	}
-}
-
 func TestSweepReadsEveryPage(t *testing.T) {
 	w := newWorld(t)
 	const records = 501
 	for i := range records {
 		garbage := &corev1.ConfigMap{ObjectMeta: w.meta(fmt.Sprint("record-", i))}
-		garbage.Labels = client.MatchingLabels{recordLabel: recordOpen}
+		garbage.Labels = client.MatchingLabels{record.StateLabel: record.Open}
 		require.NoError(t, testenv.API.Create(t.Context(), garbage))
 	}
 	report, err := w.janitor().Sweep(t.Context(), w.run.Namespace, true)

@@ -12,13 +12,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 
 // addClusterPod plays KubeRay.
 func (w *world) addClusterPod(cluster *rayv1.RayCluster, name string, status corev1.PodStatus) *corev1.Pod {
-	pod := w.addPod(name, map[string]string{rayClusterLabel: cluster.Name}, status)
+	pod := w.addPod(name, map[string]string{raycluster.NameLabel: cluster.Name}, status)
 	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(cluster, rayv1.GroupVersion.WithKind("RayCluster"))}
 	require.NoError(w, testenv.API.Update(w.Context(), pod))
 	return pod
@@ -29,7 +31,7 @@ func (w *world) awaitKill(step Step) {
 	w.Helper()
 	w.expect(step, Pending, "stopping job")
 	require.Equal(w, rayjobs.Pending, w.ray.Status(jobID(step)), "it gets time to take the stop")
-	w.clock.Step(placementTimeout)
+	w.clock.Step(job.PlacementTimeout)
 	w.expect(step, Pending, "stopping job")
 }
 
@@ -46,7 +48,7 @@ func TestPendingJobIsGoneBeforeItsStepEnds(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			w.ray.HoldKills()
-			step := w.handOver(w.step("a", waitsForAGPU))
+			step := w.bind(w.step("a", waitsForAGPU))
 			tc.giveUp(w, &step)
 			w.expect(step, Pending, "stopping job")
 			w.restart()
@@ -63,7 +65,7 @@ func TestPendingJobIsGoneBeforeItsStepEnds(t *testing.T) {
 
 func TestPendingJobThatWaitsForNothingGetsTimeToTakeTheStop(t *testing.T) {
 	w := newWorld(t)
-	step := w.handOver(w.step("a", anyJob))
+	step := w.bind(w.step("a", anyJob))
 	step.Cancel = "the run was stopped"
 	w.awaitKill(step)
 	w.expect(step, Failed, "the run was stopped")
@@ -72,8 +74,8 @@ func TestPendingJobThatWaitsForNothingGetsTimeToTakeTheStop(t *testing.T) {
 
 func TestSweepEndsThePendingJobOfAStepThatIsOver(t *testing.T) {
 	w := newWorld(t)
-	step := w.handOver(w.step("a", anyJob+"driver: {gpus: 1}"))
-	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).stored))
+	step := w.bind(w.step("a", anyJob+"driver: {gpus: 1}"))
+	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).Stored))
 	w.engine.end(step)
 	w.clock.Step(DefaultLockLifetime)
 	w.sweep()
@@ -82,9 +84,9 @@ func TestSweepEndsThePendingJobOfAStepThatIsOver(t *testing.T) {
 
 func TestFenceThatFailsIsTriedAgain(t *testing.T) {
 	w := newWorld(t)
-	step := w.handOver(w.step("a", podJob))
-	late := w.record(step).order(RuntimeEnv{}).Submission
-	pod := w.addPod("submitter", map[string]string{jobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodRunning})
+	step := w.bind(w.step("a", podJob))
+	late := w.record(step).Submission(RuntimeEnv{}).Job
+	pod := w.addPod("submitter", map[string]string{job.JobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodRunning})
 	w.ray.Intercept(func(response http.ResponseWriter, request *http.Request, next http.Handler) {
 		if request.Method == http.MethodPost {
 			http.Error(response, "upstream reset", http.StatusBadGateway)
@@ -160,8 +162,8 @@ func TestCreateThatArrivesAfterTheRecordsDeletionHidesNoJob(t *testing.T) {
 			step := w.running("a", anyJob)
 			late, err := w.executor.newRecord(t.Context(), step)
 			require.NoError(t, err)
-			require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).stored))
-			require.NoError(t, late.create(t.Context(), testenv.API))
+			require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).Stored))
+			require.NoError(t, late.Create(t.Context(), testenv.API))
 			end(w, step)
 			assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
 		})

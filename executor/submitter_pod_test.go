@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 	"github.com/rayshare/rayshare/internal/testenv"
@@ -19,14 +20,14 @@ const podJob = "{entrypoint: python private.py, submitter: {mode: pod}}"
 
 // submitAsPod does what the submitter pod would, with the order in the step's record.
 func (w *world) submitAsPod(step Step) {
-	var order submitter.Order
-	require.NoError(w, json.Unmarshal([]byte(w.record(step).stored.Data[submitter.OrderFile]), &order))
-	require.NoError(w, w.ray.Client().Submit(w.Context(), order.Submission))
+	var order submitter.Submission
+	require.NoError(w, json.Unmarshal([]byte(w.record(step).Stored.Data[submitter.SubmissionFile]), &order))
+	require.NoError(w, w.ray.Client().Submit(w.Context(), order.Job))
 }
 
 func TestPodModeLeavesSubmittingToTheRayJob(t *testing.T) {
 	w := newWorld(t)
-	step := w.handOver(w.step("a", podJob))
+	step := w.bind(w.step("a", podJob))
 	w.restart()
 	w.expect(step, Pending, "waiting for the submitter pod")
 	assert.Empty(t, w.ray.Accepted())
@@ -41,19 +42,19 @@ func TestPodModeLeavesSubmittingToTheRayJob(t *testing.T) {
 	w.submitAsPod(step)
 	w.ray.Exit(jobID(step), 0)
 	w.expect(step, Succeeded, "")
-	assert.NotContains(t, w.record(step).stored.Data, submitter.OrderFile)
+	assert.NotContains(t, w.record(step).Stored.Data, submitter.SubmissionFile)
 	assert.Len(t, w.rayJobs(), 1, "the submitter's log stays")
 }
 
 func TestStopFencesOffASubmitterPod(t *testing.T) {
 	w := newWorld(t)
-	step := w.handOver(w.step("a", podJob))
-	late := w.record(step).order(RuntimeEnv{}).Submission
-	w.addPod("submitter", map[string]string{jobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodPending})
+	step := w.bind(w.step("a", podJob))
+	late := w.record(step).Submission(RuntimeEnv{}).Job
+	w.addPod("submitter", map[string]string{job.JobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodPending})
 	step.Cancel = "the run was stopped"
 	w.expect(step, Failed, "the run was stopped")
 	assert.Empty(t, w.rayJobs())
-	assert.NotContains(t, w.record(step).stored.Data, submitter.OrderFile)
+	assert.NotContains(t, w.record(step).Stored.Data, submitter.SubmissionFile)
 
 	// It had read its order, and gets the job out just before it dies.
 	require.NoError(t, w.ray.Client().Submit(t.Context(), late))
@@ -63,7 +64,7 @@ func TestStopFencesOffASubmitterPod(t *testing.T) {
 
 func TestStopFindsAJobThatItsSubmitterHasJustStarted(t *testing.T) {
 	w := newWorld(t)
-	step := w.handOver(w.step("a", podJob))
+	step := w.bind(w.step("a", podJob))
 	w.submitAsPod(step)
 	w.ray.Run(jobID(step), "")
 	step.Cancel = "the run was stopped"
@@ -80,14 +81,14 @@ func TestSubmitterThatFails(t *testing.T) {
 	}
 	t.Run("because Ray rejects the job", func(t *testing.T) {
 		w := newWorld(t)
-		step := w.handOver(w.step("a", podJob))
-		w.addPod("submitter", map[string]string{jobLabel: jobID(step)}, exited(submitter.ExitRejected, "Ray rejected the job"))
+		step := w.bind(w.step("a", podJob))
+		w.addPod("submitter", map[string]string{job.JobLabel: jobID(step)}, exited(submitter.ExitRejected, "Ray rejected the job"))
 		w.expect(step, Failed, "Ray rejected the job")
 	})
 	t.Run("until KubeRay gives up", func(t *testing.T) {
 		w := newWorld(t)
-		step := w.handOver(w.step("a", podJob))
-		w.addPod("submitter", map[string]string{jobLabel: jobID(step)}, exited(1, "no route"))
+		step := w.bind(w.step("a", podJob))
+		w.addPod("submitter", map[string]string{job.JobLabel: jobID(step)}, exited(1, "no route"))
 		w.expect(step, Pending, "no route")
 		rayJob := w.rayJobs()[0]
 		rayJob.Status.JobDeploymentStatus = rayv1.JobDeploymentStatusFailed

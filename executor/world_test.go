@@ -14,6 +14,9 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
@@ -60,8 +63,8 @@ func (w *world) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: w.run.Namespace, Name: name}
 }
 
-func (w *world) configure(config string) {
-	configMap := &corev1.ConfigMap{ObjectMeta: w.meta(configMapName), Data: map[string]string{configKey: config}}
+func (w *world) configure(text string) {
+	configMap := &corev1.ConfigMap{ObjectMeta: w.meta(config.ConfigMapName), Data: map[string]string{config.ConfigMapKey: text}}
 	require.NoError(w, client.IgnoreNotFound(testenv.API.Delete(w.Context(), configMap)))
 	require.NoError(w, testenv.API.Create(w.Context(), configMap))
 }
@@ -73,7 +76,7 @@ func (w *world) step(name, text string) Step {
 	}
 }
 
-func jobID(step Step) string { return objectName(step.Holder) }
+func jobID(step Step) string { return record.NameOf(step.Holder) }
 
 // expect advances step once, and checks its phase and that its message has text.
 func (w *world) expect(step Step, phase Phase, text string) Status {
@@ -102,27 +105,27 @@ func (w *world) startClusters() {
 	}
 }
 
-// handOver takes a new step to where its job is handed over: pending on Ray, if it is inline.
-func (w *world) handOver(step Step) Step {
+// bind takes a new step to where its job is handed over: pending on Ray, if it is inline.
+func (w *world) bind(step Step) Step {
 	w.Helper()
 	w.expect(step, Pending, "")
 	w.startClusters()
 	w.expect(step, Pending, "")
-	require.NotZero(w, w.record(step).HandedOver)
+	require.NotZero(w, w.record(step).Bound)
 	return step
 }
 
 // running takes a new inline step to where its job runs.
 func (w *world) running(name, text string) Step {
 	w.Helper()
-	step := w.handOver(w.step(name, text))
+	step := w.bind(w.step(name, text))
 	w.ray.Run(jobID(step), "epoch 1\n")
 	w.expect(step, Running, "is running on cluster")
 	return step
 }
 
-func (w *world) record(step Step) *record {
-	r, err := readRecord(w.Context(), testenv.API, w.run.Namespace, step.Holder)
+func (w *world) record(step Step) *record.Record {
+	r, err := record.Read(w.Context(), testenv.API, w.run.Namespace, step.Holder)
 	require.NoError(w, err)
 	return r
 }
@@ -161,7 +164,7 @@ type testEngine struct {
 func (*testEngine) Name() string { return "test" }
 
 func (e *testEngine) Alive(_ context.Context, reader client.Reader, _ string, holder sharing.Holder) (bool, error) {
-	if lent, isLent := reader.(readOnce); isLent {
+	if lent, isLent := reader.(kube.ReadOnce); isLent {
 		reader = lent.Reader
 	}
 	if _, stale := reader.(staleCache); stale {

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// dyingPatience is how long steps wait for a deleted cluster to free its resources. Pods on a
+	// terminatingTimeout is how long steps wait for a deleted cluster to free its resources. Pods on a
 	// lost node can hold it for ever.
-	dyingPatience = time.Minute
+	terminatingTimeout = time.Minute
 	// maxRaces bounds how often one Acquire starts over because another process was faster.
 	maxRaces = 8
 )
@@ -91,7 +91,7 @@ func resolve(known map[string]*rayv1.RayCluster, claim Claim, now time.Time) (st
 	var newest, dying *rayv1.RayCluster
 	newestGeneration := -1
 	for _, cluster := range known {
-		if deleted := cluster.DeletionTimestamp; deleted != nil && claim.matches(cluster) && now.Sub(deleted.Time) < dyingPatience {
+		if deleted := cluster.DeletionTimestamp; deleted != nil && claim.matches(cluster) && now.Sub(deleted.Time) < terminatingTimeout {
 			dying = cluster
 		}
 		if !claim.mayUse(cluster, now) {

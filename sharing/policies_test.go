@@ -77,15 +77,15 @@ func TestSlotsAreNeverExceededAndGoInOrderOfArrival(t *testing.T) {
 				finish(0)
 			}
 			try(0)
-			require.Len(t, waiting, left-1, "the first in line gets a free slot")
+			require.Len(t, waiting, left-1, "the first in queue gets a free slot")
 		}
 	})
 }
 
 func TestNobodyWaitsBehindARunThatHasGone(t *testing.T) {
 	for name, leave := range map[string]func(*fixture, contender){
-		"it leaves the line": func(f *fixture, c contender) {
-			require.NoError(f, c.pool.LeaveLine(f.Context(), c.claim.Key, c.claim.Lock))
+		"it leaves the queue": func(f *fixture, c contender) {
+			require.NoError(f, c.pool.LeaveQueue(f.Context(), c.claim.Key, c.claim.Lock))
 		},
 		"it is killed": func(f *fixture, _ contender) { f.clock.Step(lifetime) },
 	} {

@@ -31,8 +31,8 @@ type Pool struct {
 	held map[ClusterRef]*holdings
 	// edits has an entry while this process writes to a cluster: the changes that wait for the next write.
 	edits map[ClusterRef][]*edit
-	// lines holds this process's steps that wait for a job slot, by their key's hash.
-	lines map[string]*line
+	// queues holds this process's steps that wait for a job slot, by their key's hash.
+	queues map[string]*queue
 }
 
 // holdings are the locks that this process renews on one cluster.
@@ -46,7 +46,7 @@ type holdings struct {
 func NewPool(c client.Client, cached client.Reader, clk clock.PassiveClock, lifetime time.Duration) *Pool {
 	return &Pool{
 		client: c, cached: cached, clock: clk, lifetime: lifetime,
-		edits: map[ClusterRef][]*edit{}, held: map[ClusterRef]*holdings{}, lines: map[string]*line{},
+		edits: map[ClusterRef][]*edit{}, held: map[ClusterRef]*holdings{}, queues: map[string]*queue{},
 	}
 }
 
@@ -82,8 +82,8 @@ func (p *Pool) Release(ctx context.Context, ref ClusterRef, holder Holder, keepU
 // Forget stops renewing holder's lock without releasing it, which leaves it to the sweep.
 func (p *Pool) Forget(holder Holder) { p.forget(holder) }
 
-// forget returns the lines that holder was the last step of.
-func (p *Pool) forget(holder Holder) map[string]*line {
+// forget returns the queues that holder was the last step of.
+func (p *Pool) forget(holder Holder) map[string]*queue {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for ref, held := range p.held {
@@ -91,11 +91,11 @@ func (p *Pool) forget(holder Holder) map[string]*line {
 			delete(p.held, ref)
 		}
 	}
-	emptied := map[string]*line{}
-	for hash, line := range p.lines {
-		if line.steps = slices.DeleteFunc(line.steps, func(step Lock) bool { return step.Holder == holder }); len(line.steps) == 0 {
-			emptied[hash] = line
-			delete(p.lines, hash)
+	emptied := map[string]*queue{}
+	for hash, queue := range p.queues {
+		if queue.steps = slices.DeleteFunc(queue.steps, func(step Lock) bool { return step.Holder == holder }); len(queue.steps) == 0 {
+			emptied[hash] = queue
+			delete(p.queues, hash)
 		}
 	}
 	return emptied

@@ -164,7 +164,7 @@ func TestAcquireWaitsForADyingCluster(t *testing.T) {
 	require.ErrorAs(t, err, new(*WaitError))
 	assert.Contains(t, err.Error(), "shutting down")
 
-	f.clock.SetTime(deleted.Add(dyingPatience))
+	f.clock.SetTime(deleted.Add(terminatingTimeout))
 	assert.NotEqual(t, dying.Name, f.acquire("b").Name, "a cluster that is stuck in deletion does not block steps for ever")
 }
 

@@ -67,7 +67,7 @@ func (s *Sidecar) Execute(ctx context.Context, call executor.Call) (executor.Rep
 
 // Stop ends the steps that nobody has waited for.
 func (s *Sidecar) Stop(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, executor.CancelPatience)
+	ctx, cancel := context.WithTimeout(ctx, executor.CancelTimeout)
 	defer cancel()
 	if err := s.driver.CancelAll(ctx, "the task has ended"); err != nil {
 		return fmt.Errorf("a job could not be seen to stop, and the controller keeps trying: %w", err)

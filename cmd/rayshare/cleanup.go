@@ -14,6 +14,7 @@ import (
 
 	"github.com/rayshare/rayshare/internal/cli"
 	"github.com/rayshare/rayshare/internal/controller"
+	"github.com/rayshare/rayshare/internal/engines"
 )
 
 func newCleanupCommand() *cobra.Command {
@@ -29,10 +30,10 @@ func newCleanupCommand() *cobra.Command {
 		Example: "  rayshare cleanup research --controller-namespace rayshare-system",
 		GroupID: peopleGroup,
 		RunE: func(command *cobra.Command, namespaces []string) error {
-			if len(namespaces) == 0 && kubernetes.namespace == "" {
+			if len(namespaces) == 0 && *kubernetes.Namespace == "" {
 				return errors.New("name the namespaces to clean up")
-			} else if kubernetes.namespace != "" {
-				namespaces = append(namespaces, kubernetes.namespace)
+			} else if *kubernetes.Namespace != "" {
+				namespaces = append(namespaces, *kubernetes.Namespace)
 			}
 			t, err := kubernetes.connect()
 			if err != nil {
@@ -44,7 +45,7 @@ func newCleanupCommand() *cobra.Command {
 				if served := checkNotServed(ctx, t, namespace); served != nil {
 					return errors.Join(err, served)
 				}
-				err = errors.Join(err, cli.CleanUp(ctx, command.OutOrStdout(), t.Client, engines, namespace))
+				err = errors.Join(err, cli.CleanUp(ctx, command.OutOrStdout(), t.Client, namespace))
 			}
 			if controllerNamespace != "" {
 				err = errors.Join(err, deleteLease(ctx, t, controllerNamespace))
@@ -57,7 +58,7 @@ func newCleanupCommand() *cobra.Command {
 	return command
 }
 
-func checkNotServed(ctx context.Context, t target, namespace string) error {
+func checkNotServed(ctx context.Context, t engines.Host, namespace string) error {
 	rbac, err := rbacv1client.NewForConfig(t.Config)
 	if err != nil {
 		return err
@@ -69,7 +70,7 @@ func checkNotServed(ctx context.Context, t target, namespace string) error {
 	return client.IgnoreNotFound(err)
 }
 
-func deleteLease(ctx context.Context, t target, namespace string) error {
+func deleteLease(ctx context.Context, t engines.Host, namespace string) error {
 	coordination, err := coordinationv1client.NewForConfig(t.Config)
 	if err != nil {
 		return err

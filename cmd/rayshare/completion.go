@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -38,14 +39,9 @@ func completeFlags(root *cobra.Command) {
 	}
 }
 
-func typedKubeFlags(command *cobra.Command) kubeFlags {
-	value := func(name string) string { return command.Flag(name).Value.String() }
-	return kubeFlags{kubeconfig: value("kubeconfig"), context: value("context"), namespace: value("namespace")}
-}
-
 func completeContexts(command *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = typedKubeFlags(command).kubeconfig
+	rules.ExplicitPath = command.Flag("kubeconfig").Value.String()
 	config, err := rules.Load()
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveError
@@ -57,10 +53,13 @@ func completeNames(kind schema.GroupVersionKind, options ...client.ListOption) c
 	return func(command *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 		ctx, cancel := context.WithTimeout(command.Context(), 5*time.Second)
 		defer cancel()
-		kubernetes, list := typedKubeFlags(command), &metav1.PartialObjectMetadataList{}
+		kubernetes, list := kubeFlags{}, &metav1.PartialObjectMetadataList{}
+		kubernetes.addTo(new(pflag.FlagSet))
+		// This fails only for the command's other flags.
+		command.Flags().Visit(func(flag *pflag.Flag) { _ = kubernetes.set.Set(flag.Name, flag.Value.String()) })
 		list.SetGroupVersionKind(kind)
 		t, err := kubernetes.connect()
-		if err != nil || t.List(ctx, list, append([]client.ListOption{client.InNamespace(t.namespace)}, options...)...) != nil {
+		if err != nil || t.List(ctx, list, append([]client.ListOption{client.InNamespace(t.Namespace)}, options...)...) != nil {
 			return nil, cobra.ShellCompDirectiveError
 		}
 		var names []string

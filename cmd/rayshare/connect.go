@@ -5,63 +5,65 @@ import (
 	"fmt"
 	"os"
 
-	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/spf13/pflag"
-	pipelinev1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/rayshare/rayshare/argo"
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/engines"
 	"github.com/rayshare/rayshare/internal/lib/kube"
-	"github.com/rayshare/rayshare/tekton"
 )
 
-var engines = []executor.Engine{argo.Engine{}, tekton.Engine{}}
-
-// kubeFlags are kubectl's flags for choosing a Kubernetes cluster and a namespace.
+// kubeFlags are kubectl's flags for choosing a Kubernetes cluster, a user and a namespace.
 type kubeFlags struct {
-	kubeconfig, context, namespace string
+	*genericclioptions.ConfigFlags
+	set *pflag.FlagSet
 }
 
 func (f *kubeFlags) addTo(flags *pflag.FlagSet) {
-	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "path to the kubeconfig file")
-	flags.StringVar(&f.context, "context", "", "name of the kubeconfig context")
-	flags.StringVarP(&f.namespace, "namespace", "n", "", "namespace (default: the context's, or the pod's)")
+	f.ConfigFlags, f.set = genericclioptions.NewConfigFlags(false), pflag.NewFlagSet("", pflag.ContinueOnError)
+	// rayshare keeps no cache of discovery.
+	f.CacheDir = nil
+	f.AddFlags(f.set)
+	flags.AddFlagSet(f.set)
 }
 
-// target is a Kubernetes cluster and a namespace in it.
-type target struct {
-	kube.Connection
-	namespace string
-	options   executor.Options
+// given returns the flags that were set, as arguments for another process.
+func (f *kubeFlags) given() (args []string) {
+	f.set.VisitAll(func(flag *pflag.Flag) {
+		values := []string{flag.Value.String()}
+		if list, isList := flag.Value.(pflag.SliceValue); isList {
+			values = list.GetSlice()
+		}
+		for i := 0; flag.Changed && i < len(values); i++ {
+			args = append(args, "--"+flag.Name+"="+values[i])
+		}
+	})
+	return args
 }
 
-func (f *kubeFlags) connect() (target, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = f.kubeconfig
-	overrides := &clientcmd.ConfigOverrides{CurrentContext: f.context}
-	overrides.Context.Namespace = f.namespace
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
+func (f *kubeFlags) connect() (host engines.Host, err error) {
+	loader := f.ToRawKubeConfigLoader()
 	config, err := loader.ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return target{}, errors.New("no Kubernetes cluster is configured: set KUBECONFIG, or pass --kubeconfig")
-	} else if err != nil {
-		return target{}, fmt.Errorf("reading the kubeconfig: %w", err)
+	if err != nil {
+		return host, fmt.Errorf("reading the kubeconfig: %w", err)
+	}
+	// Without any configuration, kubectl's flags fall back on a port of this machine.
+	if raw, _ := loader.RawConfig(); config.Host == clientcmd.ClusterDefaults.Server && len(raw.Clusters) == 0 && *f.APIServer == "" {
+		return host, errors.New("no Kubernetes cluster is configured: set KUBECONFIG, or pass --kubeconfig")
 	}
 	config.UserAgent = "rayshare/" + version()
-	var t target
-	if t.namespace, _, err = loader.Namespace(); err != nil {
-		return target{}, fmt.Errorf("finding the namespace: %w", err)
+	if host.Namespace, _, err = loader.Namespace(); err != nil {
+		return host, fmt.Errorf("finding the namespace: %w", err)
 	}
-	if t.Connection, err = kube.Connect(config, wfv1.AddToScheme, pipelinev1.AddToScheme); err != nil {
-		return target{}, err
+	if host.Connection, err = kube.Connect(config, engines.AddToScheme); err != nil {
+		return host, err
 	}
-	t.options.Client = t.Client
-	if !inCluster(config) {
-		t.options.Route, err = executor.ThroughAPIServer(t.Config)
+	if host.Options.Client, host.InCluster = host.Client, inCluster(config); !host.InCluster {
+		host.Options.Route, err = executor.ThroughAPIServer(host.Config)
 	}
-	return t, err
+	return host, err
 }
 
 // inCluster reports whether config is that of the pod we run in, from where Services can be reached.

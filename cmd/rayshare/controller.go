@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/controller"
+	"github.com/rayshare/rayshare/internal/engines"
 	"github.com/rayshare/rayshare/internal/telemetry"
 )
 
@@ -51,13 +51,13 @@ func newControllerCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			options.Scheme, options.LeaderElectionNamespace = t.Scheme(), t.namespace
+			options.Scheme, options.LeaderElectionNamespace = t.Scheme(), t.Namespace
 			mgr, err := manager.New(t.Config, options)
 			if err != nil {
 				return fmt.Errorf("starting the controller: %w", err)
 			}
 			work := controller.Controller{
-				Connection: t.Connection, Options: t.options, Engines: enabled, Namespaces: namespaces, SweepPeriod: sweepPeriod, Metrics: controllerMetrics(),
+				Connection: t.Connection, Options: t.Options, Engines: enabled, Namespaces: namespaces, SweepPeriod: sweepPeriod, Metrics: controllerMetrics(),
 			}
 			if err := errors.Join(
 				work.AddTo(mgr),
@@ -82,15 +82,15 @@ func newControllerCommand() *cobra.Command {
 
 func enginesNamed(names []string) ([]executor.Engine, error) {
 	if len(names) == 0 {
-		return engines, nil
+		return engines.Engines(), nil
 	}
 	var named []executor.Engine
 	for _, name := range names {
-		i := slices.IndexFunc(engines, func(engine executor.Engine) bool { return engine.Name() == name })
-		if i < 0 {
+		integration, found := engines.Named(name)
+		if !found {
 			return nil, fmt.Errorf("--engines: there is no engine %q", name)
 		}
-		named = append(named, engines[i])
+		named = append(named, integration.Engine)
 	}
 	return named, nil
 }

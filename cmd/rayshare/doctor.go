@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"go/format"
 	"slices"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/rayshare/rayshare/internal/cli"
 	"github.com/rayshare/rayshare/internal/doctor"
+	"github.com/rayshare/rayshare/internal/engines/check"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -30,7 +32,7 @@ func newDoctorCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			options.Namespace, options.Say = t.namespace, func(text string) { command.PrintErrln("rayshare:", text) }
+			options.Namespace, options.Say = t.Namespace, func(text string) { command.PrintErrln("rayshare:", text) }
 			results, err := doctor.Examine(command.Context(), t.Config, options)
 			if err != nil {
 				return err
@@ -38,7 +40,7 @@ func newDoctorCommand() *cobra.Command {
 			if err := cli.PrintDoctor(command.OutOrStdout(), format, results); err != nil {
 				return err
 			}
-			if slices.ContainsFunc(results, func(result doctor.Result) bool { return result.Status == doctor.Problem }) {
+			if slices.ContainsFunc(results, func(result check.Result) bool { return result.Status == check.Problem }) {
 				return errors.New("the installation has problems")
 			}
 			return nil

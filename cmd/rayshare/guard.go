@@ -34,8 +34,8 @@ func (f *runFlags) startGuard(ctx context.Context, step guardedStep) (*exec.Cmd,
 	if err != nil {
 		return nil, err
 	}
-	guard := exec.CommandContext(context.WithoutCancel(ctx), self, "run", "--guard="+string(text), "--namespace="+step.Run.Namespace,
-		"--kubeconfig="+f.kubernetes.kubeconfig, "--context="+f.kubernetes.context, "--lock-lifetime="+f.lockLifetime.String())
+	args := append([]string{"run", "--guard=" + string(text), "--lock-lifetime=" + f.lockLifetime.String()}, f.kubernetes.given()...)
+	guard := exec.CommandContext(context.WithoutCancel(ctx), self, args...)
 	guard.Stderr, guard.SysProcAttr = os.Stderr, ownSession()
 	if _, err := guard.StdinPipe(); err != nil {
 		return nil, err
@@ -67,7 +67,7 @@ func (f *runFlags) guard(command *cobra.Command) error {
 		return err
 	}
 	killed := executor.Step{Holder: step.Holder, Cancel: "rayshare run was killed, so its job was stopped"}
-	status, err := executor.RunStep(command.Context(), t.Config, step.Run, killed, t.options, func(executor.Status) {})
+	status, err := executor.RunStep(command.Context(), t.Config, step.Run, killed, t.Options, func(executor.Status) {})
 	if err == nil {
 		command.PrintErrln("rayshare:", status.Message)
 	}

@@ -40,12 +40,12 @@ the name of a step, a template or a task, an item of a matrix such as "fit(2)", 
 			if err != nil {
 				return err
 			}
-			logs := cli.Logs{Config: t.Config, Engines: engines, Run: client.ObjectKey{Namespace: t.namespace, Name: path.Base(args[0])}}
+			logs := cli.Logs{Config: t.Config, Run: client.ObjectKey{Namespace: t.Namespace, Name: path.Base(args[0])}}
 			if len(args) > 1 {
 				logs.Step = args[1]
 			}
 			logs.Printer = executor.LogPrinter{
-				Options: t.options, Follow: follow, Out: command.OutOrStdout(),
+				Options: t.Options, Follow: follow, Out: command.OutOrStdout(),
 				Say: func(text string) { command.PrintErrln("rayshare:", text) },
 				OpenContainerLog: func(ctx context.Context, namespace string, container executor.Container, follow bool) (io.ReadCloser, error) {
 					return core.Pods(namespace).GetLogs(container.Pod, &corev1.PodLogOptions{Container: container.Name, Follow: follow}).Stream(ctx)

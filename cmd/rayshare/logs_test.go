@@ -22,6 +22,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/internal/engines"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
@@ -84,7 +85,7 @@ type logsCall struct {
 func (m *team) logs(follow bool, run, step string) logsCall {
 	connection, requests := observed(m.T)
 	c := logsCall{&transcript{}, requests, make(chan error, 1)}
-	logs := cli.Logs{Config: connection.Config, Engines: engines, Run: client.ObjectKey{Namespace: m.namespace, Name: run}, Step: step}
+	logs := cli.Logs{Config: connection.Config, Run: client.ObjectKey{Namespace: m.namespace, Name: run}, Step: step}
 	logs.Printer = executor.LogPrinter{
 		Options: executor.Options{Client: connection.Client, Route: m.ray.Route}, Follow: follow, Out: c.printed,
 		Say: func(text string) { _, _ = fmt.Fprintln(c.printed, text) },
@@ -237,7 +238,7 @@ func TestRecordsAreListedInPages(t *testing.T) {
 			assert.Contains(t, printed.String(), fmt.Sprintf("(%d starting)", steps-1))
 		},
 		"sweep": func(c kube.Connection) {
-			_, err := executor.NewJanitor(executor.Options{Client: c}, engines...).Sweep(t.Context(), m.namespace, false)
+			_, err := executor.NewJanitor(executor.Options{Client: c}, engines.Engines()...).Sweep(t.Context(), m.namespace, false)
 			require.NoError(t, err)
 		},
 	} {

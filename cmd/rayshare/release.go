@@ -41,7 +41,7 @@ func newReleaseCommand() *cobra.Command {
 			for _, name := range names {
 				// kubectl get -o name puts the kind in front.
 				name = path.Base(name)
-				switch err := pool.Discard(ctx, client.ObjectKey{Namespace: t.namespace, Name: name}, force); {
+				switch err := pool.Discard(ctx, client.ObjectKey{Namespace: t.Namespace, Name: name}, force); {
 				case errors.Is(err, sharing.ErrInUse):
 					problems = append(problems, fmt.Errorf("cluster %s: %w; --force deletes it anyway, and their jobs with it", name, err))
 				case err != nil:

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -17,25 +17,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/engines"
 	"github.com/rayshare/rayshare/internal/lib/strict"
-	"github.com/rayshare/rayshare/tekton"
 )
 
-const (
-	// exitInfrastructure is what container runtimes use for their own failures, so jobs rarely do.
-	exitInfrastructure = 125
-	// tektonStepMarker exists in the containers of a task's steps.
-	tektonStepMarker = "/tekton/bin/entrypoint"
-)
+// exitInfrastructure is what container runtimes use for their own failures, so jobs rarely do.
+const exitInfrastructure = 125
 
 type runFlags struct {
 	stepFlags
-	file, entrypoint string
-	labels           map[string]string
-	action           tekton.Action
-	guarded          string
-	// task is set in a Tekton step.
-	task *tekton.Task
+	file, entrypoint, guarded string
+	labels                    map[string]string
+	containers                []engines.Container
 }
 
 func newRunCommand() *cobra.Command {
@@ -55,8 +48,7 @@ was stopped); or 125 if the cluster was lost or never started, so that another t
 			if f.guarded != "" {
 				return f.guard(command)
 			}
-			f.action.Results = args
-			return f.run(command)
+			return f.run(command, args)
 		},
 	}
 	flags := command.Flags()
@@ -64,19 +56,27 @@ was stopped); or 125 if the cluster was lost or never started, so that another t
 	flags.StringVarP(&f.file, "filename", "f", "", "file with the step, or - for standard input")
 	flags.StringVar(&f.entrypoint, "entrypoint", "", "the step's entrypoint, given apart from its YAML")
 	flags.StringToStringVar(&f.labels, "label", nil, "a label of the run, as key=value, to share a cluster by; may be repeated")
-	flags.StringVar(&f.action.OutputsPath, "step-action", "", `for the StepAction: the path of its result "outputs"`)
-	flags.IntVar(&f.action.ResultsLimit, "results-limit", tekton.DefaultResultsLimit, "for the StepAction: the bytes of results that Tekton takes")
 	flags.StringVar(&f.guarded, "guard", "", "for run itself: the step to stop once standard input ends")
-	for _, name := range []string{"step-action", "results-limit", "guard"} {
-		flags.Lookup(name).Hidden = true
+	flags.Lookup("guard").Hidden = true
+	for _, engine := range engines.All() {
+		if engine.Container != nil {
+			f.containers = append(f.containers, engine.Container(flags))
+		}
 	}
 	return command
 }
 
-func (f *runFlags) isAction() bool { return f.action.OutputsPath != "" }
+// container returns the engine's container that suits, or nil.
+func (f *runFlags) container(suits func(engines.Container) bool) engines.Container {
+	if i := slices.IndexFunc(f.containers, suits); i >= 0 {
+		return f.containers[i]
+	}
+	return nil
+}
 
-func (f *runFlags) run(command *cobra.Command) error {
-	source, err := f.readSource(command.InOrStdin())
+func (f *runFlags) run(command *cobra.Command, args []string) error {
+	ctx, container := command.Context(), f.container(engines.Container.PassesStep)
+	source, err := f.readSource(command.InOrStdin(), args, container != nil)
 	if err != nil {
 		return err
 	}
@@ -84,33 +84,34 @@ func (f *runFlags) run(command *cobra.Command) error {
 	if err != nil {
 		return &exitError{code: exitInfrastructure, cause: err}
 	}
-	run, step, err := f.describe(command.Context(), t, source)
+	if container == nil {
+		container = f.container(func(c engines.Container) bool { return c.Detect(t) })
+	}
+	run, step, err := f.describe(ctx, &t, container, source, args)
 	if err != nil {
 		return err
 	}
 	// Ctrl-C also ends the reader of a pipe. That must not kill this process before it has stopped the job.
 	signal.Ignore(syscall.SIGPIPE)
 	log := &jobLog{out: command.OutOrStdout()}
-	if step.JobLog = log; f.isAction() {
-		defer log.drain()
-	}
-	say := func(status executor.Status) { command.PrintErrln("rayshare:", status.Message) }
-	if f.task != nil {
-		t.options.Engine = f.task.Engine()
-	}
 	var guard *exec.Cmd
-	if f.task != nil && !f.isAction() {
-		if guard, err = f.startGuard(command.Context(), guardedStep{run, step.Holder}); err != nil {
+	switch step.JobLog = log; {
+	case container == nil:
+	case container.PassesStep():
+		defer log.drain()
+	default:
+		if guard, err = f.startGuard(ctx, guardedStep{run, step.Holder}); err != nil {
 			command.PrintErrln("rayshare: if this process is killed, its job goes on until the script's step ends:", err)
 		}
 	}
-	status, err := executor.RunStep(command.Context(), t.Config, run, step, t.options, say)
+	say := func(status executor.Status) { command.PrintErrln("rayshare:", status.Message) }
+	status, err := executor.RunStep(ctx, t.Config, run, step, t.Options, say)
 	// An interrupted step is an Error if its job was not seen to stop. The guard then keeps trying.
-	if guard != nil && (command.Context().Err() == nil || status.Phase != executor.Error) {
+	if guard != nil && (ctx.Err() == nil || status.Phase != executor.Error) {
 		dismiss(guard)
 	}
-	if err == nil && f.isAction() {
-		status, err = f.task.WriteResults(command.Context(), t.Client, f.action, status)
+	if err == nil && container != nil {
+		status, err = container.Finish(ctx, t, status)
 	}
 	if err != nil {
 		return &exitError{code: exitInfrastructure, cause: err}
@@ -121,12 +122,12 @@ func (f *runFlags) run(command *cobra.Command) error {
 	return &exitError{code: exitCodeOf(status)}
 }
 
-func (f *runFlags) readSource(stdin io.Reader) (source executor.Source, err error) {
+func (f *runFlags) readSource(stdin io.Reader, args []string, fromEngine bool) (source executor.Source, err error) {
 	source.Entrypoint, source.LocalFiles = f.entrypoint, true
 	switch {
-	case f.isAction():
-	case len(f.action.Results) > 0:
-		err = fmt.Errorf("run takes no arguments; did you mean -f %s?", f.action.Results[0])
+	case fromEngine:
+	case len(args) > 0:
+		err = fmt.Errorf("run takes no arguments; did you mean -f %s?", args[0])
 	case f.file == "" && f.entrypoint == "":
 		err = errors.New("give the step with -f FILE, or with -f - on standard input")
 	case f.file != "":
@@ -145,33 +146,24 @@ func readInput(path string, stdin io.Reader) ([]byte, error) {
 	return strict.FileLimit.ReadFile(path)
 }
 
-// describe returns the run that this process is part of, and its step.
-func (f *runFlags) describe(ctx context.Context, t target, source executor.Source) (executor.Run, executor.Step, error) {
+// describe returns the run that this process is part of, and its step. In an engine's container, it sets the host's Engine.
+func (f *runFlags) describe(ctx context.Context, t *engines.Host, container engines.Container, source executor.Source, args []string) (run executor.Run, step executor.Step, err error) {
 	name := strings.TrimSuffix(filepath.Base(f.file), filepath.Ext(f.file))
 	if f.file == "" || f.file == "-" {
 		name = "run"
 	}
-	if !f.isAction() && !inTektonStep(t) {
-		run, holder := executor.TerminalRun(t.namespace)
+	if container == nil {
+		run, holder := executor.TerminalRun(t.Namespace)
 		return run, executor.Step{Holder: holder, Name: name, Source: source, RunLabels: f.labels}, nil
 	}
 	if len(f.labels) > 0 {
-		return executor.Run{}, executor.Step{}, errors.New("--label is for runs outside Tekton; here, put the labels on the PipelineRun or TaskRun")
+		return run, step, errors.New("--label is for runs from a terminal; here, put the labels on the run that this container is part of")
 	}
-	task, err := f.identify(ctx, t)
-	if err != nil {
-		return executor.Run{}, executor.Step{}, &exitError{code: exitInfrastructure, cause: err}
+	if run, t.Options.Engine, err = container.Identify(ctx, *t); err != nil {
+		return run, step, &exitError{code: exitInfrastructure, cause: err}
 	}
-	if f.task = task; !f.isAction() {
-		return task.Run, task.Step(task.ScriptID(), name, source), nil
-	}
-	step, err := f.action.Step(task)
-	return task.Run, step, errors.Join(err, f.action.Check(task))
-}
-
-func inTektonStep(t target) bool {
-	_, err := os.Stat(tektonStepMarker)
-	return err == nil && inCluster(t.Config)
+	step, err = container.Step(name, source, args)
+	return run, step, err
 }
 
 func exitCodeOf(status executor.Status) int {

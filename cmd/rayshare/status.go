@@ -24,7 +24,7 @@ func newStatusCommand() *cobra.Command {
 				return err
 			}
 			if view.Out = command.OutOrStdout(); !allNamespaces {
-				view.Namespace = t.namespace
+				view.Namespace = t.Namespace
 			}
 			if watch {
 				return view.Watch(command.Context(), t.Connection)

@@ -11,7 +11,7 @@ import (
 )
 
 func newSubmitCommand() *cobra.Command {
-	var orderPath string
+	var submissionPath string
 	command := &cobra.Command{
 		Use:     "submit",
 		Short:   "Submit one job and print its log, as a RayJob's submitter pod",
@@ -19,14 +19,14 @@ func newSubmitCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			address := os.Getenv("RAY_DASHBOARD_ADDRESS")
-			if address == "" || orderPath == "" {
+			if address == "" || submissionPath == "" {
 				return errors.New("submit needs --order, and RAY_DASHBOARD_ADDRESS as KubeRay sets it")
 			}
 			log := &jobLog{out: command.OutOrStdout()}
 			defer log.drain()
 			err := submitter.Pod{
-				Ray:       rayjobs.Client{URL: "http://" + address, Token: os.Getenv("RAY_AUTH_TOKEN")},
-				OrderPath: orderPath, Out: log, Notes: command.ErrOrStderr(),
+				Ray:            rayjobs.Client{URL: "http://" + address, Token: os.Getenv("RAY_AUTH_TOKEN")},
+				SubmissionPath: submissionPath, Out: log, Notes: command.ErrOrStderr(),
 			}.Run(command.Context())
 			if _, rejected := errors.AsType[*rayjobs.RejectedError](err); rejected {
 				return &exitError{code: submitter.ExitRejected, cause: err}
@@ -34,6 +34,6 @@ func newSubmitCommand() *cobra.Command {
 			return err
 		},
 	}
-	command.Flags().StringVar(&orderPath, "order", "", "path of the order, from the step's record")
+	command.Flags().StringVar(&submissionPath, "order", "", "path of the order, from the step's record")
 	return command
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"go/format"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/internal/engines"
 )
 
 func newSweepCommand() *cobra.Command {
@@ -32,11 +34,11 @@ func newSweepCommand() *cobra.Command {
 				return err
 			}
 			if allNamespaces {
-				t.namespace = ""
+				t.Namespace = ""
 			}
 			ctx, cancel := context.WithTimeout(command.Context(), 10*time.Minute)
 			defer cancel()
-			report, err := executor.NewJanitor(t.options, engines...).Sweep(ctx, t.namespace, dryRun)
+			report, err := executor.NewJanitor(t.Options, engines.Engines()...).Sweep(ctx, t.Namespace, dryRun)
 			if err != nil {
 				return err
 			}

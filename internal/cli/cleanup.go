@@ -14,13 +14,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/engines"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 // CleanUp does for a namespace what no controller will any more, and says what remains. It leaves the
 // clusters that are in use or kept: only a person can know that their work may be lost.
-func CleanUp(ctx context.Context, out io.Writer, c client.Client, engines []executor.Engine, namespace string) error {
-	released, err := executor.NewJanitor(executor.Options{Client: c}, engines...).LetGo(ctx, namespace)
+func CleanUp(ctx context.Context, out io.Writer, c client.Client, namespace string) error {
+	released, err := executor.NewJanitor(executor.Options{Client: c}, engines.Engines()...).ReleaseRuns(ctx, namespace)
 	problems := []error{err, deleteOwnerlessRecords(ctx, c, namespace)}
 	say := func(format string, args ...any) {
 		_, err := fmt.Fprintf(out, "%s: %s\n", namespace, fmt.Sprintf(format, args...))

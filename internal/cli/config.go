@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/lib/yamlnode"
 	"github.com/rayshare/rayshare/internal/manifest"
 )
 
@@ -23,7 +24,7 @@ func ReadConfig(text []byte) (executor.Config, error) {
 	var configs []executor.Config
 	for _, document := range documents {
 		// Other objects and steps may share the file. Anything else is meant as configuration.
-		if !isConfig(document) && (manifest.IsObject(document) || hasJob(document)) {
+		if !isConfig(document) && (yamlnode.IsObject(document) || hasJob(document)) {
 			continue
 		}
 		config, err := parseConfig(document)
@@ -38,27 +39,25 @@ func ReadConfig(text []byte) (executor.Config, error) {
 	switch {
 	case len(configs) > 0:
 		return configs[0], nil
-	case slices.ContainsFunc(documents, manifest.IsObject):
+	case slices.ContainsFunc(documents, yamlnode.IsObject):
 		return executor.Config{}, errors.New("there is no ConfigMap called rayshare here; give that, or the config.yaml in it")
 	}
 	return executor.ParseConfig(text)
 }
 
-func hasAny(document *yaml.Node, keys ...string) bool {
-	return slices.ContainsFunc(keys, func(key string) bool { return manifest.Get(document, key) != nil })
+func hasJob(document *yaml.Node) bool {
+	return yamlnode.HasAny(document, "entrypoint", "python", "prewarm")
 }
 
-func hasJob(document *yaml.Node) bool { return hasAny(document, "entrypoint", "python", "prewarm") }
-
 func isConfig(document *yaml.Node) bool {
-	if manifest.IsObject(document) {
-		return manifest.Text(document, "kind") == "ConfigMap" && manifest.Text(document, "metadata", "name") == "rayshare"
+	if yamlnode.IsObject(document) {
+		return yamlnode.Text(document, "kind") == "ConfigMap" && yamlnode.Text(document, "metadata", "name") == "rayshare"
 	}
-	return hasAny(document, "defaults", "profiles", "limits") && !hasJob(document)
+	return yamlnode.HasAny(document, "defaults", "profiles", "limits") && !hasJob(document)
 }
 
 func parseConfig(document *yaml.Node) (executor.Config, error) {
-	if !manifest.IsObject(document) {
+	if !yamlnode.IsObject(document) {
 		text, err := yaml.Marshal(document)
 		if err != nil {
 			return executor.Config{}, err
@@ -66,7 +65,7 @@ func parseConfig(document *yaml.Node) (executor.Config, error) {
 		return executor.ParseConfig(text)
 	}
 	data := map[string]string{}
-	for key, value := range manifest.Entries(manifest.Get(document, "data")) {
+	for key, value := range yamlnode.Entries(yamlnode.Get(document, "data")) {
 		if data[key] = value.Value; value.Kind != yaml.ScalarNode {
 			return executor.Config{}, fmt.Errorf(`data[%s]: must be text; write "%[1]s: |"`, key)
 		}
@@ -81,9 +80,9 @@ func checkConfig(file string, document *yaml.Node) (Finding, int) {
 	if err == nil {
 		err = config.Validate()
 	}
-	if finding.Mistakes = mistakesOf(err); err == nil {
+	if finding.Mistakes = errorsOf(err); err == nil {
 		finding.Warnings = config.Warnings()
-		for key := range manifest.Entries(manifest.Get(document, "data")) {
+		for key := range yamlnode.Entries(yamlnode.Get(document, "data")) {
 			if key != "config.yaml" {
 				finding.Warnings = append(finding.Warnings, "data["+key+"]: is ignored; rayshare reads only config.yaml")
 			}

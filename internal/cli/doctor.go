@@ -5,20 +5,20 @@ import (
 	"io"
 	"strings"
 
-	"github.com/rayshare/rayshare/internal/doctor"
+	"github.com/rayshare/rayshare/internal/engines/check"
 )
 
 // PrintDoctor writes the results of doctor's checks.
-func PrintDoctor(out io.Writer, format Format, results []doctor.Result) error {
+func PrintDoctor(out io.Writer, format Format, results []check.Result) error {
 	if format != "" {
 		return printData(out, format, results)
 	}
 	const margin = "\n         "
 	var lines []string
-	counts := map[doctor.Status]int{}
+	counts := map[check.Status]int{}
 	for _, result := range results {
 		status, text := string(result.Status), result.Detail
-		if counts[result.Status]++; result.Status == doctor.Problem {
+		if counts[result.Status]++; result.Status == check.Problem {
 			status = strings.ToUpper(status)
 		}
 		if result.Fix != "" {
@@ -26,6 +26,6 @@ func PrintDoctor(out io.Writer, format Format, results []doctor.Result) error {
 		}
 		lines = append(lines, fmt.Sprintf("%-8s %s: %s", status, result.Check, strings.ReplaceAll(text, "\n", margin)))
 	}
-	_, err := fmt.Fprintf(out, "%s\n\nProblems: %d. Could not be checked: %d.\n", strings.Join(lines, "\n"), counts[doctor.Problem], counts[doctor.Unknown])
+	_, err := fmt.Fprintf(out, "%s\n\nProblems: %d. Could not be checked: %d.\n", strings.Join(lines, "\n"), counts[check.Problem], counts[check.Unknown])
 	return err
 }

@@ -15,9 +15,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/argo"
 	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/tekton"
+	"github.com/rayshare/rayshare/internal/engines"
 )
 
 // runPoll is how often following asks whether the run has ended.
@@ -27,9 +26,8 @@ const runPoll = time.Second
 type Logs struct {
 	Printer executor.LogPrinter
 	// Config is for watching records.
-	Config  *rest.Config
-	Engines []executor.Engine
-	Run     client.ObjectKey
+	Config *rest.Config
+	Run    client.ObjectKey
 	// Step, if set, picks steps by name or by job ID.
 	Step string
 }
@@ -62,7 +60,7 @@ func (l Logs) Print(ctx context.Context) error {
 }
 
 func (s *logSession) printRun(ctx context.Context) error {
-	runs := findRuns(ctx, s.Printer.Options.Client, s.Engines, s.Run)
+	runs := findRuns(ctx, s.Printer.Options.Client, s.Run)
 	if _, err := s.printStored(ctx, runs); err != nil || !s.Printer.Follow {
 		return err
 	}
@@ -117,9 +115,9 @@ func (s *logSession) printNew(ctx context.Context, steps []executor.StoredStep) 
 		return false
 	}
 	slices.SortFunc(steps, func(a, b executor.StoredStep) int { return a.Created.Compare(b.Created) })
-	before, nodeNames := s.printed, argo.NodeNames(ctx, s.Printer.Options.Client, s.Run)
+	before, nodeNames := s.printed, engines.NodeNames(ctx, s.Printer.Options.Client, s.Run)
 	for _, step := range steps {
-		name := cmp.Or(nodeNames[step.Holder.Step], tekton.StepName(step))
+		name := cmp.Or(nodeNames[step.Holder.Step], engines.StepName(step))
 		if s.names[step.Job] = name; s.picks(step, name) && ctx.Err() == nil {
 			s.printed++
 			s.problems = append(s.problems, s.printOne(ctx, step, name))

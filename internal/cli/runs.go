@@ -16,6 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/inspect"
+	"github.com/rayshare/rayshare/internal/engines"
 )
 
 // run is the object that somebody has named: a Workflow, a PipelineRun or a TaskRun.
@@ -27,9 +29,9 @@ type run struct {
 }
 
 // findRuns returns the objects with this name that can be read, of any engine's kinds.
-func findRuns(ctx context.Context, c client.Client, engines []executor.Engine, key client.ObjectKey) []run {
+func findRuns(ctx context.Context, c client.Client, key client.ObjectKey) []run {
 	var runs []run
-	for _, engine := range engines {
+	for _, engine := range engines.Engines() {
 		kinds := engine.Kinds()
 		for _, kind := range kinds {
 			object := kind.Run.DeepCopyObject().(client.Object)
@@ -41,7 +43,7 @@ func findRuns(ctx context.Context, c client.Client, engines []executor.Engine, k
 				slices.ContainsFunc(kinds, func(parent executor.RunKind) bool { return parent.Steps != nil && owner.Kind == kindOf(c, parent) }) {
 				uid = owner.UID
 			}
-			runs = append(runs, run{Object: object, kind: kind, records: executor.RecordsOf(uid)})
+			runs = append(runs, run{Object: object, kind: kind, records: inspect.RecordsOf(uid)})
 		}
 	}
 	return runs
@@ -57,7 +59,7 @@ func (r run) has(step executor.StoredStep) bool {
 	return step.Run.UID == r.GetUID() || step.Holder.UID == r.GetUID()
 }
 
-func (r run) finished() bool { return !r.kind.Finished(r.Object).IsZero() }
+func (r run) finished() bool { return !r.kind.Ended(r.Object).IsZero() }
 
 // ended reads the run again. An API server that does not answer ends nothing.
 func (r run) ended(ctx context.Context, reader client.Reader) bool {
@@ -65,7 +67,7 @@ func (r run) ended(ctx context.Context, reader client.Reader) bool {
 	if err := reader.Get(ctx, client.ObjectKeyFromObject(r), current); err != nil {
 		return apierrors.IsNotFound(err)
 	}
-	return current.GetUID() != r.GetUID() || !r.kind.Finished(current).IsZero()
+	return current.GetUID() != r.GetUID() || !r.kind.Ended(current).IsZero()
 }
 
 // storedSteps returns the steps of the runs. A run without an object is found by its name, and one without records by its locks.
@@ -76,7 +78,7 @@ func storedSteps(ctx context.Context, reader client.Reader, key client.ObjectKey
 		}
 	}
 	for _, r := range runs {
-		found, err := executor.ListSteps(ctx, reader, key.Namespace, r.records)
+		found, err := inspect.ListSteps(ctx, reader, key.Namespace, r.records)
 		if err != nil {
 			return nil, err
 		}
@@ -85,7 +87,7 @@ func storedSteps(ctx context.Context, reader client.Reader, key client.ObjectKey
 	if len(steps) > 0 {
 		return steps, nil
 	}
-	steps, err = executor.LockedSteps(ctx, reader, key.Namespace, key.Name)
+	steps, err = inspect.LockedSteps(ctx, reader, key.Namespace, key.Name)
 	// A run that has an object has nothing to do with an earlier one of its name.
 	return slices.DeleteFunc(steps, func(step executor.StoredStep) bool {
 		return len(runs) > 0 && !slices.ContainsFunc(runs, func(r run) bool { return r.has(step) })

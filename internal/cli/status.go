@@ -12,10 +12,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/inspect"
+	"github.com/rayshare/rayshare/internal/engines"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/lib/queueing"
 	"github.com/rayshare/rayshare/sharing"
-	"github.com/rayshare/rayshare/tekton"
 )
 
 // ClusterStatus is one item of `rayshare status -o json`.
@@ -75,7 +76,7 @@ func listInPages(ctx context.Context, reader client.Reader, namespace string) (f
 	if found.clusters, err = kube.Select(ctx, reader, &rayv1.RayClusterList{}, kube.All[*rayv1.RayCluster], client.InNamespace(namespace), ourClusters); err != nil {
 		return inventory{}, fmt.Errorf("listing RayClusters: %w", err)
 	}
-	if found.steps, err = executor.ListSteps(ctx, reader, namespace, executor.Records(false)); err != nil {
+	if found.steps, err = inspect.ListSteps(ctx, reader, namespace, executor.Records(false)); err != nil {
 		return inventory{}, fmt.Errorf("listing steps' records: %w", err)
 	}
 	return found, nil
@@ -102,7 +103,7 @@ func listFromCache(ctx context.Context, reader client.Reader, namespace string) 
 }
 
 // describe leaves out the reasons for waits if reasons is nil.
-func (found inventory) describe(ctx context.Context, reasons *executor.WaitReasons, now time.Time) []ClusterStatus {
+func (found inventory) describe(ctx context.Context, reasons *inspect.WaitReasons, now time.Time) []ClusterStatus {
 	byKey := map[string][]executor.StoredStep{}
 	for _, step := range found.steps {
 		byKey[step.KeyHash] = append(byKey[step.KeyHash], step)
@@ -130,11 +131,11 @@ func (found inventory) describe(ctx context.Context, reasons *executor.WaitReaso
 }
 
 // usersOf takes names and progress from the records of the cluster's key. Locks add what has no record.
-func usersOf(ctx context.Context, cluster *rayv1.RayCluster, state sharing.State, steps []executor.StoredStep, reasons *executor.WaitReasons, now time.Time) []User {
+func usersOf(ctx context.Context, cluster *rayv1.RayCluster, state sharing.State, steps []executor.StoredStep, reasons *inspect.WaitReasons, now time.Time) []User {
 	users, listed := []User{}, map[sharing.Holder]bool{}
 	for _, step := range steps {
 		_, inLine := sharing.LockOf(cluster, sharing.Lock{Holder: step.Holder}.For(sharing.ForWaiting).Holder)
-		user := User{Kind: step.Run.Kind, Run: step.Run.Name, Step: tekton.StepName(step), Job: step.Job, Doing: "starting", Since: step.Created}
+		user := User{Kind: step.Run.Kind, Run: step.Run.Name, Step: engines.StepName(step), Job: step.Job, Doing: "starting", Since: step.Created}
 		switch {
 		case step.Cluster.UID == "" && inLine:
 			user.Doing = "waiting for a slot"

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/inspect"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 )
 
@@ -79,7 +80,7 @@ func (v StatusView) read(ctx context.Context, list lister, reader client.Reader,
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	found, err := list(ctx, reader, v.Namespace)
-	return found.describe(ctx, executor.NewWaitReasons(executor.Options{Client: live}), time.Now()), err
+	return found.describe(ctx, inspect.NewWaitReasons(executor.Options{Client: live}), time.Now()), err
 }
 
 func (v StatusView) print(statuses []ClusterStatus) error {

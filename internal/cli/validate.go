@@ -8,7 +8,9 @@ import (
 	"strings"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/engines"
 	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/internal/lib/yamlnode"
 	"github.com/rayshare/rayshare/internal/manifest"
 )
 
@@ -37,7 +39,7 @@ const expansion = 32
 func Validate(file string, text []byte, config *executor.Config) []Finding {
 	findings, err := validate(file, text, config)
 	if err != nil {
-		return []Finding{{File: file, Mistakes: mistakesOf(err)}}
+		return []Finding{{File: file, Mistakes: errorsOf(err)}}
 	}
 	return findings
 }
@@ -56,7 +58,7 @@ func validate(file string, text []byte, config *executor.Config) ([]Finding, err
 	for _, document := range documents {
 		if isConfig(document) {
 			finding, size := checkConfig(file, document)
-			if !manifest.IsObject(document) {
+			if !yamlnode.IsObject(document) {
 				if bareConfigs++; bareConfigs > 1 {
 					finding.Warnings = append(finding.Warnings, "this is "+secondConfig)
 				}
@@ -67,7 +69,7 @@ func validate(file string, text []byte, config *executor.Config) ([]Finding, err
 			continue
 		}
 		if warnings := manifest.Warnings(document); len(warnings) > 0 {
-			findings = append(findings, Finding{File: file, Name: manifest.Name(document), Warnings: warnings, line: document.Line, aside: true})
+			findings = append(findings, Finding{File: file, Name: yamlnode.Name(document), Warnings: warnings, line: document.Line, aside: true})
 		}
 		for _, step := range manifest.Steps(document) {
 			step.Draft.Lines = lines
@@ -81,17 +83,17 @@ func validate(file string, text []byte, config *executor.Config) ([]Finding, err
 }
 
 // checkStep also returns the bytes that the step takes once it is decoded.
-func checkStep(file string, step manifest.Step, config *executor.Config) (Finding, int) {
+func checkStep(file string, step engines.FoundStep, config *executor.Config) (Finding, int) {
 	finding := Finding{File: file, Name: step.Name, line: step.Line}
-	if step.Mistake != "" {
-		finding.Mistakes = []string{step.Mistake}
+	if step.Error != "" {
+		finding.Mistakes = []string{step.Error}
 		return finding, 0
 	}
 	if step.Draft.UnknownConfig = config == nil; config == nil {
 		config = &executor.Config{}
 	}
 	review, err := config.Review(step.Draft)
-	if finding.Mistakes = mistakesOf(err); err == nil {
+	if finding.Mistakes = errorsOf(err); err == nil {
 		finding.Step = &review.Spec
 	}
 	finding.Warnings = slices.Concat(step.Warnings, review.Warnings)
@@ -101,7 +103,7 @@ func checkStep(file string, step manifest.Step, config *executor.Config) (Findin
 	return finding, review.Size
 }
 
-func mistakesOf(err error) []string {
+func errorsOf(err error) []string {
 	if invalid, found := errors.AsType[*executor.InvalidError](err); found {
 		return invalid.Mistakes
 	} else if err != nil {

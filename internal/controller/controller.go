@@ -45,7 +45,7 @@ func (c Controller) AddTo(leader manager.Manager) error {
 	if _, err := apiutil.IsObjectNamespaced(&rayv1.RayCluster{}, leader.GetScheme(), leader.GetRESTMapper()); err != nil {
 		return fmt.Errorf("the controller needs KubeRay's resources installed: %w", err)
 	}
-	err := leader.Add(manager.RunnableFunc(c.letDeletedNamespacesGo))
+	err := leader.Add(manager.RunnableFunc(c.releaseDeletedNamespaces))
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(c.Namespaces))) {
 		err = errors.Join(err, leader.Add(manager.RunnableFunc(func(ctx context.Context) error {
 			reporter := c.Metrics.Reporter(namespace, leader.GetEventRecorder(Name), c.Engines)

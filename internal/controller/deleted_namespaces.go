@@ -16,15 +16,15 @@ import (
 )
 
 const (
-	letGoTimeout  = time.Minute
-	letGoInterval = time.Second
-	listRetry     = time.Minute
+	releaseTimeout  = time.Minute
+	releaseInterval = time.Second
+	listRetry       = time.Minute
 )
 
-// letDeletedNamespacesGo takes our finalizers off everything in a namespace that is being deleted.
+// releaseDeletedNamespaces takes our finalizers off everything in a namespace that is being deleted.
 // Our role goes with the namespace's other objects, and the finalizers would then hold it for ever.
 // Kubernetes starts on them five seconds after the deletion, and takes the pods first.
-func (c Controller) letDeletedNamespacesGo(ctx context.Context) error {
+func (c Controller) releaseDeletedNamespaces(ctx context.Context) error {
 	changed := make(chan struct{}, 1)
 	watched, err := kube.Watch(ctx, c.Connection, c.Namespaces[0], nil, kube.Nudge(changed))
 	if err != nil {
@@ -33,13 +33,13 @@ func (c Controller) letDeletedNamespacesGo(ctx context.Context) error {
 	janitor := executor.NewJanitor(c.Options, c.Engines...)
 	for {
 		var again <-chan time.Time
-		switch busy, err := c.letGo(ctx, watched, janitor); {
+		switch busy, err := c.release(ctx, watched, janitor); {
 		case err != nil && ctx.Err() == nil:
 			slog.Warn("cannot tell whether a namespace is being deleted", "error", err)
 			again = time.After(wait.Jitter(listRetry, 0.25))
 		case busy:
 			// A step may add a finalizer for as long as its pod lives.
-			again = time.After(wait.Jitter(letGoInterval, 0.25))
+			again = time.After(wait.Jitter(releaseInterval, 0.25))
 		}
 		select {
 		case <-ctx.Done():
@@ -50,9 +50,9 @@ func (c Controller) letDeletedNamespacesGo(ctx context.Context) error {
 	}
 }
 
-// letGo reports whether a namespace that is being deleted still has our role.
-func (c Controller) letGo(ctx context.Context, watched client.Reader, janitor *executor.Janitor) (busy bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, letGoTimeout)
+// release reports whether a namespace that is being deleted still has our role.
+func (c Controller) release(ctx context.Context, watched client.Reader, janitor *executor.Janitor) (busy bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
 	defer cancel()
 	var namespaces corev1.NamespaceList
 	if err := watched.List(ctx, &namespaces, client.UnsafeDisableDeepCopy); err != nil {
@@ -62,9 +62,9 @@ func (c Controller) letGo(ctx context.Context, watched client.Reader, janitor *e
 		if namespace.DeletionTimestamp == nil || !slices.Contains(c.Namespaces, namespace.Name) {
 			continue
 		}
-		report, err := janitor.LetGo(ctx, namespace.Name)
+		report, err := janitor.ReleaseRuns(ctx, namespace.Name)
 		if len(report) > 0 {
-			slog.Info("let go of the runs in a namespace that is being deleted", "namespace", namespace.Name, "objects", len(report), "error", err)
+			slog.Info("released the runs in a namespace that is being deleted", "namespace", namespace.Name, "objects", len(report), "error", err)
 		}
 		busy = busy || !apierrors.IsForbidden(err)
 	}

@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/lib/yamlnode"
 	"github.com/rayshare/rayshare/internal/manifest"
 )
 
@@ -61,7 +62,7 @@ func File(text []byte) ([]byte, []string, error) {
 	}
 	for _, document := range documents {
 		if isRayJob(document) && *f.budget >= 0 {
-			converter{f, manifest.Name(document)}.rayJob(document)
+			converter{f, yamlnode.Name(document)}.rayJob(document)
 		} else {
 			f.templates(document, nil)
 		}
@@ -77,8 +78,8 @@ func File(text []byte) ([]byte, []string, error) {
 	var kept []*yaml.Node
 	for _, document := range documents {
 		// A step's file holds nothing else, whereas a workflow's may.
-		if f.convertedTemplates == 0 && manifest.IsObject(document) {
-			f.warnings = append(f.warnings, manifest.Name(document)+": is no RayJob, and is left out; apply it as before")
+		if f.convertedTemplates == 0 && yamlnode.IsObject(document) {
+			f.warnings = append(f.warnings, yamlnode.Name(document)+": is no RayJob, and is left out; apply it as before")
 		} else {
 			kept = append(kept, document)
 		}
@@ -102,7 +103,7 @@ func (c converter) rayJob(document *yaml.Node) {
 }
 
 func isRayJob(node *yaml.Node) bool {
-	return manifest.Text(node, "kind") == "RayJob" && strings.HasPrefix(manifest.Text(node, "apiVersion"), "ray.io/")
+	return yamlnode.Text(node, "kind") == "RayJob" && strings.HasPrefix(yamlnode.Text(node, "apiVersion"), "ray.io/")
 }
 
 // check passes on what validation has to say about a converted step.
@@ -119,7 +120,7 @@ func (c converter) check(draft executor.Draft) {
 func encode(documents []*yaml.Node) ([]byte, error) {
 	texts := make([][]byte, len(documents))
 	for i, document := range documents {
-		manifest.Walk(document, func(node *yaml.Node) bool {
+		yamlnode.Walk(document, func(node *yaml.Node) bool {
 			// The encoder does not fold every text back to what it read.
 			if node.Style == yaml.FoldedStyle {
 				node.Style = yaml.LiteralStyle

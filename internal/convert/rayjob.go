@@ -8,9 +8,10 @@ import (
 	"go.yaml.in/yaml/v3"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 
+	"github.com/rayshare/rayshare/argo"
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/lib/strict"
-	"github.com/rayshare/rayshare/internal/manifest"
+	"github.com/rayshare/rayshare/internal/lib/yamlnode"
 )
 
 // dropped says what to do about the RayJob's fields that a step has no place for.
@@ -34,12 +35,12 @@ var rayJobFields = strict.FieldNames[rayv1.RayJobSpec]()
 
 // step returns the step for a RayJob, whose nodes it uses up.
 func (c converter) step(rayJob *yaml.Node, inWorkflow bool) *yaml.Node {
-	step, spec := &yaml.Node{Kind: yaml.MappingNode}, manifest.Get(rayJob, "spec")
+	step, spec := &yaml.Node{Kind: yaml.MappingNode}, yamlnode.Get(rayJob, "spec")
 	c.mendClusterKey(spec)
 	c.dropWhatSelectorExcludes(rayJob)
 	// In this mode KubeRay's operator submits the job, and no shell sees it on the way.
-	throughShell := manifest.Text(spec, "submissionMode") != "HTTPMode"
-	for key, value := range manifest.Entries(spec) {
+	throughShell := yamlnode.Text(spec, "submissionMode") != "HTTPMode"
+	for key, value := range yamlnode.Entries(spec) {
 		path, size := "spec."+key, len(step.Content)
 		if value.Tag == "!!null" {
 			continue
@@ -54,8 +55,8 @@ func (c converter) step(rayJob *yaml.Node, inWorkflow bool) *yaml.Node {
 		case "rayClusterSpec":
 			c.cluster(step, value)
 		case "clusterSelector":
-			if name := manifest.Get(value, "ray.io/cluster"); name != nil {
-				manifest.Set(step, name, "cluster", "existing")
+			if name := yamlnode.Get(value, "ray.io/cluster"); name != nil {
+				yamlnode.Set(step, name, "cluster", "existing")
 			} else {
 				c.warn(path, "is dropped, since it lacks ray.io/cluster; name the cluster in cluster.existing")
 			}
@@ -63,22 +64,22 @@ func (c converter) step(rayJob *yaml.Node, inWorkflow bool) *yaml.Node {
 			c.submitter(step, value)
 		case "submissionMode":
 			if value.Value == "HTTPMode" || value.Value == "SidecarMode" {
-				manifest.Set(step, manifest.String(string(executor.SubmitInline)), "submitter", "mode")
+				yamlnode.Set(step, yamlnode.String(string(executor.SubmitInline)), "submitter", "mode")
 			} else if value.Value != "K8sJobMode" {
 				c.warn(path, "is dropped; a step always submits its job")
 			}
 		case "activeDeadlineSeconds":
-			manifest.Set(step, manifest.String(value.Value+"s"), "jobTimeout")
+			yamlnode.Set(step, yamlnode.String(value.Value+"s"), "jobTimeout")
 			c.warn(path, "became jobTimeout, which does not count the cluster's start; startTimeout limits that")
 		case "shutdownAfterJobFinishes":
 		case "ttlSecondsAfterFinished":
 			if value.Value != "0" {
-				manifest.Set(step, manifest.String(string(executor.KeepAlways)), "sharing", "keep")
-				manifest.Set(step, manifest.String(value.Value+"s"), "sharing", "keepFor")
+				yamlnode.Set(step, yamlnode.String(string(executor.KeepAlways)), "sharing", "keep")
+				yamlnode.Set(step, yamlnode.String(value.Value+"s"), "sharing", "keepFor")
 			}
 		default:
 			if target, found := moved[key]; found {
-				manifest.Set(step, value, target...)
+				yamlnode.Set(step, value, target...)
 			} else if slices.Contains(rayJobFields, key) {
 				c.warn(path, "%s", strings.TrimSuffix("is dropped; "+dropped[key], "; "))
 			} else {
@@ -86,66 +87,66 @@ func (c converter) step(rayJob *yaml.Node, inWorkflow bool) *yaml.Node {
 			}
 		}
 		if len(step.Content) > size {
-			moveComments(manifest.Key(spec, key), step.Content[size])
+			moveComments(yamlnode.Key(spec, key), step.Content[size])
 		}
 	}
-	if manifest.Get(step, "cluster") == nil {
+	if yamlnode.Get(step, "cluster") == nil {
 		c.warn("spec", "has neither rayClusterSpec nor clusterSelector, so the step names no cluster and gets the default profile's")
 	}
-	if manifest.Get(step, "cluster", "spec") != nil && manifest.Text(rayJob, "spec", "shutdownAfterJobFinishes") != "true" {
+	if yamlnode.Get(step, "cluster", "spec") != nil && yamlnode.Text(rayJob, "spec", "shutdownAfterJobFinishes") != "true" {
 		c.warn("spec.shutdownAfterJobFinishes", "is not true, but rayshare will delete the cluster; to have it stay, set sharing.keep to always")
 	}
-	if throughShell && submitterActsOn(manifest.Text(step, "entrypoint")) {
+	if throughShell && submitterActsOn(yamlnode.Text(step, "entrypoint")) {
 		c.warn("spec.entrypoint", "has variables or shell syntax that KubeRay's submitter pod expanded or ran itself; now all of it runs on the cluster")
 	}
-	c.metadata(step, manifest.Get(rayJob, "metadata"))
+	c.metadata(step, yamlnode.Get(rayJob, "metadata"))
 	return step
 }
 
 // mendClusterKey renames a key that can only mean rayClusterSpec, without which the step would run on some other cluster.
 func (c converter) mendClusterKey(spec *yaml.Node) {
-	for key, value := range manifest.Entries(spec) {
-		if strings.Contains(strings.ToLower(key), "clu") && manifest.Get(value, "headGroupSpec") != nil && manifest.Get(spec, "rayClusterSpec") == nil {
+	for key, value := range yamlnode.Entries(spec) {
+		if strings.Contains(strings.ToLower(key), "clu") && yamlnode.Get(value, "headGroupSpec") != nil && yamlnode.Get(spec, "rayClusterSpec") == nil {
 			c.warn("spec."+key, "is taken for rayClusterSpec")
-			manifest.Key(spec, key).Value = "rayClusterSpec"
+			yamlnode.Key(spec, key).Value = "rayClusterSpec"
 		}
 	}
 }
 
 // dropWhatSelectorExcludes removes what does not apply to somebody else's cluster, which KubeRay prefers too.
 func (c converter) dropWhatSelectorExcludes(rayJob *yaml.Node) {
-	spec := manifest.Get(rayJob, "spec")
-	if manifest.Get(spec, "clusterSelector", "ray.io/cluster") == nil {
+	spec := yamlnode.Get(rayJob, "spec")
+	if yamlnode.Get(spec, "clusterSelector", "ray.io/cluster") == nil {
 		return
 	}
 	const reason = "is dropped, since clusterSelector names a cluster that rayshare neither starts nor deletes"
 	for _, key := range []string{"rayClusterSpec", "ttlSecondsAfterFinished"} {
-		if value := manifest.Take(spec, key); value != nil && value.Value != "0" && value.Tag != "!!null" {
+		if value := yamlnode.Take(spec, key); value != nil && value.Value != "0" && value.Tag != "!!null" {
 			c.warn("spec."+key, reason)
 		}
 	}
 	for _, key := range []string{constants.QueueLabel, constants.WorkloadPriorityClassLabel} {
-		if manifest.Take(manifest.Get(rayJob, "metadata", "labels"), key) != nil {
+		if yamlnode.Take(yamlnode.Get(rayJob, "metadata", "labels"), key) != nil {
 			c.warn("metadata.labels["+key+"]", reason)
 		}
 	}
 }
 
 func (c converter) metadata(step, metadata *yaml.Node) {
-	for key, value := range manifest.Entries(manifest.Get(metadata, "labels")) {
+	for key, value := range yamlnode.Entries(yamlnode.Get(metadata, "labels")) {
 		switch key {
 		case constants.QueueLabel:
-			manifest.Set(step, value, "queue", "name")
+			yamlnode.Set(step, value, "queue", "name")
 		case constants.WorkloadPriorityClassLabel:
-			manifest.Set(step, value, "queue", "workloadPriorityClass")
+			yamlnode.Set(step, value, "queue", "workloadPriorityClass")
 		default:
 			c.warn("metadata.labels["+key+"]", "is dropped; put it on the run, or on the pods in cluster.spec")
 		}
 	}
-	for key := range manifest.Entries(manifest.Get(metadata, "annotations")) {
+	for key := range yamlnode.Entries(yamlnode.Get(metadata, "annotations")) {
 		c.warn("metadata.annotations["+key+"]", "is dropped")
 	}
-	if namespace := manifest.Text(metadata, "namespace"); namespace != "" && !strings.Contains(namespace, "workflow.namespace") {
+	if namespace := yamlnode.Text(metadata, "namespace"); namespace != "" && !strings.Contains(namespace, "workflow.namespace") {
 		c.warn("metadata.namespace", "is dropped; a step always runs in its run's namespace")
 	}
 }
@@ -164,58 +165,58 @@ func (c converter) runtimeEnv(step, value *yaml.Node, path string, inWorkflow, t
 	}
 	if !inWorkflow {
 		value = parsed
-		for _, location := range append(manifest.Items(manifest.Get(value, "py_modules")), manifest.Get(value, "working_dir"), manifest.Get(value, "pip")) {
-			if text := manifest.Text(location); text != "" && !strings.Contains(text, "://") {
+		for _, location := range append(yamlnode.Items(yamlnode.Get(value, "py_modules")), yamlnode.Get(value, "working_dir"), yamlnode.Get(value, "pip")) {
+			if text := yamlnode.Text(location); text != "" && !strings.Contains(text, "://") {
 				c.warn(path, "%s was a path in the submitter pod, and is now one where rayshare runs", text)
 			}
 		}
 	}
-	manifest.Set(step, value, "runtimeEnv")
+	yamlnode.Set(step, value, "runtimeEnv")
 }
 
 func (c converter) cluster(step, spec *yaml.Node) {
-	if auth := manifest.Take(spec, "authOptions"); manifest.Text(auth, "mode") == "token" {
+	if auth := yamlnode.Take(spec, "authOptions"); yamlnode.Text(auth, "mode") == "token" {
 		c.warn("spec.rayClusterSpec.authOptions", "is dropped; the cluster uses the token in rayshare's Secret")
 	} else if auth != nil {
-		manifest.Set(step, manifest.String(string(executor.AuthNone)), "cluster", "auth")
+		yamlnode.Set(step, yamlnode.String(string(executor.AuthNone)), "cluster", "auth")
 	}
-	if manifest.Take(manifest.Get(spec, "headGroupSpec", "headService", "metadata"), "name") != nil {
+	if yamlnode.Take(yamlnode.Get(spec, "headGroupSpec", "headService", "metadata"), "name") != nil {
 		c.warn("spec.rayClusterSpec.headGroupSpec.headService.metadata.name", "is dropped; use the output ray-dashboard-url")
 	}
-	manifest.Set(step, spec, "cluster", "spec")
-	_, _, err := executor.Config{}.Check(executor.Draft{Node: step, Parameter: manifest.ArgoParameter})
+	yamlnode.Set(step, spec, "cluster", "spec")
+	_, _, err := executor.Config{}.Check(executor.Draft{Node: step, Parameter: argo.Parameter})
 	if err != nil && strings.Contains(err.Error(), "cluster.spec.rayVersion: is needed") {
-		manifest.Set(step, manifest.String(string(executor.AuthNone)), "cluster", "auth")
+		yamlnode.Set(step, yamlnode.String(string(executor.AuthNone)), "cluster", "auth")
 		c.warn("spec.rayClusterSpec.rayVersion", "is not given, so cluster.auth is none as before; give it, and remove auth, to have a token")
 	}
 }
 
 func (c converter) submitter(step, template *yaml.Node) {
-	pod := manifest.Get(template, "spec")
-	manifest.Take(pod, "restartPolicy")
-	if containers := manifest.Items(manifest.Get(pod, "containers")); len(containers) > 0 {
-		if resources := manifest.Take(containers[0], "resources"); resources != nil {
-			manifest.Set(step, resources, "submitter", "resources")
+	pod := yamlnode.Get(template, "spec")
+	yamlnode.Take(pod, "restartPolicy")
+	if containers := yamlnode.Items(yamlnode.Get(pod, "containers")); len(containers) > 0 {
+		if resources := yamlnode.Take(containers[0], "resources"); resources != nil {
+			yamlnode.Set(step, resources, "submitter", "resources")
 		}
-		manifest.Take(containers[0], "name")
+		yamlnode.Take(containers[0], "name")
 		for _, key := range []string{"image", "imagePullPolicy", "command", "args", "workingDir"} {
-			if manifest.Take(containers[0], key) != nil {
+			if yamlnode.Take(containers[0], key) != nil {
 				c.warn("spec.submitterPodTemplate.spec.containers[0]."+key, "is dropped; the pod runs rayshare's submitter")
 			}
 		}
 		for _, key := range []string{"env", "envFrom"} {
-			if manifest.Get(containers[0], key) != nil {
+			if yamlnode.Get(containers[0], key) != nil {
 				c.warn("spec.submitterPodTemplate.spec.containers[0]."+key, "no longer reaches the entrypoint or the runtime environment; set it in cluster.spec")
 			}
 		}
 		if len(containers) == 1 && len(containers[0].Content) == 0 {
-			manifest.Take(pod, "containers")
+			yamlnode.Take(pod, "containers")
 		}
 	}
 	if pod != nil && len(pod.Content) == 0 {
-		manifest.Take(template, "spec")
+		yamlnode.Take(template, "spec")
 	}
 	if len(template.Content) > 0 {
-		manifest.Set(step, template, "submitter", "podTemplate")
+		yamlnode.Set(step, template, "submitter", "podTemplate")
 	}
 }

@@ -8,7 +8,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"mvdan.cc/sh/v3/syntax"
 
-	"github.com/rayshare/rayshare/internal/manifest"
+	"github.com/rayshare/rayshare/argo"
+	"github.com/rayshare/rayshare/internal/lib/yamlnode"
 )
 
 // maxShellText is above any entrypoint that a step takes. It keeps the parser's recursion in bounds.
@@ -20,7 +21,7 @@ func submitterActsOn(entrypoint string) bool {
 	if len(entrypoint) > maxShellText {
 		return false
 	}
-	script, err := syntax.NewParser().Parse(strings.NewReader(manifest.ArgoParameter.ReplaceAllString(entrypoint, "parameter")), "")
+	script, err := syntax.NewParser().Parse(strings.NewReader(argo.Parameter.ReplaceAllString(entrypoint, "parameter")), "")
 	if err != nil || len(script.Stmts) > 1 {
 		return true
 	}
@@ -44,7 +45,7 @@ var expansion = regexp.MustCompile("\\$\\{?[A-Za-z_]\\w*\\}?|\\$\\(|`")
 // expansionsIn returns the variables and the starts of commands in a value, each once.
 func expansionsIn(value *yaml.Node) []string {
 	var found []string
-	manifest.Walk(value, func(node *yaml.Node) bool {
+	yamlnode.Walk(value, func(node *yaml.Node) bool {
 		found = append(found, expansion.FindAllString(node.Value, -1)...)
 		return true
 	})

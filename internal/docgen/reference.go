@@ -10,7 +10,7 @@ import (
 	"github.com/invopop/jsonschema"
 )
 
-const referenceIntroduction = `<!-- Generated from the Go types in executor by "make generate". -->
+const referenceIntroduction = `<!-- Generated from the Go types in executor/spec and executor/config by "make generate". -->
 # Field reference
 
 A step has exactly one of ` + "`entrypoint`, `python` and `prewarm`" + `. All else is optional.

@@ -76,7 +76,7 @@ func special(t reflect.Type) *jsonschema.Schema {
 	case reflect.TypeFor[executor.SubmitterMode]():
 		return enum(executor.SubmitFromPod, executor.SubmitInline)
 	}
-	if t.Kind() == reflect.Struct && t.PkgPath() != module+"/executor" {
+	if t.Kind() == reflect.Struct && t.PkgPath() != module+"/executor/spec" && t.PkgPath() != module+"/executor/config" {
 		// A strict.Deferred is named after the type that it holds.
 		name := strings.TrimSuffix(t.Name(), "]")
 		return &jsonschema.Schema{Type: "object", Title: name[strings.LastIndex(name, ".")+1:]}

@@ -11,17 +11,18 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	_ "github.com/rayshare/rayshare/argo/integration"
+	"github.com/rayshare/rayshare/internal/engines"
+	"github.com/rayshare/rayshare/internal/engines/check"
+	"github.com/rayshare/rayshare/internal/engines/check/checktest"
 	"github.com/rayshare/rayshare/internal/testenv"
+	_ "github.com/rayshare/rayshare/tekton/integration"
 )
 
 // This API server has no CRDs at first.
@@ -37,7 +38,7 @@ func operatorManifest(namespace, name, image, more string) string {
 func pluginManifest(namespace, name, image string, port int) string {
 	return fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {namespace: %s, name: %s, labels: {%s: ExecutorPlugin}},
   data: {sidecar.container: "{name: other, image: %s, args: [plugin], ports: [{containerPort: %d}],
-    securityContext: {}, resources: {requests: {cpu: 1}, limits: {cpu: 1}}}"}}`, namespace, name, pluginTypeLabel, image, port)
+    securityContext: {}, resources: {requests: {cpu: 1}, limits: {cpu: 1}}}"}}`, namespace, name, "workflows.argoproj.io/configmap-type", image, port)
 }
 
 // malformedCluster has a quantity that fits the CRD's pattern, and that Go's type refuses.
@@ -115,21 +116,21 @@ func (s *site) expect(patterns ...string) {
 	require.EventuallyWithT(s, func(c *assert.CollectT) {
 		results, err := Examine(s.Context(), s.config, s.options)
 		require.NoError(c, err)
-		results = slices.DeleteFunc(results, func(result Result) bool { return result.Status == OK })
+		results = slices.DeleteFunc(results, func(result check.Result) bool { return result.Status == check.OK })
 		require.Len(c, results, len(patterns))
 		for i, result := range results {
 			assert.Regexp(c, patterns[i], fmt.Sprintf("%s %s: %s; fix: %s", result.Status, result.Check, result.Detail, result.Fix))
-			assert.Equal(c, result.Status == Problem, result.Fix != "")
+			assert.Equal(c, result.Status == check.Problem, result.Fix != "")
 		}
 	}, testenv.Patience, testenv.Tick)
 }
 
-func (s *site) expectOK(check, pattern string) {
+func (s *site) expectOK(title, pattern string) {
 	s.Helper()
 	require.EventuallyWithT(s, func(c *assert.CollectT) {
 		results, err := Examine(s.Context(), s.config, s.options)
 		require.NoError(c, err)
-		i := slices.IndexFunc(results, func(result Result) bool { return result.Check == check && result.Status == OK })
+		i := slices.IndexFunc(results, func(result check.Result) bool { return result.Check == title && result.Status == check.OK })
 		require.GreaterOrEqual(c, i, 0)
 		assert.Regexp(c, pattern, results[i].Detail)
 	}, testenv.Patience, testenv.Tick)
@@ -198,7 +199,7 @@ var faults = map[string]fault{
 	"Argo has another account":    patching("Deployment argo-workflow-controller", "spec: {template: {spec: {serviceAccountName: its}}}", "problem .*argo/its may not: patch workflowtasksets.argoproj.io/status; fix: .*serviceAccount=its"),
 	"no plugin":                   removing("ConfigMap rayshare-executor-plugin", "problem Argo plugin: .* no valid ConfigMap"),
 	"the plugin twice":            adding(pluginManifest("research", "old-executor-plugin", "rayshare", 1), "problem .*installed twice.*fix: kubectl -n research delete configmap old-executor-plugin"),
-	"the plugin in Argo's own":    adding(pluginManifest("argo", pluginName, "x", 1), "problem .*Argo's own namespace.*fix: kubectl -n argo delete configmap"),
+	"the plugin in Argo's own":    adding(pluginManifest("argo", "rayshare-executor-plugin", "x", 1), "problem .*Argo's own namespace.*fix: kubectl -n argo delete configmap"),
 	"another plugin on our port":  adding(pluginManifest("research", "mail-executor-plugin", "mail", 4368), "problem .*same port, 4368; fix: .*argo.plugin.port"),
 	"no token for the plugin":     removing("Secret rayshare-executor-plugin.service-account-token", "problem .*no Secret rayshare-executor-plugin.service-account-token.*create -f -"),
 	"no token for the workflow":   removing("Secret workflow.service-account-token", "problem .*no Secret workflow.service-account-token.*create -f -"),
@@ -278,36 +279,6 @@ func TestDoctorFindsEachFaultAndNoOther(t *testing.T) {
 	})
 }
 
-func TestNeedsAreWhatTheChartGrants(t *testing.T) {
-	rendered, err := testenv.RenderChart(t, chartValues)
-	require.NoError(t, err, rendered)
-	granted := map[string][]need{}
-	for _, object := range testenv.Objects(t, rendered) {
-		var role rbacv1.Role
-		require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &role))
-		for _, rule := range role.Rules {
-			for _, resource := range rule.Resources {
-				resource, subresource, _ := strings.Cut(resource, "/")
-				rule := needs(strings.Join(rule.Verbs, " "), resource+"."+rule.APIGroups[0]+"/"+subresource)
-				if role.Kind == "ClusterRole" {
-					everywhere(rule)
-				}
-				name := strings.TrimPrefix(strings.TrimPrefix(role.Name, "rayshare-system-"), "rayshare-")
-				granted[name] = append(granted[name], rule...)
-			}
-		}
-	}
-	assert.ElementsMatch(t, slices.Concat(granted["executor-plugin"], granted["priorities"]), argoPluginNeeds)
-	assert.ElementsMatch(t, slices.Concat(granted["tekton-step"], granted["priorities"]), tektonStepNeeds)
-	assert.ElementsMatch(t, slices.Concat(granted["controller"], granted["queues"], granted["namespaces"]), new(exam).controllerNeeds())
-	assert.ElementsMatch(t, granted["argo-agent"], argoAgentNeeds)
-	assert.ElementsMatch(t, granted["argo-controller"], taskSetStatus)
-}
-
-func TestVersionComesFromTheTagOrElseTheLabel(t *testing.T) {
-	for image, want := range map[string]string{"a:v1.2.3": "1.2.3", "host:5000/a@sha256:12": "9.9", "a:nightly": "9.9"} {
-		d := deployment{&appsv1.Deployment{}}
-		d.Labels, d.Spec.Template.Spec.Containers = map[string]string{"app.kubernetes.io/version": "v9.9"}, []corev1.Container{{Image: image}}
-		assert.Equal(t, want, d.version().String(), image)
-	}
+func TestControllersNeedsAreWhatTheChartGrants(t *testing.T) {
+	assert.ElementsMatch(t, checktest.Granted(t, "controller", "queues", "namespaces"), controllerNeeds(engines.All()))
 }

@@ -15,96 +15,110 @@ import (
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/controller"
+	"github.com/rayshare/rayshare/internal/engines"
+	"github.com/rayshare/rayshare/internal/engines/check"
 )
 
 // staleLease allows for this machine's clock being somewhat off.
 const staleLease = 2 * time.Minute
 
 var (
-	kubeRay = operator{name: "KubeRay", suffix: "kuberay-operator", oldest: "1.7", tested: "1.8", serves: func(d deployment, namespace string) bool {
-		watched := d.flag("watch-namespace")
+	kubeRay = check.Operator{Name: "KubeRay", Suffix: "kuberay-operator", Oldest: "1.7", Tested: "1.8", Serves: func(d check.Deployment, namespace string) bool {
+		watched := d.Flag("watch-namespace")
 		return watched == "" || slices.Contains(strings.Split(watched, ","), namespace)
 	}}
-	kueue = operator{name: "Kueue", suffix: "kueue-controller-manager", tested: "0.17"}
+	kueue = check.Operator{Name: "Kueue", Suffix: "kueue-controller-manager", Tested: "0.17"}
 )
 
 func (e *exam) checkKubeRay() {
-	if !e.served["ray.io/v1/rayclusters"] || !e.served["ray.io/v1/rayjobs"] {
-		e.problem(kubeRay.name, "the resources RayCluster and RayJob are not installed", "install KubeRay "+kubeRay.oldest+" or later")
+	if !e.Served["ray.io/v1/rayclusters"] || !e.Served["ray.io/v1/rayjobs"] {
+		e.Problem(kubeRay.Name, "the resources RayCluster and RayJob are not installed", "install KubeRay "+kubeRay.Oldest+" or later")
 		return
 	}
-	if d, found := e.checkOperator(kubeRay); found && d.flag("config") != "" {
-		e.unknown(kubeRay.name, fmt.Errorf("%s reads a configuration file; check that its watchNamespace is empty or has %s", d, e.Namespace))
+	if d, found := e.CheckOperator(kubeRay); found && d.Flag("config") != "" {
+		e.Unknown(kubeRay.Name, fmt.Errorf("%s reads a configuration file; check that its watchNamespace is empty or has %s", d, e.Namespace))
 	}
 }
 
 func (e *exam) checkKueue() {
 	switch {
-	case !e.served["kueue.x-k8s.io"]:
-		e.ok(kueue.name, "not installed, so steps cannot name a queue")
-	case !e.served["kueue.x-k8s.io/v1beta2/workloads"]:
-		e.problem(kueue.name, "it lacks the API version v1beta2", "upgrade Kueue (tested: "+kueue.tested+")")
+	case !e.Served["kueue.x-k8s.io"]:
+		e.OK(kueue.Name, "not installed, so steps cannot name a queue")
+	case !e.Served["kueue.x-k8s.io/v1beta2/workloads"]:
+		e.Problem(kueue.Name, "it lacks the API version v1beta2", "upgrade Kueue (tested: "+kueue.Tested+")")
 	default:
-		e.checkOperator(kueue)
+		e.CheckOperator(kueue)
 	}
 }
 
 func (e *exam) checkController(ctx context.Context) {
-	const check = "controller"
-	if e.deploymentsErr != nil {
-		e.unknown(check, e.deploymentsErr)
+	const title = "controller"
+	if e.DeploymentsErr != nil {
+		e.Unknown(title, e.DeploymentsErr)
 		e.inferEngines(ctx)
 		return
 	}
-	var serving []deployment
-	for i := range e.deployments {
-		if d := (deployment{&e.deployments[i]}); d.Name == controller.Name && slices.Contains(strings.Split(d.flag("namespaces"), ","), e.Namespace) {
+	var serving []check.Deployment
+	for i := range e.Deployments {
+		if d := (check.Deployment{Deployment: &e.Deployments[i]}); d.Name == controller.Name && slices.Contains(strings.Split(d.Flag("namespaces"), ","), e.Namespace) {
 			serving = append(serving, d)
 		}
 	}
 	if len(serving) == 0 {
-		e.problem(check, "no Deployment "+controller.Name+" serves this namespace, so nothing deletes its clusters", reinstall)
+		e.Problem(title, "no Deployment "+controller.Name+" serves this namespace, so nothing deletes its clusters", check.Reinstall)
 		return
 	}
 	d := serving[0]
-	if engines := d.flag("engines"); engines != "" {
-		e.engines = strings.Split(engines, ",")
+	if names := d.Flag("engines"); names != "" {
+		e.enabled = slices.DeleteFunc(e.enabled, func(engine engines.Integration) bool {
+			return !slices.Contains(strings.Split(names, ","), engine.Engine.Name())
+		})
 	}
 	var lease coordinationv1.Lease
 	switch err := e.Get(ctx, client.ObjectKey{Namespace: d.Namespace, Name: controller.Name}, &lease); {
 	case len(serving) > 1:
-		e.problem(check, fmt.Sprintf("both %s and %s serve this namespace", d, serving[1]), "take the namespace out of one release")
+		e.Problem(title, fmt.Sprintf("both %s and %s serve this namespace", d, serving[1]), "take the namespace out of one release")
 	case d.Status.AvailableReplicas == 0:
-		e.notAvailable(check, d)
+		e.NotAvailable(title, d)
 	case client.IgnoreNotFound(err) != nil:
-		e.unknown(check, err)
+		e.Unknown(title, err)
 	case lease.Spec.RenewTime == nil || time.Since(lease.Spec.RenewTime.Time) > staleLease:
-		e.problem(check, d.String()+" runs, but no replica leads, so nothing is cleaned up",
+		e.Problem(title, d.String()+" runs, but no replica leads, so nothing is cleaned up",
 			fmt.Sprintf("see why with: kubectl -n %s logs deployment/%s", d.Namespace, d.Name))
 	default:
-		e.ok(check, d.String()+" runs "+d.container().Image+", and leads")
+		e.OK(title, d.String()+" runs "+d.Container().Image+", and leads")
 	}
-	e.checkPermissions(ctx, "controller's permissions", accountOf(d), e.controllerNeeds(), reinstall)
+	e.CheckPermissions(ctx, "controller's permissions", check.AccountOf(d), controllerNeeds(e.enabled), check.Reinstall)
 }
 
 // inferEngines is for a namespace's administrator, who cannot see the controller.
 func (e *exam) inferEngines(ctx context.Context) {
-	e.engines = []string{}
-	for engine, role := range map[string]string{"argo": argoRole, "tekton": tektonRole} {
-		if !apierrors.IsNotFound(e.Get(ctx, client.ObjectKey{Namespace: e.Namespace, Name: role}, stub("rbac.authorization.k8s.io/v1", "Role"))) {
-			e.engines = append(e.engines, engine)
-		}
+	e.enabled = slices.DeleteFunc(e.enabled, func(engine engines.Integration) bool {
+		return apierrors.IsNotFound(e.Get(ctx, client.ObjectKey{Namespace: e.Namespace, Name: engine.Doctor.Role}, check.Stub("rbac.authorization.k8s.io/v1", "Role")))
+	})
+}
+
+func controllerNeeds(enabled []engines.Integration) []check.Need {
+	all := slices.Concat(
+		check.Needs("get list watch patch delete", "rayclusters.ray.io"), check.Needs("list patch delete", "rayjobs.ray.io"),
+		check.Needs("get list watch update patch delete", "configmaps"), check.Needs("get list", "pods"), check.Needs("get", "secrets"), check.Needs("create patch", "events.events.k8s.io"),
+		check.Everywhere(slices.Concat(check.Needs("list watch", "namespaces"),
+			check.Needs("list", "clusterqueues.kueue.x-k8s.io"), check.Needs("list", "localqueues.kueue.x-k8s.io"), check.Needs("list", "workloads.kueue.x-k8s.io"))),
+	)
+	for _, engine := range enabled {
+		all = append(all, engine.Doctor.ControllerNeeds...)
 	}
+	return all
 }
 
 func (e *exam) checkRayToken(ctx context.Context) {
-	if e.present(ctx, "Ray's token", "Secret", executor.TokenSecret, stub("v1", "Secret"), reinstall) {
-		e.ok("Ray's token", "Secret "+executor.TokenSecret+" exists")
+	if e.Present(ctx, "Ray's token", "Secret", executor.TokenSecret, check.Stub("v1", "Secret"), check.Reinstall) {
+		e.OK("Ray's token", "Secret "+executor.TokenSecret+" exists")
 	}
 }
 
 func (e *exam) checkConfig(ctx context.Context) {
-	const check = "configuration"
+	const title = "configuration"
 	var configMap corev1.ConfigMap
 	err := e.Get(ctx, client.ObjectKey{Namespace: e.Namespace, Name: "rayshare"}, &configMap)
 	if err == nil {
@@ -114,12 +128,12 @@ func (e *exam) checkConfig(ctx context.Context) {
 	}
 	switch _, invalid := errors.AsType[*executor.InvalidError](err); {
 	case invalid:
-		e.problem(check, err.Error(), "correct the chart's value config, or: kubectl -n "+e.Namespace+" edit configmap rayshare")
+		e.Problem(title, err.Error(), "correct the chart's value config, or: kubectl -n "+e.Namespace+" edit configmap rayshare")
 	case apierrors.IsNotFound(err):
-		e.ok(check, "there is no ConfigMap rayshare, so each step must describe its cluster")
+		e.OK(title, "there is no ConfigMap rayshare, so each step must describe its cluster")
 	case err != nil:
-		e.unknown(check, err)
+		e.Unknown(title, err)
 	default:
-		e.ok(check, "ConfigMap rayshare is valid")
+		e.OK(title, "ConfigMap rayshare is valid")
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/internal/lib/yamlnode"
 )
 
 const (
@@ -39,12 +40,12 @@ func Parse(text []byte, budget *Budget) ([]*yaml.Node, error) {
 	}
 	var documents []*yaml.Node
 	for _, document := range parsed {
-		items := Items(Get(document, "items"))
-		if !strings.HasSuffix(Text(document, "kind"), "List") || len(items) == 0 {
+		items := yamlnode.Items(yamlnode.Get(document, "items"))
+		if !strings.HasSuffix(yamlnode.Text(document, "kind"), "List") || len(items) == 0 {
 			documents = append(documents, document)
 			continue
 		}
-		Get(document, "items").Content = nil
+		yamlnode.Get(document, "items").Content = nil
 		items[0].HeadComment = strict.JoinComments(append(Comments(document), items[0].HeadComment)...)
 		documents = append(documents, items...)
 	}
@@ -114,14 +115,14 @@ func mergeInto(mapping *yaml.Node) {
 	mapping.HeadComment = strict.JoinComments(mapping.HeadComment, key.HeadComment, key.LineComment, value.LineComment, key.FootComment)
 	mapping.Content = slices.Delete(mapping.Content, i, i+2)
 	given := map[string]bool{}
-	for key := range Entries(mapping) {
+	for key := range yamlnode.Entries(mapping) {
 		given[key] = true
 	}
 	for _, source := range sources {
-		for key, value := range Entries(source) {
+		for key, value := range yamlnode.Entries(source) {
 			if !given[key] {
 				given[key] = true
-				mapping.Content = append(mapping.Content, String(key), value)
+				mapping.Content = append(mapping.Content, yamlnode.String(key), value)
 			}
 		}
 	}
@@ -130,7 +131,7 @@ func mergeInto(mapping *yaml.Node) {
 // Comments returns the lines of all comments in and around node.
 func Comments(node *yaml.Node) []string {
 	var lines []string
-	Walk(node, func(node *yaml.Node) bool {
+	yamlnode.Walk(node, func(node *yaml.Node) bool {
 		for line := range strings.Lines(strict.JoinComments(node.HeadComment, node.LineComment, node.FootComment)) {
 			if line = strings.TrimSpace(line); line != "" {
 				lines = append(lines, line)

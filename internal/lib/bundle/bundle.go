@@ -105,23 +105,26 @@ func (e entry) copyTo(w io.Writer) error {
 }
 
 func archive(location string, name func(hash []byte) string) (Package, error) {
-	return digest(name, entry{open: func() (io.ReadCloser, error) { return os.Open(location) }}.copyTo)
+	file := entry{open: func() (io.ReadCloser, error) { return os.Open(location) }}
+	return digest(name, func(w, hash io.Writer, _ bool) error { return file.copyTo(io.MultiWriter(w, hash)) })
 }
 
 func zipOf(entries []entry) (Package, error) {
-	return digest(uri, func(w io.Writer) error {
+	return digest(uri, func(w, hash io.Writer, compress bool) error {
 		archive := zip.NewWriter(w)
 		for _, e := range entries {
-			// Without times, equal files give equal bytes.
-			header := &zip.FileHeader{Name: e.name, Method: zip.Deflate}
-			header.SetMode(e.mode)
+			header, contents := &zip.FileHeader{Name: e.name}, sha256.New()
+			if header.SetMode(e.mode); compress {
+				header.Method = zip.Deflate
+			}
 			file, err := archive.CreateHeader(header)
 			if err == nil {
-				err = e.copyTo(file)
+				err = e.copyTo(io.MultiWriter(file, contents))
 			}
 			if err != nil {
 				return err
 			}
+			_, _ = fmt.Fprintf(hash, "%q %o %x\n", e.name, e.mode, contents.Sum(nil))
 		}
 		return archive.Close()
 	})
@@ -129,17 +132,20 @@ func zipOf(entries []entry) (Package, error) {
 
 var errTooLarge = fmt.Errorf("packs to more than the %d MiB that Ray takes; leave data out with runtimeEnv.excludes or .gitignore", maxSize>>20)
 
-// digest names a package by its bytes. Its Write fails if they have changed since, which would
-// leave the wrong code under that name for every later job.
-func digest(name func(hash []byte) string, write func(io.Writer) error) (Package, error) {
-	hashed := func(w io.Writer) (string, error) {
+// digest names a package by its files, so it is compressed only to be uploaded, or to see whether a large one fits.
+// Its Write fails if the files have changed since, which would leave the wrong code under that name for every later job.
+func digest(name func(hash []byte) string, write func(w, hash io.Writer, compress bool) error) (Package, error) {
+	hashed := func(w io.Writer, compress bool) (string, error) {
 		hash := sha256.New()
-		err := write(io.MultiWriter(&limit{left: maxSize}, hash, w))
+		err := write(io.MultiWriter(&limit{left: maxSize}, w), hash, compress)
 		return name(hash.Sum(nil)), err
 	}
-	first, err := hashed(io.Discard)
+	first, err := hashed(io.Discard, false)
+	if errors.Is(err, errTooLarge) {
+		first, err = hashed(io.Discard, true)
+	}
 	return Package{URI: first, Write: func(w io.Writer) error {
-		again, err := hashed(w)
+		again, err := hashed(w, true)
 		if err == nil && again != first {
 			return errors.New("the files changed while they were being uploaded")
 		}

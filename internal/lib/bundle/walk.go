@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // These are what Ray's own client leaves out, and where it looks for more.
@@ -56,7 +58,10 @@ func (w *walker) visit(folder []string, above []fs.FileInfo, ignored []gitignore
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		ignored = slices.Concat(ignored, patterns(strings.Split(strings.TrimPrefix(string(text), "\uFEFF"), "\n"), folder))
+		if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
+			return fmt.Errorf("%s: %w", filepath.Join(location, name), err)
+		}
+		ignored = slices.Concat(ignored, patterns(strings.Split(string(text), "\n"), folder))
 	}
 	children, err := os.ReadDir(location)
 	if err != nil {

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -8,32 +9,41 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/pager"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 const pageSize = 500
 
-// Select returns the objects that keep accepts, from one snapshot. It asks for them in pages, so the
-// others cost little memory. empty gives the kind of list. The reader must not be a cache, which cannot page.
-func Select[T client.Object](ctx context.Context, reader client.Reader, empty client.ObjectList, keep func(T) bool, options ...client.ListOption) ([]T, error) {
-	var kept []T
-	for token := ""; ; {
+// Each calls visit for the objects of one snapshot, until that fails. It asks for them in pages, and holds only one.
+// empty gives the kind of list. The reader must not be a cache, which cannot page.
+func Each[T client.Object](ctx context.Context, reader client.Reader, empty client.ObjectList, visit func(T) error, options ...client.ListOption) error {
+	pages := pager.ListPager{PageSize: pageSize, PageFn: func(ctx context.Context, next metav1.ListOptions) (runtime.Object, error) {
 		page := empty.DeepCopyObject().(client.ObjectList)
-		if err := reader.List(ctx, page, slices.Concat(options, []client.ListOption{client.Limit(pageSize), client.Continue(token)})...); err != nil {
+		if err := reader.List(ctx, page, slices.Concat([]client.ListOption{client.Limit(next.Limit), client.Continue(next.Continue)}, options)...); err != nil {
 			return nil, err
 		}
-		// A pointer into the page would hold on to all of it.
-		err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
-			if object := item.(T); keep(object) {
-				object.SetManagedFields(nil)
-				kept = append(kept, object)
-			}
-			return nil
-		})
-		if token = page.GetContinue(); token == "" || err != nil {
-			return kept, err
+		// A pointer into the page would hold on to all of it, and so would the pager.
+		err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error { return visit(item.(T)) })
+		return page, cmp.Or(err, meta.SetList(page, nil))
+	}}
+	_, _, err := pages.List(ctx, metav1.ListOptions{})
+	return err
+}
+
+// Select returns the objects that keep accepts. It reads them as Each does, so the others cost little memory.
+func Select[T client.Object](ctx context.Context, reader client.Reader, empty client.ObjectList, keep func(T) bool, options ...client.ListOption) ([]T, error) {
+	var kept []T
+	if err := Each(ctx, reader, empty, func(object T) error {
+		if keep(object) {
+			object.SetManagedFields(nil)
+			kept = append(kept, object)
 		}
+		return nil
+	}, options...); err != nil {
+		return nil, err
 	}
+	return kept, nil
 }
 
 // All is the filter for Select that keeps every object.

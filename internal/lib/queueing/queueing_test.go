@@ -59,7 +59,7 @@ func TestRivalIsWorkThatOurQuotaWouldHelp(t *testing.T) {
 	const needsCPU = "couldn't assign flavors to pod set head: insufficient unused quota for cpu in flavor spot, 1 more needed"
 	for name, tc := range map[string]struct {
 		ourCohort, theirCohort, message string
-		rival                           bool
+		pending                         bool
 	}{
 		"in the cohort":     {"a", "a", needsCPU, true},
 		"in another cohort": {"b", "c", needsCPU, false},
@@ -78,9 +78,9 @@ func TestRivalIsWorkThatOurQuotaWouldHelp(t *testing.T) {
 				}},
 			}})
 			addWorkload(t, theirs, "waiting", denied(kueue.WorkloadQuotaReserved, tc.message, time.Now()))
-			rival, err := Rival(t.Context(), testenv.API, cluster)
+			pending, err := PendingWorkload(t.Context(), testenv.API, cluster)
 			require.NoError(t, err)
-			assert.Equal(t, tc.rival, rival != "", rival)
+			assert.Equal(t, tc.pending, pending != "", pending)
 		})
 	}
 }
@@ -118,9 +118,9 @@ func TestOtherPeoplesMalformedObjectsHideNothing(t *testing.T) {
 		}},
 	}})
 	waiting := addWorkload(t, namespace, "waiting", denied(kueue.WorkloadQuotaReserved, needsCPU, time.Now()))
-	rival, err := Rival(t.Context(), testenv.API, idle)
+	pending, err := PendingWorkload(t.Context(), testenv.API, idle)
 	assert.NoError(t, err)
-	assert.Equal(t, "Workload "+namespace+"/waiting", rival)
+	assert.Equal(t, "Workload "+namespace+"/waiting", pending)
 
 	changed := make(chan struct{}, 1)
 	watched, err := kube.Watch(t.Context(), testenv.API, namespace, map[client.Object]cache.ByObject{&kueue.Workload{}: {Transform: Trim}}, kube.Nudge(changed))

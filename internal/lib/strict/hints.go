@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	"github.com/agnivade/levenshtein"
 )
 
 // hints are the usual causes of YAML errors, whose own messages rarely name one.
@@ -29,4 +31,9 @@ func syntaxError(text []byte, cause error) error {
 		}
 	}
 	return errors.New(message)
+}
+
+// IsNear reports whether name is wanted, but for a slip of the finger.
+func IsNear(name, wanted string) bool {
+	return len(name) <= len(wanted)+2 && levenshtein.ComputeDistance(strings.ToLower(name), wanted) <= 2
 }

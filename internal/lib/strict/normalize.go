@@ -61,7 +61,7 @@ func Normalize[T any](document Document) Result {
 	w.result.JSON = w.value(document.Node, reflect.TypeFor[T](), nil)
 	if w.result.Size > MaxExpanded {
 		*w.result = Result{Size: MaxExpanded, Errors: field.ErrorList{
-			Mistake(nil, "%s; the limits are %d MiB and %d levels", TooLarge, MaxExpanded>>20, maxDepth),
+			FieldError(nil, "%s; the limits are %d MiB and %d levels", TooLarge, MaxExpanded>>20, maxDepth),
 		}}
 	}
 	if w.result.JSON == nil {
@@ -90,8 +90,8 @@ func within(path, parent string) bool {
 	return parent == Root || found && (rest == "" || rest[0] == '.' || rest[0] == '[')
 }
 
-// Mistake returns an error for the value at path. It leaves the value out, which may be a secret.
-func Mistake(path *field.Path, format string, args ...any) *field.Error {
+// FieldError returns an error for the value at path. It leaves the value out, which may be a secret.
+func FieldError(path *field.Path, format string, args ...any) *field.Error {
 	return field.Invalid(path, field.OmitValueType{}, fmt.Sprintf(format, args...))
 }
 
@@ -122,7 +122,7 @@ func (w walker) spend(bytes int) bool {
 
 func (w walker) fail(path *field.Path, format string, args ...any) json.RawMessage {
 	if w.spend(0) {
-		mistake := Mistake(path, format, args...)
+		mistake := FieldError(path, format, args...)
 		w.spend(len(mistake.Field) + len(mistake.Detail))
 		w.result.Errors = append(w.result.Errors, mistake)
 	}

@@ -24,9 +24,9 @@ func PollInterval(age time.Duration) time.Duration {
 // Pod is the work of the submitter pod.
 type Pod struct {
 	Ray rayjobs.Client
-	// OrderPath is where the step's record is mounted. The order is withdrawn from the record when
+	// SubmissionPath is where the step's record is mounted. The submission is withdrawn from the record when
 	// the step ends, and the kubelet then removes the file.
-	OrderPath string
+	SubmissionPath string
 	// Out gets the job's log, and Notes what the submitter has to say itself.
 	Out, Notes io.Writer
 }
@@ -34,7 +34,7 @@ type Pod struct {
 // Run submits the job and copies its log until it ends. A job that fails is no error here:
 // Kubernetes would start the pod again, and the verdict is read from Ray.
 func (p Pod) Run(ctx context.Context) error {
-	order, err := p.readOrder()
+	submission, err := p.readSubmission()
 	if errors.Is(err, fs.ErrNotExist) {
 		p.note("the step is over, so nothing is submitted")
 		return nil
@@ -46,9 +46,9 @@ func (p Pod) Run(ctx context.Context) error {
 
 	var seen, complained bool
 	for started := time.Now(); ; {
-		job, err := Find(ctx, p.Ray, order.Submission.ID, order.Session)
+		job, err := Find(ctx, p.Ray, submission.Job.ID, submission.Session)
 		if errors.Is(err, rayjobs.ErrNotFound) && !seen {
-			err = p.Ray.Submit(ctx, order.Submission)
+			err = p.Ray.Submit(ctx, submission.Job)
 		}
 		var rejected *rayjobs.RejectedError
 		switch {
@@ -84,24 +84,24 @@ func (p Pod) finish(ctx context.Context, log *Log, job rayjobs.Job) {
 	}
 }
 
-func (p Pod) readOrder() (Order, error) {
-	var order Order
-	text, err := os.ReadFile(p.OrderPath)
+func (p Pod) readSubmission() (Submission, error) {
+	var submission Submission
+	text, err := os.ReadFile(p.SubmissionPath)
 	if err != nil {
-		return order, err
+		return submission, err
 	}
-	if err := json.Unmarshal(text, &order); err != nil {
-		return order, fmt.Errorf("reading %s: %w", p.OrderPath, err)
+	if err := json.Unmarshal(text, &submission); err != nil {
+		return submission, fmt.Errorf("reading %s: %w", p.SubmissionPath, err)
 	}
-	if order.Version != OrderVersion {
-		return order, fmt.Errorf("%s has format version %d, and this submitter reads %d: use one rayshare image throughout",
-			p.OrderPath, order.Version, OrderVersion)
+	if submission.Version != SubmissionVersion {
+		return submission, fmt.Errorf("%s has format version %d, and this submitter reads %d: use one rayshare image throughout",
+			p.SubmissionPath, submission.Version, SubmissionVersion)
 	}
-	return order, nil
+	return submission, nil
 }
 
 func (p Pod) withdrawn() bool {
-	_, err := os.Stat(p.OrderPath)
+	_, err := os.Stat(p.SubmissionPath)
 	return errors.Is(err, fs.ErrNotExist)
 }
 

@@ -17,8 +17,8 @@ import (
 	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
 )
 
-// goldenOrder is the stored format.
-const goldenOrder = `{"version":1,"session":"session_0","submission":{"submission_id":"job","entrypoint":"echo $$ \"x y\"","entrypoint_num_gpus":0.5}}`
+// goldenSubmission is the stored format.
+const goldenSubmission = `{"version":1,"session":"session_0","submission":{"submission_id":"job","entrypoint":"echo $$ \"x y\"","entrypoint_num_gpus":0.5}}`
 
 type output struct {
 	mu   sync.Mutex
@@ -39,8 +39,8 @@ func (o *output) String() string {
 
 func newPod(t *testing.T) (Pod, *raytest.Ray, *output) {
 	ray, out := raytest.Start(t), &output{}
-	pod := Pod{Ray: ray.Client(), OrderPath: filepath.Join(t.TempDir(), OrderFile), Out: out, Notes: out}
-	require.NoError(t, os.WriteFile(pod.OrderPath, []byte(goldenOrder), 0o600))
+	pod := Pod{Ray: ray.Client(), SubmissionPath: filepath.Join(t.TempDir(), SubmissionFile), Out: out, Notes: out}
+	require.NoError(t, os.WriteFile(pod.SubmissionPath, []byte(goldenSubmission), 0o600))
 	return pod, ray, out
 }
 
@@ -87,9 +87,9 @@ func TestHeadThatRestartsAtAnyMomentGetsNoSecondJob(t *testing.T) {
 	}
 }
 
-func TestWithdrawnOrderSubmitsNothing(t *testing.T) {
+func TestWithdrawnSubmissionSubmitsNothing(t *testing.T) {
 	pod, ray, _ := newPod(t)
-	require.NoError(t, os.Remove(pod.OrderPath))
+	require.NoError(t, os.Remove(pod.SubmissionPath))
 	require.NoError(t, pod.Run(t.Context()))
 	assert.Empty(t, ray.Accepted())
 }

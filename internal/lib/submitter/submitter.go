@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// OrderVersion is the format version of an Order.
-	OrderVersion = 1
-	// OrderFile is the key of the order in the step's record, and so its name in the submitter pod.
-	OrderFile = "order.json"
+	// SubmissionVersion is the format version of a Submission.
+	SubmissionVersion = 1
+	// SubmissionFile is the key of the submission in the step's record, and so its name in the submitter pod.
+	SubmissionFile = "order.json"
 	// ExitRejected is the submitter's exit code when Ray finds the job invalid.
 	ExitRejected = 65
 )
@@ -21,11 +21,11 @@ const (
 // ErrSessionChanged means that Ray's head has restarted and forgotten its jobs.
 var ErrSessionChanged = errors.New("the cluster's head has restarted, so Ray has lost the job; it is not submitted again")
 
-// Order is the permission to run one job in one Ray session.
-type Order struct {
-	Version    int                `json:"version"`
-	Session    string             `json:"session"`
-	Submission rayjobs.Submission `json:"submission"`
+// Submission is the permission to run one job in one Ray session.
+type Submission struct {
+	Version int                `json:"version"`
+	Session string             `json:"session"`
+	Job     rayjobs.Submission `json:"submission"`
 }
 
 // Find returns a job. rayjobs.ErrNotFound means that the given session lacks it, so it has not run:

@@ -1,0 +1,161 @@
+package integration
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/rayshare/rayshare/argo"
+	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/engines"
+	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/internal/lib/yamlnode"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+var (
+	workflowMetadata = [][]string{{"spec", "workflowMetadata"}, {"spec", "workflowSpec", "workflowMetadata"}}
+	manifests        = &engines.Manifests{
+		Group: "argoproj.io", Embedded: true, RunKinds: []string{"Workflow", "CronWorkflow"}, RunMetadata: workflowMetadata, Finder: finder,
+		Warnings: func(document *yaml.Node) []string {
+			return append(templateLabelWarnings(document), exitWarnings(document)...)
+		},
+	}
+)
+
+// templateLabelWarnings finds a pool label on an object whose own labels Argo does not hand on to its runs.
+func templateLabelWarnings(document *yaml.Node) []string {
+	if kind := yamlnode.Text(document, "kind"); (kind == "CronWorkflow" || strings.HasSuffix(kind, "WorkflowTemplate")) &&
+		engines.HasPool(document, []string{"metadata"}) && !engines.HasPool(document, workflowMetadata...) {
+		return []string{"metadata.labels[" + sharing.PoolLabel + "]: has no effect here; put it under spec.workflowMetadata.labels"}
+	}
+	return nil
+}
+
+// templateTypes are the keys that make a template do something.
+var templateTypes = []string{"plugin", "container", "containerSet", "script", "resource", "steps", "dag", "suspend", "data", "http"}
+
+var stepFields = strict.FieldNames[executor.Spec]()
+
+// finder returns a function that finds the step in a node. It must be given parents before their children.
+func finder() func(*yaml.Node) (engines.FoundStep, bool) {
+	templates := map[*yaml.Node]bool{}
+	return func(node *yaml.Node) (engines.FoundStep, bool) {
+		for _, template := range append(slices.Clone(yamlnode.Items(yamlnode.Get(node, "templates"))), yamlnode.Get(node, "inline")) {
+			if template != nil {
+				templates[template] = true
+			}
+		}
+		step, found := stepIn(node)
+		if !found && templates[node] {
+			step.Error = misplacedStep(node)
+			found = step.Error != ""
+		}
+		return step, found
+	}
+}
+
+const fieldsBelowKey = "the step's fields go below rayshare"
+
+func stepIn(template *yaml.Node) (engines.FoundStep, bool) {
+	step, keys := engines.FoundStep{Draft: executor.Draft{Parameter: argo.Parameter, ParsedByEngine: true}}, 0
+	for key, value := range yamlnode.Entries(yamlnode.Get(template, "plugin")) {
+		if keys++; strict.IsNear(key, executor.PluginKey) {
+			if step.Draft.Node = value; key != executor.PluginKey {
+				step.Error = fmt.Sprintf("plugin.%s: did you mean %q?", key, executor.PluginKey)
+			}
+		}
+	}
+	if step.Draft.Node == nil {
+		return engines.FoundStep{}, false
+	}
+	if keys > 1 {
+		step.Error = "plugin: must have one key; " + fieldsBelowKey
+	}
+	for key := range yamlnode.Entries(template) {
+		if slices.Contains(stepFields, key) {
+			step.Warnings = append(step.Warnings, key+": is ignored beside plugin; "+fieldsBelowKey)
+		}
+	}
+	if yamlnode.Get(template, "metadata", "labels", sharing.PoolLabel) != nil {
+		step.Warnings = append(step.Warnings, "metadata.labels["+sharing.PoolLabel+"]: has no effect here; put it on the Workflow")
+	}
+	return step, true
+}
+
+// misplacedStep returns the mistake in a template that is meant as a step, but that Argo would not hand to rayshare.
+func misplacedStep(template *yaml.Node) string {
+	// Another plugin is called python, and takes an object.
+	if plugin := yamlnode.Get(template, "plugin"); yamlnode.Text(plugin, "entrypoint")+yamlnode.Text(plugin, "python")+yamlnode.Text(plugin, "prewarm") != "" {
+		return "plugin: lacks the key rayshare; " + fieldsBelowKey
+	}
+	if yamlnode.HasAny(template, templateTypes...) {
+		return ""
+	}
+	for key, value := range yamlnode.Entries(template) {
+		switch {
+		case strict.IsNear(key, executor.PluginKey):
+			return key + `: must stand below plugin, as in "plugin: {rayshare: {entrypoint: ...}}"`
+		case strict.IsNear(key, "plugin") && yamlnode.Get(value, executor.PluginKey) != nil:
+			return key + `: did you mean "plugin"?`
+		}
+	}
+	return ""
+}
+
+// exitWarnings finds the exit handlers whose Ray steps Argo does not run after "argo stop".
+func exitWarnings(document *yaml.Node) []string {
+	spec := cmp.Or(yamlnode.Get(document, "spec", "workflowSpec"), yamlnode.Get(document, "spec"))
+	templates := map[string]*yaml.Node{}
+	for _, template := range yamlnode.Items(yamlnode.Get(spec, "templates")) {
+		templates[yamlnode.Text(template, "name")] = template
+	}
+	handlerOf := func(node *yaml.Node) string {
+		return cmp.Or(yamlnode.Text(node, "hooks", "exit", "template"), yamlnode.Text(node, "onExit"))
+	}
+	usesRay := templatesWithSteps(yamlnode.Items(yamlnode.Get(spec, "templates")))
+	var warnings []string
+	if name := handlerOf(spec); usesRay[name] &&
+		cmp.Or(yamlnode.Get(templates[name], "retryStrategy"), yamlnode.Get(spec, "retryStrategy"), yamlnode.Get(spec, "templateDefaults", "retryStrategy")) != nil {
+		warnings = append(warnings, fmt.Sprintf(`the exit handler %s has a retryStrategy, so Argo fails its Ray step after "argo stop"; `+
+			"give the retryStrategy only to a template that the handler calls", name))
+	}
+	for _, template := range yamlnode.Items(yamlnode.Get(spec, "templates")) {
+		yamlnode.Walk(template, func(node *yaml.Node) bool {
+			if name := handlerOf(node); name != "" && usesRay[name] {
+				warnings = append(warnings, fmt.Sprintf(`the exit hook of %s has a Ray step, which Argo does not start after "argo stop"; `+
+					"put what must run then into the workflow's onExit", yamlnode.Text(node, "name")))
+			}
+			return yamlnode.Get(node, "plugin") == nil
+		})
+	}
+	return warnings
+}
+
+// templatesWithSteps returns the names of the templates that are a step or call one.
+func templatesWithSteps(templates []*yaml.Node) map[string]bool {
+	callers := map[string][]string{}
+	var pending []string
+	for _, template := range templates {
+		name := yamlnode.Text(template, "name")
+		yamlnode.Walk(template, func(node *yaml.Node) bool {
+			if yamlnode.Get(node, "plugin", executor.PluginKey) != nil {
+				pending = append(pending, name)
+			}
+			if called := yamlnode.Text(node, "template"); called != "" {
+				callers[called] = append(callers[called], name)
+			}
+			return true
+		})
+	}
+	found := map[string]bool{}
+	for ; len(pending) > 0; pending = pending[1:] {
+		if name := pending[0]; name != "" && !found[name] {
+			found[name], pending = true, append(pending, callers[name]...)
+		}
+	}
+	return found
+}

@@ -1,0 +1,127 @@
+// Package config reads a platform's defaults, profiles and limits, and lays a step's text over them.
+package config
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/strict"
+)
+
+const (
+	ConfigMapName  = "rayshare"
+	ConfigMapKey   = "config.yaml"
+	configVersion  = 1
+	defaultProfile = "default"
+)
+
+// Config is what a platform team sets for one namespace. The zero value sets nothing.
+type Config struct {
+	// Version is the version of this format. Default: 1.
+	Version int `json:"version,omitempty"`
+	// Defaults are step fields that apply to every step.
+	Defaults strict.Deferred[spec.Spec] `json:"defaults,omitzero"`
+	// Profiles are named sets of step fields. A step that names none gets the one called default.
+	Profiles map[string]strict.Deferred[spec.Spec] `json:"profiles,omitempty"`
+	// Limits are what no step may exceed.
+	Limits Limits `json:"limits,omitzero"`
+}
+
+// Parse reads the YAML of a rayshare ConfigMap. Its error is an *InvalidError.
+func Parse(text []byte) (Config, error) {
+	const subject = ConfigMapKey + " in the ConfigMap " + ConfigMapName
+	document, err := strict.ParseYAML(text)
+	if err != nil {
+		return Config{}, spec.Invalid(subject, strict.FieldError(nil, "%v", err))
+	}
+	read := strict.Normalize[Config](document)
+	errs := read.Errors
+	var config Config
+	if err := json.Unmarshal(read.JSON, &config); err != nil {
+		errs = append(errs, strict.FieldError(nil, "%v", err))
+	}
+	if config.Version < 0 || config.Version > configVersion {
+		errs = field.ErrorList{strict.FieldError(field.NewPath("version"), "must be %d, or rayshare must be upgraded", configVersion)}
+	}
+	for _, name := range slices.Sorted(maps.Keys(config.Profiles)) {
+		if profile, _ := config.Profiles[name].Decode(); profile.Profile != "" {
+			errs = append(errs, strict.FieldError(field.NewPath("profiles").Key(name).Child("profile"),
+				"a profile cannot name another; put what they share under defaults"))
+		}
+	}
+	return config, spec.Invalid(subject, append(errs, config.Limits.validate()...)...)
+}
+
+func Load(ctx context.Context, reader client.Reader, namespace string) (Config, error) {
+	var configMap corev1.ConfigMap
+	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ConfigMapName}, &configMap); err != nil {
+		return Config{}, client.IgnoreNotFound(err)
+	}
+	return ParseConfigMap(configMap.Data)
+}
+
+// ParseConfigMap is ParseConfig for the data of the whole ConfigMap.
+func ParseConfigMap(data map[string]string) (Config, error) {
+	text, found := data[ConfigMapKey]
+	if !found && len(data) > 0 {
+		return Config{}, spec.Invalid("ConfigMap "+ConfigMapName, strict.FieldError(field.NewPath("data"), "must have the key %s", ConfigMapKey))
+	}
+	return Parse([]byte(text))
+}
+
+// Validate finds the values in the defaults and the profiles that would fail a step which takes them
+// as they are. ParseConfig does not, since a step may override them. Its error is an *InvalidError.
+func (c Config) Validate() error {
+	var errs field.ErrorList
+	reported := map[string]bool{}
+	check := func(path *field.Path, profile strict.Deferred[spec.Spec]) {
+		merged, err := merge(c.Defaults, profile, strict.Deferred[spec.Spec]{})
+		if err != nil {
+			errs = append(errs, strict.FieldError(path, "%v", err))
+			return
+		}
+		for _, mistake := range c.complete(&merged, true) {
+			// A mistake in the defaults is not every profile's too.
+			if text := mistake.Error(); mistake.Type != field.ErrorTypeRequired && !reported[text] {
+				reported[text] = profile.IsZero()
+				errs = append(errs, strict.FieldError(path.Child(mistake.Field), "%s", mistake.Detail))
+			}
+		}
+	}
+	check(field.NewPath("defaults"), strict.Deferred[spec.Spec]{})
+	for _, name := range slices.Sorted(maps.Keys(c.Profiles)) {
+		check(field.NewPath("profiles").Key(name), c.Profiles[name])
+	}
+	return spec.Invalid(ConfigMapKey, errs...)
+}
+
+// Warnings finds the values in the defaults and the profiles that are allowed, but may not do what is meant.
+func (c Config) Warnings() []string {
+	var warnings field.ErrorList
+	inDefaults := map[string]bool{}
+	check := func(path *field.Path, profile strict.Deferred[spec.Spec]) {
+		merged, err := merge(c.Defaults, profile, strict.Deferred[spec.Spec]{})
+		if err != nil || merged.Cluster.IsOversized() {
+			return
+		}
+		merged.ApplyDefaults()
+		for _, warning := range merged.Warnings(false, false) {
+			if text := warning.Error(); !inDefaults[text] {
+				inDefaults[text] = profile.IsZero()
+				warnings = append(warnings, strict.FieldError(path.Child(warning.Field), "%s", warning.Detail))
+			}
+		}
+	}
+	check(field.NewPath("defaults"), strict.Deferred[spec.Spec]{})
+	for _, name := range slices.Sorted(maps.Keys(c.Profiles)) {
+		check(field.NewPath("profiles").Key(name), c.Profiles[name])
+	}
+	return strict.Describe(warnings)
+}

@@ -1,0 +1,175 @@
+package inspect
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// progress is what a record says about how far a step has come before its job runs.
+type progress struct {
+	state                  record.State
+	queued, early, usesPod bool
+	// stopping is why the step is being ended, and hint what Ray may be waiting for.
+	stopping, hint string
+}
+
+func progressOf(r *record.Record) progress {
+	p := progress{state: r.State(), queued: !r.QueuedSince.IsZero(), early: r.Early(), usesPod: r.UsesPod(), hint: r.Step.PendingHint()}
+	if r.Stopping != nil {
+		p.stopping = r.Stopping.Message
+	}
+	return p
+}
+
+// WaitReasons says what steps wait for, to somebody who does not drive them. A record does not hold the
+// reason, since each change of it would be a write for every step of a fan-out.
+//
+// It changes nothing, and asks the API server once for what steps have in common. So make a new one for each look.
+type WaitReasons struct {
+	clusters   *raycluster.Manager
+	ofClusters map[awaitedCluster]string
+	submitters map[types.UID]submitterList
+}
+
+type awaitedCluster struct {
+	ref      sharing.ClusterRef
+	headOnly bool
+}
+
+type submitterList struct {
+	pods []corev1.Pod
+	err  error
+}
+
+// NewWaitReasons returns reasons that are read with options.Client.
+func NewWaitReasons(options api.Options) *WaitReasons {
+	options.Cached = warningsOnce{Reader: options.Client, read: map[string][]corev1.Event{}}
+	return &WaitReasons{clusters: raycluster.NewManager(&options), ofClusters: map[awaitedCluster]string{}, submitters: map[types.UID]submitterList{}}
+}
+
+// OfStep returns what a pending step waits for, in the words of its own message.
+func (w *WaitReasons) OfStep(ctx context.Context, step StoredStep) string {
+	switch p := step.progress; {
+	case p.state == record.Stopping:
+		return "the step is being ended: " + p.stopping
+	case p.state == record.Queued && p.queued:
+		return "waiting for a job slot on its cluster"
+	case p.state == record.Queued:
+		return "waiting to get a cluster; if that lasts, the step's own message says why"
+	case p.state == record.Locked:
+		if reason := w.ofCluster(ctx, awaitedCluster{step.Cluster, p.early}); reason != "" {
+			return reason
+		}
+		return "waiting for the dashboard of cluster " + step.Cluster.Name
+	case p.state == record.Bound && p.usesPod:
+		return w.ofSubmitter(ctx, step)
+	case p.state == record.Bound:
+		return "submitting the job to cluster " + step.Cluster.Name
+	default:
+		reason := fmt.Sprintf("waiting for Ray to start job %s on cluster %s%s", step.Job, step.Cluster.Name, p.hint)
+		if !p.early {
+			return reason
+		}
+		if workers := w.OfCluster(ctx, step.Cluster); workers != "" {
+			reason += "; still " + workers
+		}
+		return reason
+	}
+}
+
+// OfCluster returns what keeps a cluster from being ready, or "".
+func (w *WaitReasons) OfCluster(ctx context.Context, ref sharing.ClusterRef) string {
+	return w.ofCluster(ctx, awaitedCluster{ref: ref})
+}
+
+func (w *WaitReasons) ofCluster(ctx context.Context, awaited awaitedCluster) string {
+	if reason, known := w.ofClusters[awaited]; known {
+		return reason
+	}
+	cluster, err := raycluster.Read(ctx, w.clusters.Client, awaited.ref)
+	if errors.Is(err, sharing.ErrGone) {
+		err = result.WaitFor("a cluster in place of %s, which was deleted", awaited.ref.Name)
+	}
+	if err == nil {
+		err = w.clusters.AwaitAdmission(ctx, cluster)
+	}
+	if err == nil {
+		err = w.clusters.AwaitPods(ctx, cluster, awaited.headOnly)
+	}
+	w.ofClusters[awaited] = reasonIn(err)
+	return w.ofClusters[awaited]
+}
+
+func (w *WaitReasons) ofSubmitter(ctx context.Context, step StoredStep) string {
+	list, known := w.submitters[step.Run.UID]
+	if !known {
+		var pods corev1.PodList
+		list.err = w.clusters.Client.List(ctx, &pods, client.InNamespace(step.Run.Namespace), client.MatchingLabels{raycluster.WatchLabel: string(step.Run.UID)},
+			client.MatchingFields{"status.phase": string(corev1.PodPending)})
+		list.pods = pods.Items
+		w.submitters[step.Run.UID] = list
+	}
+	if list.err != nil {
+		return reasonIn(list.err)
+	}
+	if i := slices.IndexFunc(list.pods, func(pod corev1.Pod) bool { return pod.Labels[job.JobLabel] == step.Job }); i >= 0 {
+		if trouble := w.clusters.PodTrouble(ctx, &list.pods[i]); trouble != "" {
+			return fmt.Sprintf("waiting for the submitter: pod %s: %s", list.pods[i].Name, trouble)
+		}
+	} else if warning := w.clusters.LastWarning(ctx, step.submitterJob()); warning.Message != "" {
+		return reasonIn(raycluster.PodsRefused("the submitter", warning.Message))
+	}
+	return "waiting for the submitter pod to start"
+}
+
+// submitterJob stands for the Job that KubeRay makes for a submitter, which gets the Event if its pod is refused.
+func (s StoredStep) submitterJob() client.Object {
+	stub := job.RayJobStub(&record.Record{Run: s.Run, Holder: s.Holder})
+	stub.CreationTimestamp.Time = s.Created.Truncate(time.Second)
+	return stub
+}
+
+func reasonIn(err error) string {
+	switch {
+	case err == nil:
+		return ""
+	case result.Is[*result.Wait](err), result.Is[*result.End](err):
+		return err.Error()
+	}
+	return "what it waits for cannot be read: " + err.Error()
+}
+
+// warningsOnce lists a namespace's Events once, and only the warnings, as a driver's watch has them.
+type warningsOnce struct {
+	client.Reader
+	read map[string][]corev1.Event
+}
+
+func (r warningsOnce) List(ctx context.Context, list client.ObjectList, options ...client.ListOption) error {
+	events, areEvents := list.(*corev1.EventList)
+	if !areEvents {
+		return r.Reader.List(ctx, list, options...)
+	}
+	namespace := new(client.ListOptions).ApplyOptions(options).Namespace
+	var known bool
+	if events.Items, known = r.read[namespace]; known {
+		return nil
+	}
+	err := r.Reader.List(ctx, events, client.InNamespace(namespace), client.MatchingFields{"type": corev1.EventTypeWarning})
+	r.read[namespace] = events.Items
+	return err
+}

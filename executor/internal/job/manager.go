@@ -1,0 +1,83 @@
+// Package job submits, follows, stops and fences the Ray job of a step, and stores its verdict. Both a step's driver and the janitor use it.
+package job
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// ReconcileTimeout is the deadline of all the calls that are made for a step in one go.
+const ReconcileTimeout = 45 * time.Second
+
+// Manager works with the jobs of one process.
+type Manager struct {
+	*api.Options
+	Clusters *raycluster.Manager
+}
+
+// NewManager fills in the defaults of options, and returns a manager that uses them.
+func NewManager(options *api.Options) *Manager {
+	return &Manager{Options: options, Clusters: raycluster.NewManager(options)}
+}
+
+// Attempt is a record together with what is only worth knowing while this process lives.
+type Attempt struct {
+	*record.Record
+	// LockedOn, if set, is where the attempt's lock was found. The record may name another cluster, or none.
+	LockedOn *sharing.ClusterRef
+	// Ray is the client for the cluster rayOf, once Dashboard has made it.
+	Ray   *rayjobs.Client
+	rayOf sharing.ClusterRef
+	// Log, if set, gets the job's log.
+	Log *submitter.Log
+	// shipped is when the job's code was last made sure of on the cluster, and code its URIs.
+	shipped time.Time
+	code    spec.RuntimeEnv
+	// codeIsFresh is set once there is no more reason to wait for Ray to drop an old download.
+	codeIsFresh bool
+	// Each fault has its own streak, or a long outage of one kind would use up the timeout of another.
+	Unreachable, outputsFailing Streak
+}
+
+// Dashboard returns the client for the attempt's cluster, or sharing.ErrGone.
+func (m *Manager) Dashboard(ctx context.Context, a *Attempt) (rayjobs.Client, error) {
+	// Another process may have moved the record to another cluster.
+	if a.Ray != nil && a.rayOf == *a.Cluster {
+		return *a.Ray, nil
+	}
+	cluster, err := m.Clusters.Get(ctx, *a.Cluster)
+	if err != nil {
+		return rayjobs.Client{}, err
+	}
+	token, err := raycluster.ReadToken(ctx, m.Client, cluster)
+	if err != nil {
+		return rayjobs.Client{}, err
+	}
+	a.Ray, a.rayOf = &rayjobs.Client{Token: token}, *a.Cluster
+	a.Ray.URL, a.Ray.HTTP = m.Route(cluster)
+	return *a.Ray, nil
+}
+
+// Streak is how long something has been failing without a break. It ends at the last failure and not
+// now, since this process may have been held up in between.
+type Streak struct{ first, last time.Time }
+
+func (s *Streak) note(failed bool, now time.Time) {
+	if failed {
+		s.first, s.last = cmp.Or(s.first, now), now
+	} else {
+		*s = Streak{}
+	}
+}
+
+// Lasted reports whether the failures have gone on for timeout.
+func (s *Streak) Lasted(timeout time.Duration) bool { return s.last.Sub(s.first) >= timeout }

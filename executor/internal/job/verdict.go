@@ -1,0 +1,155 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+)
+
+const (
+	// OutputsTimeout is how long a step tries to fetch the outputs of a job that has succeeded.
+	OutputsTimeout = time.Minute
+	// MessageBytes bounds the log in a message, which goes into the engine's objects once for each step.
+	MessageBytes = 1500
+	messageLines = 10
+	sigkill      = 9
+)
+
+// Conclude stores the verdict, log tail and outputs of an ended job. With retry, it returns an
+// error for a while rather than give up on the outputs.
+func (m *Manager) Conclude(ctx context.Context, a *Attempt, job rayjobs.Job, retry bool) error {
+	ray, err := m.Dashboard(ctx, a)
+	if err != nil {
+		return err
+	}
+	var outputs json.RawMessage
+	var outputsErr error
+	var fetching sync.WaitGroup
+	if job.Status == rayjobs.Succeeded {
+		fetching.Go(func() { outputs, outputsErr = fetchOutputs(ctx, ray, job) })
+	}
+	if a.Log != nil {
+		// Before the lock is released, since the cluster may then go at once. A long log may take
+		// longer than an advance.
+		fetching.Go(func() {
+			if err := a.Log.Finish(context.WithoutCancel(ctx), ray, job); err != nil {
+				a.Logger(m.Log).Warn("the log may be incomplete", "error", err)
+			}
+		})
+	}
+	logTail, err := ray.LogTail(ctx, job, record.MaxLogTail)
+	if err != nil {
+		a.Logger(m.Log).Warn("could not read the end of the job's log", "error", err)
+	}
+	fetching.Wait()
+
+	a.outputsFailing.note(outputsErr != nil, m.Now())
+	verdict := judge(a.Record, job, logTail)
+	switch {
+	case result.Is[*badOutputsError](outputsErr):
+		verdict.Phase, verdict.Message = api.Failed, fmt.Sprintf("job %s succeeded, but %v", job.ID, outputsErr)
+	case outputsErr != nil && retry && !a.outputsFailing.Lasted(OutputsTimeout):
+		return fmt.Errorf("fetching the job's outputs: %w", outputsErr)
+	case outputsErr != nil:
+		verdict.Phase, verdict.Message = api.Error, fmt.Sprintf("job %s succeeded, but its outputs could not be fetched: %v", job.ID, outputsErr)
+	}
+	return m.Close(ctx, a, verdict, func(r *record.Record) {
+		r.Seen, r.LogTail, r.OutputsObject = true, logTail, outputs
+		r.Submitted, r.Ended = rayTime(job.StartTime), rayTime(job.EndTime)
+	})
+}
+
+// Close stores the verdict, with whatever else more sets.
+func (m *Manager) Close(ctx context.Context, a *Attempt, verdict result.Verdict, more func(*record.Record)) error {
+	verdict.At = m.Now()
+	closed := *a.Record
+	closed.Stopping, closed.Verdict = nil, &verdict
+	if more != nil {
+		more(&closed)
+	}
+	closed.RequireOutputs()
+	var err error
+	if verdict.KeptUntil, err = m.keepUntil(ctx, &closed, verdict); err != nil {
+		return err
+	}
+	err = a.Save(ctx, m.Client, func(r *record.Record) { *r = closed })
+	if err == nil {
+		// The message stays out of the log: it may quote what the job printed.
+		a.Logger(m.Log).Info("the step ended", "phase", verdict.Phase, a.Timeline())
+	}
+	return err
+}
+
+// judge turns Ray's account of an ended job into the step's verdict.
+func judge(r *record.Record, job rayjobs.Job, logTail string) result.Verdict {
+	verdict := result.Verdict{Phase: api.Failed, ExitCode: job.ExitCode}
+	switch {
+	case job.Status == rayjobs.Succeeded:
+		return result.Verdict{Phase: api.Succeeded, ExitCode: new(0), Message: fmt.Sprintf("job %s succeeded on cluster %s", job.ID, r.Cluster.Name)}
+	// A job that was still pending is ended by killing its supervisor, which Ray calls a failure.
+	case r.Stopping != nil && (job.Status == rayjobs.Stopped || job.ExitCode == nil):
+		verdict = *r.Stopping
+	case job.Status == rayjobs.Stopped:
+		verdict.Message = fmt.Sprintf("job %s was stopped by somebody else, on Ray or by deleting its RayJob", job.ID)
+	case job.ExitCode != nil:
+		verdict.Message = fmt.Sprintf("job %s failed with exit code %d (%s)", job.ID, *job.ExitCode, cmp.Or(job.ErrorType, string(job.Status)))
+		// Ray gives the negated signal if the entrypoint's shell was killed, and the shell adds 128 if its child was.
+		if code := *job.ExitCode; code == -sigkill || code == 128+sigkill {
+			verdict.Message += ": it was killed, most likely for running out of memory"
+		}
+		if logTail == "" {
+			_, logTail, _ = strings.Cut(job.Message, "\n")
+		}
+	default:
+		if !ownFault(job) {
+			verdict.Phase = api.Error
+		}
+		verdict.Message = fmt.Sprintf("job %s failed (%s): %s", job.ID, cmp.Or(job.ErrorType, string(job.Status)), excerpt(job.Message))
+	}
+	verdict.LastLines = lastLines(logTail)
+	return verdict
+}
+
+// ownFault reports whether a job that failed without an exit code would fail again on a healthy cluster.
+func ownFault(job rayjobs.Job) bool {
+	switch job.ErrorType {
+	case "RUNTIME_ENV_SETUP_FAILURE", "JOB_ENTRYPOINT_COMMAND_START_ERROR":
+		return true
+	case "JOB_SUPERVISOR_ACTOR_START_FAILURE":
+		// This is where Ray checks the runtime environment and the driver's resources.
+		return strings.Contains(job.Message, "ValueError") || strings.Contains(job.Message, "TypeError")
+	}
+	return strings.HasPrefix(job.Message, "runtime_env setup failed") || strings.Contains(job.Message, "low on memory")
+}
+
+func lastLines(text string) string {
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	text = strings.Join(lines[max(len(lines)-messageLines, 0):], "\n")
+	if extra := len(text) - MessageBytes; extra > 0 {
+		text = "..." + strings.ToValidUTF8(text[extra:], "")
+	}
+	return strings.ReplaceAll(text, "\x00", "")
+}
+
+// excerpt shortens a message of Ray's, whose first and last lines say the most.
+func excerpt(message string) string {
+	first, rest, _ := strings.Cut(strings.TrimSpace(message), "\n")
+	return strings.TrimSpace(fmt.Sprintf("%.600s\n%s", first, lastLines(rest)))
+}
+
+// rayTime converts one of Ray's timestamps, of which zero is none.
+func rayTime(milliseconds int64) time.Time {
+	if milliseconds <= 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(milliseconds).UTC()
+}

@@ -1,0 +1,31 @@
+package raycluster
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/spec"
+)
+
+func TestOnlyTheShortFormOfANewEnoughRayGetsPromptProbes(t *testing.T) {
+	for cluster, ports := range map[string][]int{
+		`{image: "rayproject/ray:2.53.0", workers: [{rayStartParams: {dashboard-agent-listen-port: "7000"}}]}`:     {52365, 7000},
+		`{image: "rayproject/ray:2.52.1", workers: [{}]}`:                                                          nil,
+		`{spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, image: "rayproject/ray:2.54.0"}]}}}}}`: nil,
+	} {
+		step, err := config.Config{}.Effective(spec.Source{Text: []byte("{entrypoint: x, cluster: " + cluster + "}")})
+		require.NoError(t, err)
+		template, err := Template("test", step)
+		require.NoError(t, err)
+		var probed []int
+		for _, pod := range podTemplates(&template.Spec) {
+			if probe := pod.Spec.Containers[0].StartupProbe; probe != nil {
+				probed = append(probed, probe.HTTPGet.Port.IntValue())
+			}
+		}
+		assert.Equal(t, ports, probed, cluster)
+	}
+}

@@ -1,0 +1,111 @@
+package raycluster
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/queueing"
+)
+
+const (
+	dashboardPortName    = "dashboard"
+	defaultDashboardPort = 8265
+)
+
+var (
+	nodeEnv = []corev1.EnvVar{
+		// Ray would keep a zip under its URI, and run old code once the zip is replaced.
+		{Name: "RAY_RUNTIME_ENV_WORKING_DIR_CACHE_SIZE_GB", Value: "0"},
+		{Name: "RAY_RUNTIME_ENV_PY_MODULES_CACHE_SIZE_GB", Value: "0"},
+		// A head whose first processes miss Ray's 60 seconds, as they can on a busy node, never takes a job.
+		{Name: "RAY_worker_register_timeout_seconds", Value: "600"},
+	}
+	headEnv = []corev1.EnvVar{
+		// The logs and outputs of a fan-out are read at once, and Ray refuses requests beyond its default of 100.
+		{Name: "RAY_STATE_SERVER_MAX_HTTP_REQUEST", Value: "1000"},
+		// On a busy node the dashboard misses Ray's limits, and the head crashes.
+		{Name: "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT", Value: "100"},
+		{Name: "RAY_DASHBOARD_STARTUP_TIMEOUT_S", Value: "110"},
+	}
+)
+
+// Template returns the RayCluster to create for a step. What it adds to the step's own spec
+// follows from that spec alone, and so is no part of the key. The step's own values win.
+func Template(namespace string, step spec.Spec) (*rayv1.RayCluster, error) {
+	clusterSpec, err := step.Cluster.RayClusterSpec()
+	cluster := &rayv1.RayCluster{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}, Spec: *clusterSpec.DeepCopy()}
+	cluster.Labels = queueing.Labels(step.Queue.Name, step.Queue.WorkloadPriorityClass)
+	if step.Cluster.Spec.IsZero() {
+		probePromptly(&cluster.Spec)
+	}
+	for _, pod := range podTemplates(&cluster.Spec) {
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, WatchLabel, WatchedByAll)
+		// A pod that is still starting ignores SIGTERM, and would hold its GPUs for the default 30 seconds.
+		pod.Spec.TerminationGracePeriodSeconds = cmp.Or(pod.Spec.TerminationGracePeriodSeconds, new(int64(10)))
+		if len(pod.Spec.Containers) > 0 {
+			DefaultEnv(&pod.Spec.Containers[0], nodeEnv...)
+		}
+	}
+	if head := &cluster.Spec.HeadGroupSpec; len(head.Template.Spec.Containers) > 0 {
+		DefaultEnv(&head.Template.Spec.Containers[0], headEnv...)
+		nameDashboardPort(&head.Template.Spec.Containers[0], head.RayStartParams)
+	}
+	return cluster, err
+}
+
+// DefaultEnv adds the variables that container lacks. The API server refuses a name that stands twice.
+func DefaultEnv(container *corev1.Container, variables ...corev1.EnvVar) {
+	for _, variable := range variables {
+		if !slices.ContainsFunc(container.Env, func(own corev1.EnvVar) bool { return own.Name == variable.Name }) {
+			container.Env = append(container.Env, variable)
+		}
+	}
+}
+
+// nameDashboardPort tells KubeRay where the dashboard is. It gives submitters the head's port of that name
+// or, if the head lists no ports, Ray's default, whatever the start parameters say.
+func nameDashboardPort(head *corev1.Container, startParams map[string]string) {
+	dashboard := corev1.ContainerPort{Name: dashboardPortName, ContainerPort: startPort(startParams, "dashboard-port", defaultDashboardPort)}
+	same := slices.IndexFunc(head.Ports, func(port corev1.ContainerPort) bool { return port.ContainerPort == dashboard.ContainerPort })
+	switch {
+	case slices.ContainsFunc(head.Ports, func(port corev1.ContainerPort) bool { return port.Name == dashboardPortName }):
+	case same >= 0:
+		head.Ports[same].Name = cmp.Or(head.Ports[same].Name, dashboardPortName)
+	case len(head.Ports) > 0:
+		head.Ports = append(head.Ports, dashboard)
+	case dashboard.ContainerPort != defaultDashboardPort:
+		// With one port given, KubeRay's Service loses its default ones.
+		head.Ports = append(head.Ports, dashboard)
+		for _, port := range []corev1.ContainerPort{
+			{Name: "gcs-server", ContainerPort: startPort(startParams, "port", 6379)},
+			{Name: "client", ContainerPort: startPort(startParams, "ray-client-server-port", 10001)},
+			{Name: "serve", ContainerPort: 8000},
+		} {
+			if port.ContainerPort != dashboard.ContainerPort {
+				head.Ports = append(head.Ports, port)
+			}
+		}
+	}
+}
+
+func startPort(startParams map[string]string, name string, byDefault int32) int32 {
+	port, err := strconv.ParseInt(startParams[name], 10, 32)
+	if err != nil {
+		return byDefault
+	}
+	return int32(port)
+}
+
+func podTemplates(clusterSpec *rayv1.RayClusterSpec) []*corev1.PodTemplateSpec {
+	templates := []*corev1.PodTemplateSpec{&clusterSpec.HeadGroupSpec.Template}
+	for i := range clusterSpec.WorkerGroupSpecs {
+		templates = append(templates, &clusterSpec.WorkerGroupSpecs[i].Template)
+	}
+	return templates
+}

@@ -1,0 +1,43 @@
+package record
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/spec"
+)
+
+// RequireOutputs turns a success into a failure if the step lacks an output that its engine needs.
+func (r *Record) RequireOutputs() {
+	outputs := r.Outputs()
+	missing := slices.DeleteFunc(slices.Clone(r.RequiredOutputs), func(name string) bool {
+		_, found := outputs.Lookup(name)
+		return found
+	})
+	if r.Verdict.Phase == api.Succeeded && len(missing) > 0 {
+		r.Verdict.Phase = api.Failed
+		r.Verdict.Message = fmt.Sprintf("the job succeeded, but did not write the declared outputs %q; add them to the JSON object in the file $%s",
+			missing, spec.OutputsVariable)
+	}
+}
+
+// Outputs returns those of the step's outputs that it has got far enough to have.
+func (r *Record) Outputs() api.Outputs {
+	outputs := api.Outputs{BuiltIn: map[string]string{}}
+	if r.Cluster != nil {
+		outputs.BuiltIn[api.OutputCluster] = r.Cluster.Name
+	}
+	if !r.Bound.IsZero() {
+		outputs.BuiltIn[api.OutputJobID] = r.ObjectName()
+		outputs.BuiltIn[api.OutputDashboardURL] = r.Dashboard
+	}
+	if r.Verdict != nil {
+		outputs.Object = r.OutputsObject
+		if r.Verdict.ExitCode != nil {
+			outputs.BuiltIn[api.OutputExitCode] = strconv.Itoa(*r.Verdict.ExitCode)
+		}
+	}
+	return outputs
+}

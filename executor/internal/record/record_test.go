@@ -1,0 +1,50 @@
+package record
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// goldenRecord has every field of the format set, which no real record has at once.
+func goldenRecord(t *testing.T) *corev1.ConfigMap {
+	text, err := os.ReadFile("testdata/record-v1.json")
+	require.NoError(t, err)
+	return &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: "rayshare-8213cb1eb257515678be"},
+		Data:       map[string]string{"record.json": string(text), "log": "boom\n", "outputs.json": `{"a":1}`},
+	}
+}
+
+func TestStoredRecordOpensWhole(t *testing.T) {
+	golden := goldenRecord(t)
+	r, err := Decode(golden)
+	require.NoError(t, err)
+	again, err := r.encode()
+	require.NoError(t, err)
+	assert.JSONEq(t, golden.Data["record.json"], again.Data["record.json"])
+	again.Data["record.json"] = golden.Data["record.json"]
+	assert.Equal(t, golden.Data, again.Data)
+	assert.Equal(t, map[string]string{"rayshare.dev/record": "closed"}, again.Labels)
+}
+
+func TestStoredRecordTellsItsTimeline(t *testing.T) {
+	golden := goldenRecord(t)
+	golden.Data[DataKey] = strings.Replace(golden.Data[DataKey], `"seen"`,
+		`"locked": "2026-01-02T03:00:00.25Z", "submitted": "2026-01-02T03:04:01Z", "ended": "2026-01-02T03:09:59Z", "seen"`, 1)
+	r, err := Decode(golden)
+	require.NoError(t, err)
+	assert.Equal(t, "seconds=[locked=0.25 ready=240 submitted=241 ended=599 reported=600]", r.Timeline().String())
+}
+
+func TestRecordOfANewerFormatIsNotGuessedAt(t *testing.T) {
+	newer := goldenRecord(t)
+	newer.Data[DataKey] = strings.Replace(newer.Data[DataKey], `"version": 1`, `"version": 2`, 1)
+	_, err := Decode(newer)
+	assert.ErrorContains(t, err, "needs a newer rayshare")
+}

@@ -1,0 +1,51 @@
+package record
+
+import (
+	"encoding/json"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/bundle"
+	"github.com/rayshare/rayshare/internal/lib/jobdir"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/submitter"
+)
+
+const pythonModule = "rayshare_step"
+
+// PythonPackage holds the step's source as a module. Ray unpacks it on every node, so tracebacks
+// show its lines wherever they arise.
+func (r *Record) PythonPackage() bundle.Package {
+	return bundle.Source(pythonModule+".py", r.Step.Python)
+}
+
+// OutputsFile is the name of the file in Ray's log folder that a job writes its outputs to.
+func OutputsFile(jobID string) string { return jobID + "-outputs.json" }
+
+// Submission returns the job as Ray gets it, with the given runtime environment. Users' text travels as
+// JSON, through no shell but Ray's own.
+func (r *Record) Submission(environment spec.RuntimeEnv) submitter.Submission {
+	entrypoint := r.Step.Entrypoint
+	if r.Step.Python != "" {
+		entrypoint = "python -m " + pythonModule
+		environment.PyModules = append(slices.Clone(environment.PyModules), r.PythonPackage().URI)
+	}
+	environment.EnvVars = map[string]string{spec.OutputsVariable: path.Join(r.LogFolder, OutputsFile(r.ObjectName()))}
+	if environment.WorkingDir != "" {
+		entrypoint, environment.EnvVars[jobdir.HookVariable] = jobdir.Guard(entrypoint), jobdir.Hook(r.ObjectName())
+	}
+	maps.Copy(environment.EnvVars, r.Step.RuntimeEnv.EnvVars)
+	encoded, _ := json.Marshal(environment) //nolint:errchkjson // validation has encoded it
+	driver := r.Step.Driver
+	submission := rayjobs.Submission{
+		ID: r.ObjectName(), Entrypoint: entrypoint, RuntimeEnv: encoded,
+		CPUs: driver.CPUs, GPUs: driver.GPUs, Resources: driver.CustomResources,
+		Metadata: map[string]string{"rayshare.dev/run": r.Run.Name, "rayshare.dev/run-uid": string(r.Run.UID), "rayshare.dev/step": r.StepName},
+	}
+	if driver.Memory != nil {
+		submission.Memory = driver.Memory.Value()
+	}
+	return submitter.Submission{Version: submitter.SubmissionVersion, Session: r.Session, Job: submission}
+}

@@ -1,0 +1,53 @@
+// Package janitor ends what has no driver: it stops the jobs of steps that are over, releases their locks, takes
+// the finalizer off their runs, and deletes the clusters that nobody needs.
+package janitor
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// Janitor cleans up after steps and runs that have ended, and deletes the clusters that nobody needs.
+// It keeps nothing but timers, so it can take over from any other process at any moment.
+type Janitor struct {
+	api.Options
+	jobs    *job.Manager
+	engines map[string]api.Engine
+	// Observer, if set, is told what the janitor does after Register.
+	Observer Observer
+	// endings has an ending for each run that has ended and still has the finalizer.
+	endings sync.Map
+}
+
+// Observer is called from several goroutines at once.
+type Observer interface {
+	// Swept gets each object that was deleted or closed, in a sweep or at a lock's expiry.
+	Swept(entry Swept)
+	// SweepEnded gets the result of each periodic sweep.
+	SweepEnded(namespace string, report []Swept, err error)
+}
+
+// New returns a janitor. It leaves the steps of other engines than these alone.
+func New(options api.Options, engines ...api.Engine) *Janitor {
+	j := &Janitor{Options: options, engines: map[string]api.Engine{}}
+	j.jobs = job.NewManager(&j.Options)
+	for _, engine := range append([]api.Engine{terminal{j.Clock}}, engines...) {
+		j.engines[engine.Name()] = engine
+	}
+	return j
+}
+
+func (j *Janitor) alive(ctx context.Context, reader client.Reader, namespace string, holder sharing.Holder) (bool, error) {
+	engine := j.engines[holder.Engine]
+	if engine == nil {
+		return false, fmt.Errorf("this rayshare does not know the engine %q", holder.Engine)
+	}
+	return engine.Alive(ctx, reader, namespace, holder)
+}

@@ -1,0 +1,142 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/utils/ptr"
+
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/internal/lib/queueing"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// lock returns a cluster for the attempt, with its lock on it.
+func (e *Executor) lock(ctx context.Context, a *attempt) (*rayv1.RayCluster, error) {
+	if a.OnExisting() {
+		return e.useExisting(ctx, a)
+	}
+	cluster, err := e.acquire(ctx, a)
+	if err != nil {
+		return nil, err
+	}
+	if err := a.Save(ctx, e.Client, func(r *record.Record) {
+		r.Cluster, r.ColdStart, r.QueuedForSlot = new(sharing.RefTo(cluster)), !sharing.Started(cluster), r.QueuedUntil(e.Now())
+		r.Locked = e.Now()
+	}); err != nil {
+		return nil, err
+	}
+	a.Logger(e.Log).Info("locked the cluster", "coldStart", a.ColdStart)
+	return cluster, nil
+}
+
+// lockedCluster returns the attempt's cluster. If that has gone or is broken, it gives it up and returns nil.
+func (e *Executor) lockedCluster(ctx context.Context, a *attempt) (*rayv1.RayCluster, error) {
+	if a.OnExisting() {
+		return e.useExisting(ctx, a)
+	}
+	ref := *a.Cluster
+	switch cluster, err := e.clusters.Get(ctx, ref); {
+	case err == nil && cluster.DeletionTimestamp == nil && sharing.Retired(cluster) != sharing.RetiredBroken:
+		return cluster, nil
+	case err != nil && !errors.Is(err, sharing.ErrGone):
+		return nil, err
+	}
+	// The record goes first: another driver may have bound the step, which then needs the lock.
+	if err := a.Save(ctx, e.Client, func(r *record.Record) { r.Cluster = nil }); err != nil {
+		return nil, err
+	}
+	return nil, e.clusters.Pool.Release(ctx, ref, a.Lock().Holder, time.Time{})
+}
+
+func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, error) {
+	template, err := raycluster.Template(e.run.Namespace, a.Step)
+	if err != nil {
+		return nil, err
+	}
+	if a.Elastic {
+		queueing.MakeElastic(template)
+	}
+	claim := sharing.Claim{Key: a.Key, Lock: a.Lock(), Template: template, MaxAge: time.Duration(ptr.Deref(a.Step.Sharing.MaxAge, 0))}
+	if template.Spec.AuthOptions != nil {
+		// For each new cluster, since people change the token by emptying its Secret.
+		claim.BeforeCreate = func(ctx context.Context) error { return raycluster.EnsureToken(ctx, e.Client, e.run.Namespace) }
+	}
+	if !a.Step.Prewarm {
+		claim.MaxJobs = int(ptr.Deref(a.Step.Sharing.MaxJobs, 0))
+	}
+	cluster, err := e.clusters.Pool.Acquire(ctx, claim)
+	wait, waiting := errors.AsType[*sharing.WaitError](err)
+	switch {
+	case waiting:
+		behind := wait.Queued && claim.MaxJobs > 0 && !slices.Contains(e.clusters.Pool.FirstInQueue(), a.Holder)
+		return nil, &result.Wait{Reason: "waiting for " + wait.Error(), Queued: wait.Queued, Behind: behind}
+	case result.Is[*result.End](err):
+		return nil, err
+	case apierrors.IsNotFound(err):
+		return nil, result.EndAs(Error, "this Kubernetes cluster has no RayCluster resource; install KubeRay (%v)", err)
+	case err != nil:
+		return nil, fmt.Errorf("getting a cluster: %w", err)
+	}
+	return cluster, nil
+}
+
+// useExisting notes somebody's cluster in the record. It takes no lock on it.
+func (e *Executor) useExisting(ctx context.Context, a *attempt) (*rayv1.RayCluster, error) {
+	cluster, err := e.clusters.Existing(ctx, e.run.Namespace, a.Step.Cluster.Existing)
+	if result.Is[*InvalidError](err) {
+		return nil, result.EndAs(Error, "cluster %s was deleted before the job could start", a.Step.Cluster.Existing)
+	} else if err != nil {
+		return nil, err
+	}
+	if ref := sharing.RefTo(cluster); a.Cluster == nil || *a.Cluster != ref {
+		err = a.Save(ctx, e.Client, func(r *record.Record) { r.Cluster = &ref })
+	}
+	return cluster, err
+}
+
+// bind binds the attempt to the Ray session that answers now.
+func (e *Executor) bind(ctx context.Context, a *attempt, cluster *rayv1.RayCluster) error {
+	ray, err := e.jobs.Dashboard(ctx, a.Attempt)
+	if err != nil {
+		return err
+	}
+	session, err := ray.Session(ctx)
+	if rayjobs.IsUnauthorized(err) {
+		return e.tokenRefused(ctx, a, cluster)
+	} else if err != nil {
+		return &result.Unreachable{Cause: err}
+	}
+	// The status may still name an earlier head, whose absence would later pass for the loss of the job.
+	if loss, err := e.clusters.HeadLoss(ctx, cluster, cluster.Status.Head.PodName); err != nil {
+		return err
+	} else if loss != "" {
+		return result.WaitFor("KubeRay to report a new head: %s", loss)
+	}
+	return a.Save(ctx, e.Client, func(r *record.Record) {
+		r.Bound, r.Session, r.HeadPod = e.Now(), session, cluster.Status.Head.PodName
+		r.Dashboard, r.LogFolder = raycluster.DashboardURL(cluster), raycluster.LogFolder(cluster)
+	})
+}
+
+// tokenRefused handles a cluster that started with another token than the Secret holds now.
+func (e *Executor) tokenRefused(ctx context.Context, a *attempt, cluster *rayv1.RayCluster) error {
+	if a.Ray = nil; a.OnExisting() {
+		return result.EndAs(Error, "cluster %s refuses the token; rayshare reads it from the Secret that the cluster's authOptions or RAY_AUTH_TOKEN name", cluster.Name)
+	}
+	if err := e.clusters.Pool.Retire(ctx, *a.Cluster, sharing.RetiredBroken); err != nil {
+		return err
+	}
+	if cluster.CreationTimestamp.Time.Before(a.Created.Truncate(time.Second)) {
+		return result.WaitFor("a fresh cluster: %s refuses the token, which has changed since it started", cluster.Name)
+	}
+	return result.EndAs(Error, "cluster %s refuses the token in the Secret %s; if its spec sets RAY_AUTH_TOKEN, remove that", cluster.Name, TokenSecret)
+}

@@ -1,0 +1,115 @@
+package executor
+
+import (
+	"context"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// open reads the attempt's record, or freezes the step in a new one. An invalid step creates nothing.
+func (e *Executor) open(ctx context.Context, a *attempt, step Step) error {
+	if a.Record != nil {
+		return nil
+	}
+	stored, err := record.Read(ctx, e.Client, e.run.Namespace, step.Holder)
+	if stored != nil {
+		if err = stored.RecoverIfReplaced(ctx, e.Client); err == nil {
+			a.Record = stored
+		}
+	}
+	if err != nil || stored != nil {
+		return err
+	}
+	if err := cutOff(step, e.Now(), e.Now()); err != nil {
+		return err
+	}
+	fresh, err := e.newRecord(ctx, step)
+	if err != nil {
+		return err
+	}
+	if e.run.Ownerless() {
+		fresh.Heartbeat = fresh.Created
+	}
+	if err := fresh.RecoverFromLock(ctx, e.Cached); err != nil {
+		return err
+	}
+	e.addFinalizer(ctx)
+	if err := fresh.Create(ctx, e.Client); err != nil {
+		return err
+	}
+	a.Record = fresh
+	return nil
+}
+
+func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, error) {
+	platform, err := config.Load(ctx, e.Client, e.run.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	effective, err := platform.Effective(step.Source)
+	if err != nil {
+		return nil, err
+	}
+	if step.JobLog != nil {
+		effective.Submitter = SubmitterSpec{Mode: SubmitInline, WaitForWorkers: effective.Submitter.WaitForWorkers}
+	}
+	r := &record.Record{
+		Version: record.Version, Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.Now(), Step: effective,
+		RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
+	}
+	if err := r.Step.RuntimeEnv.ReadLocalFiles(); err != nil {
+		return nil, err
+	}
+	if r.OnExisting() {
+		_, err := e.clusters.Existing(ctx, e.run.Namespace, effective.Cluster.Existing)
+		return r, err
+	}
+	cluster, err := effective.Cluster.RayClusterSpec()
+	if err != nil {
+		return nil, err
+	}
+	if ptr.Deref(cluster.EnableInTreeAutoscaling, false) {
+		// KubeRay wants all pods ready at one moment. An early job could ask for one that never starts.
+		r.Step.Submitter.WaitForWorkers = nil
+	}
+	r.Key, err = sharing.NewKey(sharing.Request{
+		Namespace: e.run.Namespace, Run: e.run.UID, RunLabels: step.RunLabels, StepID: step.Holder.ID(),
+		Scope: effective.Sharing.Scope, LabelKeys: effective.Sharing.LabelKeys, MaxJobs: int(ptr.Deref(effective.Sharing.MaxJobs, 0)),
+		Queue: effective.Queue.Name, PriorityClass: effective.Queue.WorkloadPriorityClass, Spec: cluster,
+	})
+	if err != nil {
+		return nil, spec.Invalid("step", strict.FieldError(field.NewPath("sharing", "labelKeys"), "%v", err))
+	}
+	r.Elastic, err = e.clusters.CheckQueue(ctx, e.run.Namespace, r.ObjectName(), r.Step)
+	return r, err
+}
+
+// addFinalizer only makes clean-up prompt: without the finalizer, the sweep does the same later.
+func (e *Executor) addFinalizer(ctx context.Context) {
+	e.finalizer.Lock()
+	defer e.finalizer.Unlock()
+	if e.finalizer.added || e.run.Ownerless() || e.Now().Before(e.finalizer.nextTry) {
+		return
+	}
+	run := &metav1.PartialObjectMetadata{
+		TypeMeta:   metav1.TypeMeta{APIVersion: e.run.APIVersion, Kind: e.run.Kind},
+		ObjectMeta: metav1.ObjectMeta{Namespace: e.run.Namespace, Name: e.run.Name},
+	}
+	err := kube.Edit(ctx, e.Client, run, func() bool {
+		return run.UID == e.run.UID && run.DeletionTimestamp == nil && controllerutil.AddFinalizer(run, Finalizer)
+	})
+	if e.finalizer.added = err == nil; err != nil {
+		e.finalizer.nextTry = e.Now().Add(record.StopTimeout / 2)
+		e.Log.Warn("could not add the finalizer, so clean-up may wait for the sweep", "run", e.run.Name, "error", err)
+	}
+}

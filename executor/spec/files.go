@@ -1,0 +1,116 @@
+package spec
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/rayshare/rayshare/internal/lib/bundle"
+	"github.com/rayshare/rayshare/internal/lib/pip"
+	"github.com/rayshare/rayshare/internal/lib/strict"
+)
+
+func isLocal(location string) bool { return location != "" && !strings.Contains(location, "://") }
+
+// localFile returns the path that a raw value names, if it is text.
+func localFile(value json.RawMessage) string {
+	var path string
+	if json.Unmarshal(value, &path) != nil {
+		return ""
+	}
+	return path
+}
+
+// fileField is a field of the runtime environment that may name a file to read in its place.
+type fileField struct {
+	name  string
+	value *json.RawMessage
+	read  func(path string) (json.RawMessage, error)
+}
+
+// fileFields returns the fields that do name such a file.
+func (r *RuntimeEnv) fileFields() []fileField {
+	fields := []fileField{{"pip", &r.Pip, pip.ReadFile}, {"uv", &r.UV, pip.ReadFile}, {"conda", &r.Conda, readConda}}
+	return slices.DeleteFunc(fields, func(f fileField) bool {
+		path := localFile(*f.value)
+		// Other text under conda names an environment in the image.
+		return path == "" || f.name == "conda" && !strings.HasSuffix(path, ".yml") && !strings.HasSuffix(path, ".yaml")
+	})
+}
+
+// ValidateFiles refuses local paths, unless files are available where the step runs.
+func (r RuntimeEnv) ValidateFiles(available bool) field.ErrorList {
+	var errs Errors
+	path := field.NewPath("runtimeEnv")
+	const advice = "is a local path, but this step runs where there are no files; "
+	const useURI = advice + "give a URI such as s3://bucket/code.zip, use python, or put the code in the image"
+	errs.AddIf(!available && isLocal(r.WorkingDir), path.Child("working_dir"), useURI)
+	for i, module := range r.PyModules {
+		errs.AddIf(!available && isLocal(module), path.Child("py_modules").Index(i), useURI)
+	}
+	for _, f := range r.fileFields() {
+		errs.AddIf(!available, path.Child(f.name), advice+"write the packages out, as in [torch, pandas]")
+	}
+	return field.ErrorList(errs)
+}
+
+// ReadLocalFiles puts the contents of requirements files in place of their names, and finds what is
+// wrong with the code to upload before a cluster is started for it.
+func (r *RuntimeEnv) ReadLocalFiles() error {
+	var errs Errors
+	path := field.NewPath("runtimeEnv")
+	r.readFileFields(&errs, path)
+	if len(errs) == 0 {
+		r.validate(&errs, path)
+	}
+	_, _, packErrs := r.Pack()
+	return Invalid("step", append(errs, packErrs...)...)
+}
+
+func (r *RuntimeEnv) readFileFields(errs *Errors, path *field.Path) {
+	for _, f := range r.fileFields() {
+		contents, err := f.read(localFile(*f.value))
+		if errs.AddIf(err != nil, path.Child(f.name), "%v", err); err == nil {
+			*f.value = contents
+		}
+	}
+}
+
+func readConda(path string) (json.RawMessage, error) {
+	text, err := strict.StepLimit.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	document, err := strict.ParseYAML(text)
+	if err != nil {
+		return nil, err
+	}
+	read := strict.Normalize[map[string]json.RawMessage](document)
+	return read.JSON, Invalid("file", read.Errors...)
+}
+
+// Pack returns the environment with URIs in place of local paths, and the packages that they stand for.
+func (r RuntimeEnv) Pack() (RuntimeEnv, []bundle.Package, field.ErrorList) {
+	var errs Errors
+	var packages []bundle.Package
+	replace := func(location *string, at *field.Path, pack func(string, []string) (bundle.Package, error)) {
+		if isLocal(*location) {
+			p, err := pack(*location, r.Excludes)
+			errs.AddIf(err != nil, at, "%v", err)
+			*location, packages = p.URI, append(packages, p)
+		}
+	}
+	replace(&r.WorkingDir, field.NewPath("runtimeEnv", "working_dir"), bundle.WorkingDir)
+	r.PyModules = slices.Clone(r.PyModules)
+	for i := range r.PyModules {
+		replace(&r.PyModules[i], field.NewPath("runtimeEnv", "py_modules").Index(i), bundle.Module)
+	}
+	return r, packages, field.ErrorList(errs)
+}
+
+// Downloads returns the URIs that Ray downloads code from.
+func (r RuntimeEnv) Downloads() []string {
+	return slices.DeleteFunc(append([]string{r.WorkingDir}, r.PyModules...), func(location string) bool { return location == "" || isLocal(location) })
+}

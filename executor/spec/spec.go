@@ -1,0 +1,255 @@
+// Package spec has the fields of a step, with their defaults and their validation.
+package spec
+
+import (
+	"encoding/json"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// Spec is a step as its author writes it, in any engine.
+type Spec struct {
+	// Entrypoint is a shell line. It runs on the cluster exactly as written.
+	Entrypoint string `json:"entrypoint,omitempty"`
+	// Python is source code to run in place of an entrypoint. It is shipped with the job.
+	Python string `json:"python,omitempty"`
+	// Prewarm runs no job: the step starts the cluster, locks it until the run ends, and succeeds at once.
+	Prewarm bool `json:"prewarm,omitempty"`
+	// RuntimeEnv is Ray's runtime environment. Anyone who can read the job can read it, so it is no place for secrets.
+	RuntimeEnv RuntimeEnv `json:"runtimeEnv,omitzero"`
+	// Driver is what Ray reserves for the entrypoint. With nothing reserved, it runs on the head.
+	Driver DriverSpec `json:"driver,omitzero"`
+	// JobTimeout limits the job's own running time. Default: none.
+	JobTimeout *Duration `json:"jobTimeout,omitempty"`
+	// StartTimeout limits the wait for pods to start and the time that Ray calls PENDING, together. Default: 15m.
+	StartTimeout *Duration `json:"startTimeout,omitempty"`
+	// QueueTimeout limits the wait for Kueue's quota and for a job slot, together. Default: none.
+	QueueTimeout *Duration `json:"queueTimeout,omitempty"`
+	// Profile names a set of these fields in the namespace's rayshare ConfigMap. Default: default.
+	Profile string `json:"profile,omitempty"`
+	// Cluster is the RayCluster that the job needs.
+	Cluster ClusterSpec `json:"cluster,omitzero"`
+	// Sharing says which other steps may use the cluster, and how long it stays.
+	Sharing SharingSpec `json:"sharing,omitzero"`
+	// Submitter says what hands the job to Ray.
+	Submitter SubmitterSpec `json:"submitter,omitzero"`
+	// Queue puts the cluster into a queue of Kueue's.
+	Queue QueueSpec `json:"queue,omitzero"`
+}
+
+// QueueSpec says how Kueue admits the cluster.
+type QueueSpec struct {
+	// Name is a LocalQueue in the step's namespace.
+	Name string `json:"name,omitempty"`
+	// WorkloadPriorityClass is the cluster's priority in the queue.
+	WorkloadPriorityClass string `json:"workloadPriorityClass,omitempty"`
+}
+
+// RuntimeEnv is Ray's runtime environment. Raw values go to Ray as they are.
+type RuntimeEnv struct {
+	// EnvVars are environment variables for the driver, tasks and actors.
+	EnvVars map[string]string `json:"env_vars,omitempty"`
+	// WorkingDir is the job's working directory: the URI of a zip file or, for rayshare run, a local folder or zip file.
+	WorkingDir string `json:"working_dir,omitempty"`
+	// PyModules are Python modules to make importable: URIs or, for rayshare run, local folders, .py files and wheels.
+	PyModules []string `json:"py_modules,omitempty"`
+	// Excludes are .gitignore patterns for files that are not uploaded.
+	Excludes []string `json:"excludes,omitempty"`
+	// Pip is a list of requirements, Ray's object form or, for rayshare run, a local requirements file. The files that it includes with -r are read too; other relative paths, such as -e ., are refused.
+	Pip json.RawMessage `json:"pip,omitempty"`
+	// UV is the same as pip, installed with uv.
+	UV json.RawMessage `json:"uv,omitempty"`
+	// Conda is a conda environment, the name of one in the image or, for rayshare run, a local YAML file.
+	Conda json.RawMessage `json:"conda,omitempty"`
+	// PyExecutable is the command that starts Ray's workers.
+	PyExecutable string `json:"py_executable,omitempty"`
+	// WorkerProcessSetupHook names a function that each worker calls first.
+	WorkerProcessSetupHook string `json:"worker_process_setup_hook,omitempty"`
+	// ImageURI is an image that Ray runs the workers in.
+	ImageURI string `json:"image_uri,omitempty"`
+	// Container is Ray's older form of image_uri.
+	Container json.RawMessage `json:"container,omitempty"`
+	// JavaJars are URIs of jar files.
+	JavaJars []string `json:"java_jars,omitempty"`
+	// Nsight configures the Nsight profiler.
+	Nsight json.RawMessage `json:"nsight,omitempty"`
+	// RocprofSys configures the ROCm profiler.
+	RocprofSys json.RawMessage `json:"rocprof_sys,omitempty"`
+	// Config says how Ray sets the environment up.
+	Config RuntimeEnvConfig `json:"config,omitzero"`
+}
+
+// RuntimeEnvConfig says how Ray sets a runtime environment up.
+type RuntimeEnvConfig struct {
+	// SetupTimeoutSeconds limits the set-up; -1 means no limit. Ray's default: 600.
+	SetupTimeoutSeconds *int32 `json:"setup_timeout_seconds,omitempty"`
+	// EagerInstall sets the environment up on all nodes at once. Ray's default: true.
+	EagerInstall *bool `json:"eager_install,omitempty"`
+	// LogFiles are further files that get the set-up's log.
+	LogFiles []string `json:"log_files,omitempty"`
+}
+
+// DriverSpec is what Ray reserves for the entrypoint.
+type DriverSpec struct {
+	// CPUs is a number of Ray's CPUs.
+	CPUs float64 `json:"cpus,omitempty"`
+	// GPUs is a number of GPUs, or a fraction of one.
+	GPUs float64 `json:"gpus,omitempty"`
+	// Memory is a quantity, such as 1Gi.
+	Memory *resource.Quantity `json:"memory,omitempty"`
+	// CustomResources are amounts of Ray's custom resources.
+	CustomResources map[string]float64 `json:"customResources,omitempty"`
+}
+
+// ClusterSpec describes a cluster, in the short form, as a whole RayClusterSpec, or by the name of one that exists.
+type ClusterSpec struct {
+	ShortForm
+	// Auth is how Ray checks its callers: token or none. Default: token, where the Ray version has it (2.52 and later).
+	Auth AuthMode `json:"auth,omitempty"`
+	// Spec is a whole KubeRay RayClusterSpec, in place of the short form.
+	Spec strict.Deferred[rayv1.RayClusterSpec] `json:"spec,omitzero"`
+	// Existing names somebody's RayCluster in this namespace, which is used and never changed or deleted.
+	Existing string `json:"existing,omitempty"`
+}
+
+// ShortForm describes a cluster in a few fields.
+type ShortForm struct {
+	// Image is the image of all Ray pods.
+	Image string `json:"image,omitempty"`
+	// RayVersion is the version of Ray in the image. Default: the tag of an image named ray, ray-ml or ray-llm.
+	RayVersion string `json:"rayVersion,omitempty"`
+	// Head is the head pod. If there are workers, it offers no CPUs to tasks.
+	Head GroupSpec `json:"head,omitzero"`
+	// Workers are the worker groups. They merge by name; an empty list removes those of the profile.
+	Workers []WorkerSpec `json:"workers,omitzero"`
+	// Autoscaling lets Ray add and remove workers, between each group's minReplicas and maxReplicas. Default: false.
+	Autoscaling *bool `json:"autoscaling,omitempty"`
+	PodOptions
+}
+
+// PodOptions apply to all pods of a cluster, or to those of one group. A group's are added to the
+// cluster's, and win where both have the same name, key or path.
+type PodOptions struct {
+	// RayStartParams are options of "ray start", without the dashes in front.
+	RayStartParams map[string]string `json:"rayStartParams,omitempty"`
+	// Env are variables of Ray's container, as in a pod.
+	Env []corev1.EnvVar `json:"env,omitempty"`
+	// EnvFrom takes variables from Secrets and ConfigMaps. This is the way to give a job a password.
+	EnvFrom []corev1.EnvFromSource `json:"envFrom,omitempty"`
+	// Volumes are as in a pod.
+	Volumes []corev1.Volume `json:"volumes,omitempty"`
+	// VolumeMounts are those of Ray's container.
+	VolumeMounts []corev1.VolumeMount `json:"volumeMounts,omitempty"`
+	// ServiceAccountName is the account that the pods run as.
+	ServiceAccountName string `json:"serviceAccountName,omitempty"`
+	// NodeSelector is as in a pod.
+	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
+	// Tolerations are as in a pod.
+	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
+	// ImagePullSecrets are as in a pod.
+	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
+	// SecurityContext is the pods'. A group's replaces the cluster's.
+	SecurityContext *corev1.PodSecurityContext `json:"securityContext,omitempty"`
+	// ContainerSecurityContext is that of Ray's container. A group's replaces the cluster's.
+	ContainerSecurityContext *corev1.SecurityContext `json:"containerSecurityContext,omitempty"`
+	// Labels go on the pods.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Annotations go on the pods.
+	Annotations map[string]string `json:"annotations,omitempty"`
+}
+
+// GroupSpec describes the head, or the pods of a worker group.
+type GroupSpec struct {
+	// Resources are the Kubernetes requests and limits of each pod.
+	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
+	PodOptions
+}
+
+// WorkerSpec describes a worker group.
+type WorkerSpec struct {
+	// Name is the group's name. Default: workers.
+	Name string `json:"name,omitempty"`
+	// Replicas is the number of pods, at first if there is autoscaling. Default: minReplicas, or else 1.
+	Replicas *int32 `json:"replicas,omitempty"`
+	// MinReplicas is the fewest pods that autoscaling leaves. Default: 0.
+	MinReplicas *int32 `json:"minReplicas,omitempty"`
+	// MaxReplicas is the most pods that autoscaling starts. Default: replicas.
+	MaxReplicas *int32 `json:"maxReplicas,omitempty"`
+	GroupSpec
+}
+
+// AuthMode says how a cluster authenticates its callers.
+type AuthMode string
+
+// The values of cluster.auth.
+const (
+	AuthToken AuthMode = "token"
+	AuthNone  AuthMode = "none"
+)
+
+// SharingSpec says which steps share a cluster, and how long it stays.
+type SharingSpec struct {
+	// Scope is who shares the cluster: labels (runs with equal sharing labels), run (the steps of this run) or step (a dedicated cluster). Default: labels.
+	Scope sharing.Scope `json:"scope,omitempty"`
+	// LabelKeys are the run's labels to share by; the run must have them all. Default: rayshare.dev/pool, if the run has it.
+	LabelKeys []string `json:"labelKeys,omitzero"`
+	// IdleTimeout is how long the step's lock outlasts the step. Default: 5m.
+	IdleTimeout *Duration `json:"idleTimeout,omitempty"`
+	// MaxJobs is how many jobs the cluster runs at once; further steps wait their turn. Default: no limit.
+	MaxJobs *int32 `json:"maxJobs,omitempty"`
+	// MaxAge is the age at which a cluster takes no new steps. Default: none.
+	MaxAge *Duration `json:"maxAge,omitempty"`
+	// Keep is when the cluster stays for people to look at: never, onFailure or always. Default: never.
+	Keep KeepPolicy `json:"keep,omitempty"`
+	// KeepFor is how long a kept cluster stays, or forever. Default: 24h.
+	KeepFor *KeepDuration `json:"keepFor,omitempty"`
+}
+
+// KeepPolicy says after which steps a cluster is kept.
+type KeepPolicy string
+
+// The values of sharing.keep.
+const (
+	KeepNever     KeepPolicy = "never"
+	KeepOnFailure KeepPolicy = "onFailure"
+	KeepAlways    KeepPolicy = "always"
+)
+
+// SubmitterSpec says what hands the job to Ray.
+type SubmitterSpec struct {
+	// Mode is what submits: pod (a pod whose log is the job's log) or inline (the plugin itself, which is faster). Default: pod.
+	Mode SubmitterMode `json:"mode,omitempty"`
+	// WaitForWorkers, if false, submits the job as soon as the head is ready, so that its runtimeEnv and driver start beside the workers. The job may then find no workers at first. It has no effect with a submitter pod, autoscaling or an existing cluster. Default: true.
+	WaitForWorkers *bool `json:"waitForWorkers,omitempty"`
+	// Resources are the submitter pod's. Default: requests of 10m and 64Mi, and a limit of 128Mi.
+	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
+	// PodTemplate is the base of the submitter pod, for such things as tolerations and labels.
+	PodTemplate strict.Deferred[corev1.PodTemplateSpec] `json:"podTemplate,omitzero"`
+}
+
+// SubmitterMode says where the submitter runs.
+type SubmitterMode string
+
+// The values of submitter.mode.
+const (
+	SubmitFromPod SubmitterMode = "pod"
+	SubmitInline  SubmitterMode = "inline"
+)
+
+// Source is the text of a step.
+type Source struct {
+	// Text is YAML or JSON.
+	Text []byte
+	// FromEngine is set if Text is JSON that an engine made of its author's YAML. Numbers have lost
+	// their spelling on the way, so one with a fraction is refused where text is expected.
+	FromEngine bool
+	// Entrypoint, if set, is the step's entrypoint, given apart from Text so that it needs no quoting.
+	Entrypoint string
+	// LocalFiles is set if the runtime environment may name this process's files. It takes a Step.JobLog.
+	LocalFiles bool
+}

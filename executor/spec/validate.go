@@ -1,0 +1,165 @@
+package spec
+
+import (
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// maxJobText is what Linux allows for one argument or variable, which is how Ray passes the
+// entrypoint and the runtime environment on, less room for what Ray and rayshare add.
+const maxJobText = 120 << 10
+
+// Validate returns the mistakes in an effective step.
+func (s *Spec) Validate() field.ErrorList {
+	var errs Errors
+	s.validateJob(&errs)
+	errs.Positive(field.NewPath("queueTimeout"), s.QueueTimeout)
+	errs.Positive(field.NewPath("jobTimeout"), s.JobTimeout)
+	errs.Positive(field.NewPath("startTimeout"), s.StartTimeout)
+	s.RuntimeEnv.validate(&errs, field.NewPath("runtimeEnv"))
+	if s.Cluster.hasKnownRay() {
+		s.RuntimeEnv.checkAgainstKnownRay(&errs, field.NewPath("runtimeEnv"))
+	}
+	s.Driver.validate(&errs, field.NewPath("driver"))
+	s.Cluster.validate(&errs, field.NewPath("cluster"))
+	s.Sharing.validate(&errs, field.NewPath("sharing"))
+	s.Submitter.validate(&errs, field.NewPath("submitter"))
+	errs.objectName(field.NewPath("queue", "name"), s.Queue.Name)
+	errs.objectName(field.NewPath("queue", "workloadPriorityClass"), s.Queue.WorkloadPriorityClass)
+	return field.ErrorList(errs)
+}
+
+func (s *Spec) validateJob(errs *Errors) {
+	entrypoint, python, prewarm := field.NewPath("entrypoint"), field.NewPath("python"), field.NewPath("prewarm")
+	hasEntrypoint, hasPython := strings.TrimSpace(s.Entrypoint) != "", strings.TrimSpace(s.Python) != ""
+	errs.RequireIf(!hasEntrypoint && !hasPython && !s.Prewarm, entrypoint, "is required, unless there is python or prewarm: the shell line to run, such as python train.py")
+	errs.AddIf(hasEntrypoint && hasPython, python, "excludes entrypoint; keep one")
+	errs.AddIf(s.Prewarm && (hasEntrypoint || hasPython), prewarm, "runs no job, so it excludes entrypoint and python; give it a step of its own")
+	errs.AddIf(s.Prewarm && s.Sharing.Scope == sharing.ScopeStep, prewarm, "is of no use to a dedicated cluster; set sharing.scope to run or labels")
+	errs.AddIf(s.Prewarm && s.Cluster.Existing != "", prewarm, "is of no use with cluster.existing; remove the step")
+	errs.AddIf(strings.ContainsRune(s.Entrypoint, 0), entrypoint, "must not contain a NUL character")
+	errs.AddIf(len(s.Entrypoint) > maxJobText, entrypoint, "must be at most %d KiB; put the script in the image or the working_dir", maxJobText>>10)
+	errs.AddIf(len(s.Python) > maxJobText, python, "must be at most %d KiB; put the code in the image or the working_dir", maxJobText>>10)
+}
+
+// Installers lists which of pip, uv and conda are given.
+func (r RuntimeEnv) Installers() []string {
+	var given []string
+	for name, value := range map[string]json.RawMessage{"pip": r.Pip, "uv": r.UV, "conda": r.Conda} {
+		if len(value) > 0 {
+			given = append(given, name)
+		}
+	}
+	slices.Sort(given)
+	return given
+}
+
+// ValidateSize refuses an environment that Linux could not pass to a process.
+func (r RuntimeEnv) ValidateSize(errs *Errors, path *field.Path) {
+	encoded, err := json.Marshal(r)
+	errs.AddIf(err != nil || len(encoded) > maxJobText, path, "must be at most %d KiB; put large values in files", maxJobText>>10)
+}
+
+func (r RuntimeEnv) validate(errs *Errors, path *field.Path) {
+	r.ValidateSize(errs, path)
+	installers := r.Installers()
+	errs.AddIf(len(installers) > 1, path, "has %s, and Ray takes only one of them", strings.Join(installers, " and "))
+	r.validateRequirements(errs, path)
+	for _, name := range slices.Sorted(maps.Keys(r.EnvVars)) {
+		at := path.Child("env_vars").Key(name)
+		errs.AddIf(name == "" || strings.ContainsAny(name, "=\x00"), at, "is not a valid name for a variable")
+		errs.AddIf(strings.ContainsRune(r.EnvVars[name], 0), at, "must not contain a NUL character")
+	}
+}
+
+func (d DriverSpec) validate(errs *Errors, path *field.Path) {
+	errs.AddIf(d.CPUs < 0, path.Child("cpus"), "must not be negative")
+	errs.AddIf(d.GPUs < 0, path.Child("gpus"), "must not be negative")
+	errs.AddIf(d.Memory != nil && tooLittleMemory(*d.Memory), path.Child("memory"), memoryAdvice)
+	for _, name := range slices.Sorted(maps.Keys(d.CustomResources)) {
+		at := path.Child("customResources").Key(name)
+		errs.AddIf(d.CustomResources[name] < 0, at, "must not be negative")
+		errs.AddIf(name == "CPU" || name == "GPU" || name == "memory", at, "is not a custom resource; use cpus, gpus or memory")
+	}
+}
+
+func (s SharingSpec) validate(errs *Errors, path *field.Path) {
+	oneOf(errs, path.Child("scope"), s.Scope, sharing.ScopeLabels, sharing.ScopeRun, sharing.ScopeStep)
+	oneOf(errs, path.Child("keep"), s.Keep, KeepNever, KeepOnFailure, KeepAlways)
+	errs.AddIf(s.MaxJobs != nil && *s.MaxJobs < 1, path.Child("maxJobs"), "must be at least 1; leave it out for no limit")
+	errs.Positive(path.Child("maxAge"), s.MaxAge)
+	errs.AddIf(*s.KeepFor == KeepDuration{}, path.Child("keepFor"), "must be longer than zero; to keep nothing, set sharing.keep to never")
+	keys := path.Child("labelKeys")
+	errs.AddIf(s.LabelKeys != nil && len(s.LabelKeys) == 0, keys, "must list a label; to share within the run only, set sharing.scope to run")
+	for _, key := range s.LabelKeys {
+		errs.AddIf(len(validation.IsQualifiedName(key)) > 0, keys, "%q is not a label key, such as team or example.com/project", key)
+	}
+}
+
+func (s SubmitterSpec) validate(errs *Errors, path *field.Path) {
+	oneOf(errs, path.Child("mode"), s.Mode, SubmitFromPod, SubmitInline)
+	validateResources(errs, path.Child("resources"), s.Resources)
+	template, err := s.PodTemplate.Decode()
+	errs.AddIf(err != nil, path.Child("podTemplate"), "%v", err)
+	pod := path.Child("podTemplate", "spec")
+	errs.AddIf(template.Spec.RestartPolicy != "" && template.Spec.RestartPolicy != corev1.RestartPolicyNever, pod.Child("restartPolicy"), "must be Never")
+	errs.AddIf(len(template.Spec.Containers) > 1, pod.Child("containers"), "must have only the submitter; a sidecar goes under initContainers")
+	if len(template.Spec.Containers) > 0 {
+		container, at := template.Spec.Containers[0], pod.Child("containers").Index(0)
+		errs.AddIf(len(container.Command)+len(container.Args) > 0 || container.Image != "", at, "must not set image, command or args: it runs rayshare's submitter")
+		errs.AddIf(container.Resources.Size() > 0, at.Child("resources"), "must be given as submitter.resources")
+	}
+}
+
+// validateResources finds what would otherwise surface only when the pod is refused.
+func validateResources(errs *Errors, path *field.Path, resources corev1.ResourceRequirements) {
+	for _, part := range []struct {
+		name string
+		list corev1.ResourceList
+	}{{"requests", resources.Requests}, {"limits", resources.Limits}} {
+		for _, name := range slices.Sorted(maps.Keys(part.list)) {
+			amount, at := part.list[name], path.Child(part.name).Key(string(name))
+			limit, limited := resources.Limits[name]
+			extended := strings.Contains(string(name), "/")
+			standard := name == corev1.ResourceCPU || name == corev1.ResourceMemory || name == corev1.ResourceEphemeralStorage ||
+				strings.HasPrefix(string(name), corev1.ResourceHugePagesPrefix)
+			errs.AddIf(!extended && !standard, at, "is not a resource; use cpu, memory, or a name with a domain such as nvidia.com/gpu")
+			errs.AddIf(amount.Sign() < 0, at, "must not be negative")
+			errs.AddIf(name == corev1.ResourceMemory && amount.Sign() > 0 && tooLittleMemory(amount), at, memoryAdvice)
+			errs.AddIf(extended && amount.MilliValue()%1000 != 0, at, "must be a whole number; to share a GPU between jobs, use driver.gpus")
+			errs.AddIf(!extended && limited && amount.Cmp(limit) > 0, at, "is above the limit of %s; raise the limit too", &limit)
+			errs.AddIf(extended && (!limited || amount.Cmp(limit) != 0), at, "needs an equal limit; give it under limits")
+		}
+	}
+}
+
+const memoryAdvice = "is less than 1Mi; write the unit as in 512Mi or 4Gi (m means a thousandth of a byte)"
+
+func tooLittleMemory(amount resource.Quantity) bool {
+	return !amount.IsZero() && amount.CmpInt64(1<<20) < 0
+}
+
+// DropWhatExistingExcludes removes the settings that somebody else's cluster is not subject to.
+// The platform's go quietly, and the step's own are mistakes.
+func (s *Spec) DropWhatExistingExcludes(own Spec) field.ErrorList {
+	if s.Cluster.Existing == "" {
+		return nil
+	}
+	var errs Errors
+	const advice = "does not apply to cluster.existing, which rayshare neither changes nor deletes; remove it"
+	errs.AddIf(!reflect.ValueOf(own.Sharing).IsZero(), field.NewPath("sharing"), advice)
+	errs.AddIf(own.Queue != QueueSpec{}, field.NewPath("queue"), advice)
+	errs.AddIf(own.Cluster.Auth != "", field.NewPath("cluster", "auth"), advice)
+	s.Sharing, s.Queue, s.Cluster.Auth = SharingSpec{}, QueueSpec{}, ""
+	return field.ErrorList(errs)
+}

@@ -1,0 +1,102 @@
+package spec
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"github.com/rayshare/rayshare/sharing"
+)
+
+const (
+	authModeVariable = "RAY_AUTH_MODE"
+	// implausibleCPUs is more than any node has.
+	implausibleCPUs = 10_000
+)
+
+// rayPods is what a step says about some of a cluster's pods, in either form.
+type rayPods struct {
+	labelsPath, containerPath *field.Path
+	labels                    map[string]string
+	env                       []corev1.EnvVar
+	resources                 corev1.ResourceRequirements
+}
+
+func (c ClusterSpec) warn(errs *Errors, path *field.Path) {
+	short := func(at *field.Path, group GroupSpec) rayPods {
+		return rayPods{at.Child("labels"), at, group.Labels, group.Env, group.Resources}
+	}
+	pods := []rayPods{short(path, GroupSpec{PodOptions: c.PodOptions}), short(path.Child("head"), c.Head)}
+	for i, worker := range c.Workers {
+		at := path.Child("workers").Index(i)
+		pods = append(pods, short(at, worker.GroupSpec))
+		warnOfReplicas(errs, at, worker.Replicas, worker.MinReplicas, worker.MaxReplicas)
+	}
+	whole := func(at *field.Path, template corev1.PodTemplateSpec) {
+		for i, container := range template.Spec.Containers {
+			if containerPath := at.Child("spec", "containers").Index(i); i == 0 {
+				pods = append(pods, rayPods{at.Child("metadata", "labels"), containerPath, template.Labels, container.Env, container.Resources})
+			} else {
+				warnOfResources(errs, containerPath.Child("resources"), container.Resources)
+			}
+		}
+	}
+	spec, _ := c.Spec.Decode()
+	whole(path.Child("spec", "headGroupSpec", "template"), spec.HeadGroupSpec.Template)
+	for i, group := range spec.WorkerGroupSpecs {
+		at := path.Child("spec", "workerGroupSpecs").Index(i)
+		whole(at.Child("template"), group.Template)
+		warnOfReplicas(errs, at, group.Replicas, group.MinReplicas, group.MaxReplicas)
+	}
+	for _, pod := range pods {
+		_, hasPool := pod.labels[sharing.PoolLabel]
+		errs.AddIf(hasPool, pod.labelsPath.Key(sharing.PoolLabel), "has no effect here; put it on the run")
+		warnOfResources(errs, pod.containerPath.Child("resources"), pod.resources)
+	}
+	c.warnOfAuth(errs, pods)
+}
+
+func warnOfReplicas(errs *Errors, path *field.Path, replicas, least, most *int32) {
+	if replicas != nil {
+		const advice = "is %s, so one of the two does not count; make them agree"
+		errs.AddIf(least != nil && *replicas < *least, path.Child("replicas"), advice, "below minReplicas")
+		errs.AddIf(most != nil && *replicas > *most, path.Child("replicas"), advice, "above maxReplicas")
+	}
+}
+
+func warnOfResources(errs *Errors, path *field.Path, resources corev1.ResourceRequirements) {
+	check := func(name string, list corev1.ResourceList) {
+		errs.AddIf(list.Cpu().CmpInt64(implausibleCPUs) >= 0, path.Child(name).Key(string(corev1.ResourceCPU)),
+			"is %d CPUs, which no node has; thousandths of a CPU take a small m, as in 500m", list.Cpu().Value())
+	}
+	check("requests", resources.Requests)
+	check("limits", resources.Limits)
+}
+
+// warnOfAuth finds variables that win over those which KubeRay sets for cluster.auth.
+func (c ClusterSpec) warnOfAuth(errs *Errors, pods []rayPods) {
+	spec, _ := c.RayClusterSpec()
+	hasOurToken := spec.AuthOptions != nil || spec.RayVersion == "" && c.Auth != AuthNone
+	fromSecret := func(variable corev1.EnvVar) string {
+		if variable.Name != TokenVariable || variable.ValueFrom == nil || variable.ValueFrom.SecretKeyRef == nil {
+			return ""
+		}
+		return variable.ValueFrom.SecretKeyRef.Name
+	}
+	canReadToken := slices.ContainsFunc(pods, func(pod rayPods) bool {
+		return slices.ContainsFunc(pod.env, func(variable corev1.EnvVar) bool { return fromSecret(variable) != "" })
+	})
+	for _, pod := range pods {
+		for i, variable := range pod.env {
+			at, isMode := pod.containerPath.Child("env").Index(i), variable.Name == authModeVariable
+			asksForToken := AuthMode(cmp.Or(variable.Value, string(AuthToken))) == AuthToken
+			errs.AddIf(hasOurToken && variable.Name == TokenVariable && fromSecret(variable) != TokenSecret, at,
+				"replaces the token in the Secret %s, so Ray may refuse rayshare or its own pods; remove it", TokenSecret)
+			errs.AddIf(hasOurToken && isMode && !asksForToken, at, "overrides cluster.auth; remove it, and set that")
+			errs.AddIf(!hasOurToken && isMode && asksForToken && !canReadToken, at,
+				"makes Ray ask for a token that rayshare does not have; remove it, and set cluster.auth to token")
+		}
+	}
+}

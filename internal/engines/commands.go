@@ -1,0 +1,43 @@
+package engines
+
+import (
+	"context"
+	"net"
+
+	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/lib/kube"
+)
+
+// Host is what a command gives an engine to work with.
+type Host struct {
+	kube.Connection
+	Namespace string
+	Options   executor.Options
+	// InCluster is set if this process runs in a pod of that Kubernetes cluster.
+	InCluster bool
+}
+
+// Plugin is "rayshare plugin" as the sidecar of an engine's pod.
+type Plugin struct {
+	// Selected reports whether the flags ask for this engine. Without it, the engine is the default.
+	Selected func() bool
+	// TokenFile, if set, has the bearer token that callers must send, unless a flag names another file.
+	TokenFile string
+	// Serve sets server.Execute, and answers calls until ctx ends.
+	Serve func(ctx context.Context, host Host, server executor.Server, listener net.Listener) error
+}
+
+// Container is "rayshare run" in a container that an engine has started.
+type Container interface {
+	// PassesStep reports whether the flags say that the engine supplies the step. The command's arguments are
+	// then the engine's, and the command is the container's only process.
+	PassesStep() bool
+	// Detect reports whether this process is in one of the engine's containers.
+	Detect(Host) bool
+	// Identify returns the run that the container is part of, and the engine as the container sees it.
+	Identify(context.Context, Host) (executor.Run, executor.Engine, error)
+	// Step returns the step to run, given the one on the command line.
+	Step(name string, source executor.Source, args []string) (executor.Step, error)
+	// Finish hands the step's outputs to the engine, which may change its status.
+	Finish(context.Context, Host, executor.Status) (executor.Status, error)
+}

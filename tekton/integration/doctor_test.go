@@ -1,0 +1,13 @@
+package integration
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/rayshare/rayshare/internal/engines/check/checktest"
+)
+
+func TestNeedsAreWhatTheChartGrants(t *testing.T) {
+	assert.ElementsMatch(t, checktest.Granted(t, "tekton-step", "priorities"), taskNeeds)
+}
