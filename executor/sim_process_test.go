@@ -291,7 +291,7 @@ func (s *sim) reconcileCluster() {
 func (s *sim) reconcileAnyRun() { s.reconcileRun(pick(s, s.runs, nil)) }
 
 func (s *sim) reconcileRun(run *simRun) {
-	s.note("tend", run.Name)
+	s.note("reconcile a run", run.Name)
 	s.withController(func(j *Janitor) {
 		if cached := run.stub(); j.Cached.Get(s.ctx, client.ObjectKeyFromObject(cached), cached) == nil {
 			s.Log(j.ReconcileRun(s.ctx, simEngine{}.Kinds()[0], cached))

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"go/format"
 	"slices"
 	"time"
 

@@ -34,6 +34,6 @@ func newSubmitCommand() *cobra.Command {
 			return err
 		},
 	}
-	command.Flags().StringVar(&submissionPath, "order", "", "path of the order, from the step's record")
+	command.Flags().StringVar(&submissionPath, "order", "", "path of the submission, from the step's record")
 	return command
 }

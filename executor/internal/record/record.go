@@ -188,7 +188,7 @@ func (r *Record) encode() (*corev1.ConfigMap, error) {
 		configMap.Data[logKey] = r.LogTail
 		configMap.Data[outputsKey] = string(r.OutputsObject)
 	case r.Active() && !r.Bound.IsZero() && r.UsesPod():
-		// Only now is there an order, so a submitter pod that starts too late has nothing to submit.
+		// Only now is there a submission, so a submitter pod that starts too late has nothing to submit.
 		if text, err = json.Marshal(r.Submission(r.Step.RuntimeEnv)); err != nil {
 			return nil, err
 		}

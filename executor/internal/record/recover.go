@@ -88,11 +88,11 @@ func (r *Record) adopt(ctx context.Context, reader client.Reader, current *Recor
 }
 
 // recreate stores a deleted record anew, with only the cluster that a lock still vouches for. The record may have gone
-// with its run, after its lock was released; a job that was handed over without a new lock would have nobody to stop it.
+// with its run, after its lock was released; a job that was submitted without a new lock would have nobody to stop it.
 func (r *Record) recreate(ctx context.Context, c client.Client) error {
 	fresh := *r
 	fresh.Stored, fresh.Cluster, fresh.QueuedSince = nil, nil, time.Time{}
-	// Another driver may have handed the job over since this one read the record.
+	// Another driver may have bound the step since this one read the record.
 	if err := fresh.RecoverFromLock(ctx, c); err != nil {
 		return err
 	}
