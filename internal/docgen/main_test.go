@@ -32,7 +32,7 @@ func conforms(t *testing.T, schemaFile string, text []byte) error {
 }
 
 func TestSchemasAcceptWhatRayshareDoesAndCatchTypos(t *testing.T) {
-	config, err := os.ReadFile("../../executor/testdata/config-v1.yaml")
+	config, err := os.ReadFile("../../executor/config/testdata/config-v1.yaml")
 	require.NoError(t, err)
 	require.NoError(t, conforms(t, "config.schema.json", config))
 	require.Error(t, conforms(t, "config.schema.json", []byte("profiles: {a: {jobTimeOut: 1h}}")))

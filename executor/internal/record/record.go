@@ -108,11 +108,12 @@ type Record struct {
 	Stopping *result.Verdict `json:"stopping,omitempty"`
 	Verdict  *result.Verdict `json:"verdict,omitempty"`
 
-	LogTail       string
-	OutputsObject json.RawMessage
+	// LogTail and OutputsObject have keys of their own in the ConfigMap.
+	LogTail       string          `json:"-"`
+	OutputsObject json.RawMessage `json:"-"`
 	// Stored is the ConfigMap as last read or written. It is nil for a stand-in, which the janitor
 	// makes from a lock whose record is gone, and which is never written.
-	Stored *corev1.ConfigMap
+	Stored *corev1.ConfigMap `json:"-"`
 }
 
 // NameOf returns the ObjectName of holder's record.
