@@ -54,12 +54,18 @@ func (e *Executor) awaitPredecessors(ctx context.Context, a *attempt) error {
 		if err != nil {
 			return err
 		}
-		if !alive {
-			pending = errors.Join(pending, e.stopPredecessor(ctx, &job.Attempt{Record: r}))
+		if earlier := (&job.Attempt{Record: r}); !alive {
+			if r.Holder == a.Holder {
+				earlier = a.Attempt
+			}
+			pending = errors.Join(pending, e.stopPredecessor(ctx, earlier))
 		}
 	}
 	if pending == nil {
 		e.predecessors.cleared = newest
+	}
+	if !a.Active() {
+		return record.ErrChanged
 	}
 	return pending
 }

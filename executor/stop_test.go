@@ -118,6 +118,18 @@ func TestRetryInTheSameProcessWaitsForTheJobThatItReplaces(t *testing.T) {
 	w.expect(retry, Pending, "waiting for Ray to start")
 }
 
+func TestStepThatHasBeenRetriedBeforeItBeganStartsNoCluster(t *testing.T) {
+	w := newWorld(t)
+	w.options.Engine = w.engine
+	w.restart()
+	first := w.step("train(0)", anyJob)
+	w.executor.attemptOf(first)
+	w.executor.attemptOf(w.step("train(1)", anyJob))
+	w.engine.end(first)
+	w.expect(first, Failed, "the step or its run ended")
+	assert.Empty(t, w.clusters())
+}
+
 func TestLostJobIsNotOverWhileItsClustersPodsRun(t *testing.T) {
 	for _, policy := range []metav1.DeletionPropagation{metav1.DeletePropagationForeground, metav1.DeletePropagationBackground} {
 		t.Run(string(policy), func(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 
 const podJob = "{entrypoint: python private.py, submitter: {mode: pod}}"
 
-// submitAsPod does what the submitter pod would, with the order in the step's record.
+// submitAsPod does what the submitter pod would, with the submission in the step's record.
 func (w *world) submitAsPod(step Step) {
 	var order submitter.Submission
 	require.NoError(w, json.Unmarshal([]byte(w.record(step).Stored.Data[submitter.SubmissionFile]), &order))
@@ -56,7 +56,7 @@ func TestStopFencesOffASubmitterPod(t *testing.T) {
 	assert.Empty(t, w.rayJobs())
 	assert.NotContains(t, w.record(step).Stored.Data, submitter.SubmissionFile)
 
-	// It had read its order, and gets the job out just before it dies.
+	// It had read its submission, and gets the job out just before it dies.
 	require.NoError(t, w.ray.Client().Submit(t.Context(), late))
 	require.Len(t, w.ray.Accepted(), 1)
 	assert.Equal(t, "true", w.ray.Accepted()[0].Entrypoint)

@@ -105,7 +105,7 @@ func (w *world) startClusters() {
 	}
 }
 
-// bind takes a new step to where its job is handed over: pending on Ray, if it is inline.
+// bind takes a new step to where it is bound, and its job pending on Ray, if it is inline.
 func (w *world) bind(step Step) Step {
 	w.Helper()
 	w.expect(step, Pending, "")

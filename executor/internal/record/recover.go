@@ -73,7 +73,7 @@ func (r *Record) bindToLock(ctx context.Context, reader client.Reader, predates 
 	return nil
 }
 
-// adopt takes over the record that is stored in r's place, and returns errRecordChanged.
+// adopt takes over the record that is stored in r's place, and returns ErrChanged.
 func (r *Record) adopt(ctx context.Context, reader client.Reader, current *Record) error {
 	if current.Stored.UID != r.Stored.UID && !r.Bound.IsZero() && current.Bound.IsZero() && current.Active() {
 		// It comes from a late request, and knows less than r.

@@ -3,8 +3,10 @@ package kube
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -59,7 +61,10 @@ func Paged(source toolscache.ListerWatcher, trim func(client.Object)) toolscache
 			// The API server may ignore the limit of a list that has a resourceVersion.
 			options.ResourceVersion, options.ResourceVersionMatch, options.Limit = "", "", pageSize
 			page, err := whole.ListWithContext(ctx, options)
-			if err != nil {
+			if apierrors.IsResourceExpired(err) {
+				// The informer would ask again without a limit, and take the one page that it gets for the whole list.
+				return nil, errors.New(err.Error())
+			} else if err != nil {
 				return nil, err
 			}
 			return page, meta.EachListItem(page, func(item runtime.Object) error {
