@@ -45,7 +45,7 @@ func TestStaleReadCancelsNothing(t *testing.T) {
 		"before the workflow": func(object client.Object) error {
 			return apierrors.NewNotFound(schema.GroupResource{}, object.GetName())
 		},
-		"before the entry": func(object client.Object) error {
+		"before the entry": func(object client.Object) error { //nolint:unparam // the table's type
 			if taskSet, ok := object.(*wfv1.WorkflowTaskSet); ok {
 				taskSet.Spec.Tasks = nil
 			}

@@ -77,6 +77,8 @@ type (
 )
 
 // So are these constants.
+//
+//nolint:revive // each line has the values of one type
 const (
 	AuthToken, AuthNone                  = spec.AuthToken, spec.AuthNone
 	KeepNever, KeepOnFailure, KeepAlways = spec.KeepNever, spec.KeepOnFailure, spec.KeepAlways

@@ -62,7 +62,7 @@ func TestValidateRefusesWhatCannotWork(t *testing.T) {
 
 func TestValidateWarnsOfWhatMayBeMeant(t *testing.T) {
 	const (
-		token     = "{name: RAY_AUTH_TOKEN, value: s3cret}"
+		token     = "{name: RAY_AUTH_TOKEN, value: s3cret}" //nolint:gosec // made up, for a warning
 		image     = "image: 'rayproject/ray:2.54.0'"
 		tidy      = "  - {name: tidy, plugin: {rayshare: {entrypoint: x}}}\n"
 		stale     = "runtimeEnv.pip[1]: may install old code"

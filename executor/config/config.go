@@ -15,6 +15,7 @@ import (
 	"github.com/rayshare/rayshare/internal/lib/strict"
 )
 
+// The configuration is under ConfigMapKey in the ConfigMap ConfigMapName.
 const (
 	ConfigMapName  = "rayshare"
 	ConfigMapKey   = "config.yaml"
@@ -59,6 +60,7 @@ func Parse(text []byte) (Config, error) {
 	return config, spec.Invalid(subject, append(errs, config.Limits.validate()...)...)
 }
 
+// Load reads the configuration of a namespace, which may have none.
 func Load(ctx context.Context, reader client.Reader, namespace string) (Config, error) {
 	var configMap corev1.ConfigMap
 	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ConfigMapName}, &configMap); err != nil {

@@ -67,7 +67,7 @@ func withComments(text []byte, comments []string) []byte {
 	}
 	for line := range bytes.Lines(text) {
 		for rest := strings.TrimSpace(string(line)); strings.Contains(rest, "#"); rest = rest[1:] {
-			if rest = rest[strings.Index(rest, "#"):]; wanted[rest] {
+			if rest = strings.TrimLeftFunc(rest, func(r rune) bool { return r != '#' }); wanted[rest] {
 				written = append(written, rest)
 				break
 			}

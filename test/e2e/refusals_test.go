@@ -101,7 +101,9 @@ spec:
         cluster:
           workers: []
           head: {rayStartParams: {dashboard-port: "8266"}, env: [{name: RAY_STATE_SERVER_MAX_HTTP_REQUEST, value: "50"}]}`)
-	s.awaitWorkflow(wf, "pauses", func(c *assert.CollectT, current *wfv1.Workflow) { assert.True(c, current.Status.AnyActiveSuspendNode()) })
+	s.awaitWorkflow(wf, "pauses", func(c *assert.CollectT, current *wfv1.Workflow) {
+		assert.True(c, current.Status.AnyActiveSuspendNode())
+	})
 	s.run("kubectl", "patch", "secret", "rayshare-ray-token", "--type=merge", `--patch={"data": null}`)
 	s.run("argo", "resume", wf.Name)
 	s.succeeds(wf)

@@ -17,22 +17,22 @@ import (
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
-// print runs a step from a terminal, and returns its log.
-func (s *scenario) print(pool, step string) string {
+// print runs a step from a terminal in the common pool, and returns its log.
+func (s *scenario) print(step string) string {
 	s.Helper()
-	log, _ := s.finish(s.terminal(pool, step), 0)
+	log, _ := s.finish(s.terminal(commonPool, step), 0)
 	return log
 }
 
 func TestReplacedZipIsDownloadedAnew(t *testing.T) {
 	s := parallel(t)
 	for _, version := range []string{"first", "second"} {
-		s.print(commonPool, `python: |
+		s.print(`python: |
   import zipfile
   for name in "app", "lib":
       with zipfile.ZipFile(f"/tmp/$POOL-{name}.zip", "w") as archive:
-          archive.writestr(f"top/{name}.py", "VERSION = '`+version+`'")`)
-		log := s.print(commonPool, `entrypoint: python -c "import app, lib; print('got', app.VERSION, lib.VERSION)"
+          archive.writestr(f"top/{name}.py", "VERSION = '` + version + `'")`)
+		log := s.print(`entrypoint: python -c "import app, lib; print('got', app.VERSION, lib.VERSION)"
 runtimeEnv: {working_dir: "file:///tmp/$POOL-app.zip", py_modules: ["file:///tmp/$POOL-lib.zip"]}`)
 		assert.Contains(t, log, "got "+version+" "+version+"\n")
 	}
@@ -61,13 +61,13 @@ print("task found", ray.get(task.remote()))
 print("actor found", ray.get(Actor.remote().look.remote()))
 `), 0o600))
 	for range 2 {
-		log := s.print(commonPool, "entrypoint: python main.py\nruntimeEnv: {working_dir: "+folder+"}")
+		log := s.print("entrypoint: python main.py\nruntimeEnv: {working_dir: " + folder + "}")
 		assert.Contains(t, log, "driver found ['main.py'] True\n")
 		// The task and the actor are on the one worker, and the driver is on the head.
 		assert.Contains(t, log, "task found ['main.py']\n")
 		assert.Contains(t, log, "actor found ['main.py', 'task.json']\n")
 	}
-	assert.NotContains(t, s.print(commonPool, "entrypoint: pwd"), "/session_", "without a working_dir it is the image's")
+	assert.NotContains(t, s.print("entrypoint: pwd"), "/session_", "without a working_dir it is the image's")
 }
 
 func TestJobThatWasGivenUpAsksForNothing(t *testing.T) {

@@ -329,7 +329,7 @@ func (w walker) list(node *yaml.Node, t reflect.Type, path *field.Path) json.Raw
 		return w.fail(path, "%v", err)
 	}
 	// An empty object takes two bytes to write, and up to a thousand once it is decoded.
-	if !w.spend(len(node.Content) * int(t.Size())) { //nolint:gosec // no type is that large
+	if !w.spend(len(node.Content) * int(t.Size())) {
 		return nil
 	}
 	// A bad item becomes null, so that later errors name the right index.

@@ -30,7 +30,7 @@ func main() {
 		if err != nil {
 			return nil, err
 		}
-		return os.Open(strings.TrimSpace(string(file))) //nolint:gosec // the go command has named it
+		return os.Open(strings.TrimSpace(string(file)))
 	})
 	for _, name := range []string{"argo", "tekton", "executor", "sharing"} {
 		pkg, err := packages.Import(module + name)
