@@ -42,6 +42,8 @@ type attempt struct {
 	firstSeen time.Time
 	// arrival is its number among the attempts that this process has seen.
 	arrival int64
+	// givenUp is set once the engine is known to have given the attempt up. The lock of predecessors guards it.
+	givenUp bool
 }
 
 // New returns an executor for the steps of run.

@@ -3,6 +3,7 @@ package executor
 import (
 	"context"
 	"errors"
+	"maps"
 	"sync"
 	"sync/atomic"
 
@@ -28,13 +29,23 @@ type predecessors struct {
 // awaitPredecessors returns nil once no attempt that the engine has given up still has a job. A retry
 // would else run beside the job that it replaces, and both would write the same files. The controller
 // stops such jobs too, but it may be slower than the retry, or down.
-func (e *Executor) awaitPredecessors(ctx context.Context, a *attempt) error {
+func (e *Executor) awaitPredecessors(ctx context.Context, a *attempt) (err error) {
 	e.predecessors.Lock()
 	defer e.predecessors.Unlock()
-	if a.arrival <= e.predecessors.cleared || e.Engine == nil || e.run.Ownerless() {
-		return nil
+	if a.arrival > e.predecessors.cleared && e.Engine != nil && !e.run.Ownerless() {
+		newest := e.predecessors.arrivals.Load()
+		if err = e.endPredecessors(ctx, a, newest); err == nil {
+			e.predecessors.cleared = newest
+		}
 	}
-	newest := e.predecessors.arrivals.Load()
+	if a.givenUp {
+		return &result.End{Verdict: job.StepOver}
+	}
+	return err
+}
+
+// endPredecessors ends the attempts that the engine has given up, and fails while one may still have a job.
+func (e *Executor) endPredecessors(ctx context.Context, a *attempt, newest int64) error {
 	var records corev1.ConfigMapList
 	err := e.Client.List(ctx, &records, client.InNamespace(e.run.Namespace), client.MatchingLabels{record.StateLabel: record.Open, sharing.RunLabel: string(e.run.UID)})
 	if apierrors.IsForbidden(err) {
@@ -43,29 +54,33 @@ func (e *Executor) awaitPredecessors(ctx context.Context, a *attempt) error {
 		return err
 	}
 	engineState := kube.NewReadOnce(e.Client)
+	e.mu.Lock()
+	own := maps.Clone(e.attempts)
+	e.mu.Unlock()
+	// One of this process's own may have no record yet, and so would start its job later.
+	for holder, other := range own {
+		if other.arrival < newest {
+			alive, err := e.Engine.Alive(ctx, engineState, e.run.Namespace, holder)
+			if err != nil {
+				return err
+			}
+			other.givenUp = !alive
+		}
+	}
 	var pending error
 	for i := range records.Items {
 		r, err := record.Decode(&records.Items[i])
-		// Other tasks of a pipeline are not what this one retries. A later attempt may be the retry of this one.
-		if err != nil || r.Holder.UID != a.Holder.UID || r.Holder == a.Holder && a.arrival == newest {
+		// Other tasks of a pipeline are not what this one retries.
+		if err != nil || r.Holder.UID != a.Holder.UID || r.Holder == a.Holder && !a.givenUp {
 			continue
 		}
 		alive, err := e.Engine.Alive(ctx, engineState, e.run.Namespace, r.Holder)
 		if err != nil {
 			return err
 		}
-		if earlier := (&job.Attempt{Record: r}); !alive {
-			if r.Holder == a.Holder {
-				earlier = a.Attempt
-			}
-			pending = errors.Join(pending, e.stopPredecessor(ctx, earlier))
+		if !alive {
+			pending = errors.Join(pending, e.stopPredecessor(ctx, &job.Attempt{Record: r}))
 		}
-	}
-	if pending == nil {
-		e.predecessors.cleared = newest
-	}
-	if !a.Active() {
-		return record.ErrChanged
 	}
 	return pending
 }

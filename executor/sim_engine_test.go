@@ -196,7 +196,7 @@ func (s *sim) startDriver(run *simRun) {
 
 func (s *sim) startSecondDriver() {
 	if run := pick(s, s.runs, func(run *simRun) bool { return !run.ended && len(run.drivers) == 1 }); run != nil &&
-		!slices.ContainsFunc(s.steps, func(step *simStep) bool { return step.run == run && step.meddled }) {
+		!slices.ContainsFunc(s.steps, func(step *simStep) bool { return step.run == run && (step.meddled || step.over && step.driven() && step.record == nil) }) {
 		s.note("a second driver starts", run.Name)
 		s.startDriver(run)
 	}
@@ -258,7 +258,8 @@ func (s *sim) cancelStep() {
 func (s *sim) retryStep() {
 	if step := pick(s, s.steps, (*simStep).wanted); step != nil && len(s.steps) < maxSimSteps {
 		s.note("a step is retried", step.Name)
-		if s.below(2, "its pod failed") == 0 {
+		// A second process that has not heard of the step's end could still begin it: see docs/faults.md.
+		if s.below(2, "its pod failed") == 0 || len(step.run.drivers) > 1 {
 			for _, p := range step.run.drivers {
 				p.dead = true
 			}

@@ -130,6 +130,18 @@ func TestStepThatHasBeenRetriedBeforeItBeganStartsNoCluster(t *testing.T) {
 	assert.Empty(t, w.clusters())
 }
 
+func TestStepThatHadNoRecordWhenItsRetryBeganRunsNoJob(t *testing.T) {
+	w := newWorld(t)
+	w.options.Engine = w.engine
+	w.restart()
+	first := w.step("train(0)", anyJob)
+	w.executor.attemptOf(first)
+	w.engine.end(first)
+	w.running("train(1)", anyJob)
+	w.expect(first, Failed, "the step or its run ended")
+	assert.Len(t, w.ray.Accepted(), 1)
+}
+
 func TestLostJobIsNotOverWhileItsClustersPodsRun(t *testing.T) {
 	for _, policy := range []metav1.DeletionPropagation{metav1.DeletePropagationForeground, metav1.DeletePropagationBackground} {
 		t.Run(string(policy), func(t *testing.T) {

@@ -13,13 +13,16 @@ import (
 	"github.com/rayshare/rayshare/sharing"
 )
 
-const stepOver = "the step or its run ended while the job was still wanted, so the job was stopped"
+// StepOver is the verdict of a step that its engine has ended.
+var StepOver = result.Verdict{
+	Phase: api.Failed, Message: "the step or its run ended while the job was still wanted, so the job was stopped", Cancelled: true,
+}
 
 // AttemptOf returns the attempt that holds lock, with a stand-in for its record if that is gone or unreadable.
 func (m *Manager) AttemptOf(ctx context.Context, cluster *rayv1.RayCluster, lock sharing.Lock) (*Attempt, error) {
 	r, err := record.Read(ctx, m.Client, cluster.Namespace, lock.Holder)
 	if r == nil && (err == nil || result.Is[*record.UnreadableError](err)) {
-		r, err = record.StandIn(cluster, lock, stepOver), nil
+		r, err = record.StandIn(cluster, lock, StepOver.Message), nil
 	}
 	return &Attempt{Record: r, LockedOn: new(sharing.RefTo(cluster))}, err
 }
@@ -29,7 +32,7 @@ func (m *Manager) Abort(ctx context.Context, a *Attempt) error {
 	if err := a.RecoverIfReplaced(ctx, m.Client); err != nil {
 		return err
 	}
-	if err := m.BeginStop(ctx, a, result.Verdict{Phase: api.Failed, Message: stepOver, Cancelled: true}); err != nil {
+	if err := m.BeginStop(ctx, a, StepOver); err != nil {
 		return err
 	}
 	return m.Stop(ctx, a)
