@@ -196,7 +196,9 @@ func (s *sim) startDriver(run *simRun) {
 
 func (s *sim) startSecondDriver() {
 	if run := pick(s, s.runs, func(run *simRun) bool { return !run.ended && len(run.drivers) == 1 }); run != nil &&
-		!slices.ContainsFunc(s.steps, func(step *simStep) bool { return step.run == run && (step.meddled || step.over && step.driven() && step.record == nil) }) {
+		!slices.ContainsFunc(s.steps, func(step *simStep) bool {
+			return step.run == run && (step.meddled || step.over && step.driven() && step.record == nil)
+		}) {
 		s.note("a second driver starts", run.Name)
 		s.startDriver(run)
 	}
