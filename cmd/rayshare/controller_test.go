@@ -135,13 +135,20 @@ func TestStoppedCacheShowsInAMetricUntilItResumes(t *testing.T) {
 func TestControllerEndsTheExitHookThatAStoppedWorkflowWaitsFor(t *testing.T) {
 	require.NoError(t, testenv.Install(t.Context(), testenv.Argo))
 	m := newTeam(t)
-	startController(t, m.namespace)
-	wf := m.store(`{apiVersion: argoproj.io/v1alpha1, kind: Workflow, metadata: {name: train},
+	strand := func(name string) client.Object {
+		return m.store(`{apiVersion: argoproj.io/v1alpha1, kind: Workflow, metadata: {name: ` + name + `},
   spec: {shutdown: Stop, templates: [{name: tidy, plugin: {rayshare: {}}}]},
-  status: {phase: Running, nodes: {hook: {id: hook, name: "train[0].fit.onExit", displayName: fit.onExit, type: Plugin, phase: Pending, templateName: tidy}}}}`)
-	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		var current wfv1.Workflow
-		require.NoError(c, testenv.API.Get(t.Context(), client.ObjectKeyFromObject(wf), &current))
-		assert.Equal(c, wfv1.NodeFailed, current.Status.Nodes["hook"].Phase)
-	}, testenv.Patience, testenv.Tick)
+  status: {phase: Running, nodes: {hook: {id: hook, name: "` + name + `[0].fit.onExit", displayName: fit.onExit, type: Plugin, phase: Pending, templateName: tidy}}}}`)
+	}
+	awaitEnd := func(wf client.Object) {
+		require.EventuallyWithT(t, func(c *assert.CollectT) {
+			var current wfv1.Workflow
+			require.NoError(c, testenv.API.Get(t.Context(), client.ObjectKeyFromObject(wf), &current))
+			assert.Equal(c, wfv1.NodeFailed, current.Status.Nodes["hook"].Phase)
+		}, testenv.Patience, testenv.Tick, wf.GetName())
+	}
+	early := strand("before-the-controller")
+	startController(t, m.namespace)
+	awaitEnd(early)
+	awaitEnd(strand("after-the-controller"))
 }

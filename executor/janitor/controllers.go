@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -114,7 +115,7 @@ func (j *Janitor) watchOnceInstalled(mgr manager.Manager, kind api.RunKind) mana
 		if stopped != nil {
 			return nil //nolint:nilerr // the manager is shutting down
 		}
-		return j.watchRuns(mgr, kind)
+		return errors.Join(j.watchRuns(mgr, kind), j.watchBlockedRuns(mgr, kind))
 	}
 }
 
@@ -126,6 +127,12 @@ var changedInSubstance = predicate.Funcs{UpdateFunc: func(update event.UpdateEve
 	return !reflect.DeepEqual(old, update.ObjectNew)
 }}
 
+// mayNeedCleanUp passes over the runs without our finalizer that the controller finds when it starts. Most are
+// not ours, and each would cost a scan of all records. One that has records is queued by their events.
+var mayNeedCleanUp = predicate.Funcs{CreateFunc: func(created event.CreateEvent) bool {
+	return !created.IsInInitialList || controllerutil.ContainsFinalizer(created.Object, api.Finalizer)
+}}
+
 func (j *Janitor) watchRuns(mgr manager.Manager, kind api.RunKind) error {
 	gvk, err := apiutil.GVKForObject(kind.Run, mgr.GetScheme())
 	if err != nil {
@@ -133,7 +140,7 @@ func (j *Janitor) watchRuns(mgr manager.Manager, kind api.RunKind) error {
 	}
 	owner := handler.EnqueueRequestForOwner(mgr.GetScheme(), mgr.GetRESTMapper(), kind.Run)
 	// A new record may belong to a step that is over already. Its later changes tell nothing about that.
-	watches := builder.ControllerManagedBy(mgr).For(kind.Run, builder.WithPredicates(changedInSubstance)).
+	watches := builder.ControllerManagedBy(mgr).For(kind.Run, builder.WithPredicates(changedInSubstance, mayNeedCleanUp)).
 		Watches(&corev1.ConfigMap{}, owner, builder.WithPredicates(predicate.Funcs{UpdateFunc: func(event.UpdateEvent) bool { return false }})).
 		Named(strings.ToLower(gvk.Kind)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: controllerWorkers})
@@ -147,7 +154,7 @@ func (j *Janitor) watchRuns(mgr manager.Manager, kind api.RunKind) error {
 			return reconcile.Result{}, client.IgnoreNotFound(err)
 		}
 		// The queue's own backoff would soon exceed the minute that a finalizer may take.
-		again := j.unblock(ctx, kind, run)
+		var again time.Duration
 		err := j.ReconcileRun(ctx, kind, run)
 		switch quiet, isQuiet := errors.AsType[*quietError](err); {
 		case isQuiet:
@@ -162,17 +169,29 @@ func (j *Janitor) watchRuns(mgr manager.Manager, kind api.RunKind) error {
 	}))
 }
 
-func (j *Janitor) unblock(ctx context.Context, kind api.RunKind, run client.Object) time.Duration {
+// watchBlockedRuns looks at every run: one that waits for its first step has no finalizer and no record.
+func (j *Janitor) watchBlockedRuns(mgr manager.Manager, kind api.RunKind) error {
 	if kind.Unblock == nil {
-		return 0
+		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, job.ReconcileTimeout/2)
-	defer cancel()
-	again, err := kind.Unblock(ctx, j.Client, run)
+	gvk, err := apiutil.GVKForObject(kind.Run, mgr.GetScheme())
 	if err != nil {
-		j.Log.Warn("could not end the steps that a run waits for", "namespace", run.GetNamespace(), "run", run.GetName(), "error", err)
+		return err
 	}
-	return again
+	return builder.ControllerManagedBy(mgr).For(kind.Run, builder.WithPredicates(changedInSubstance)).
+		Named("blocked_" + strings.ToLower(gvk.Kind)).
+		WithOptions(controller.Options{MaxConcurrentReconciles: controllerWorkers, ReconciliationTimeout: job.ReconcileTimeout / 2}).
+		Complete(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+			run := kind.Run.DeepCopyObject().(client.Object)
+			if err := j.Cached.Get(ctx, request.NamespacedName, run); err != nil {
+				return reconcile.Result{}, client.IgnoreNotFound(err)
+			}
+			again, err := kind.Unblock(ctx, j.Client, run)
+			if err != nil {
+				j.Log.Warn("could not end the steps that a run waits for", "namespace", run.GetNamespace(), "run", run.GetName(), "error", err)
+			}
+			return reconcile.Result{RequeueAfter: again}, nil
+		}))
 }
 
 func (j *Janitor) watchClusters(mgr manager.Manager) error {
