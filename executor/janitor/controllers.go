@@ -115,7 +115,12 @@ func (j *Janitor) watchOnceInstalled(mgr manager.Manager, kind api.RunKind) mana
 		if stopped != nil {
 			return nil //nolint:nilerr // the manager is shutting down
 		}
-		return errors.Join(j.watchRuns(mgr, kind), j.watchBlockedRuns(mgr, kind))
+		gvk, err := apiutil.GVKForObject(kind.Run, mgr.GetScheme())
+		if err != nil {
+			return err
+		}
+		name := strings.ToLower(gvk.Kind)
+		return errors.Join(j.watchRuns(mgr, kind, name), j.watchBlockedRuns(mgr, kind, "blocked_"+name))
 	}
 }
 
@@ -133,16 +138,12 @@ var mayNeedCleanUp = predicate.Funcs{CreateFunc: func(created event.CreateEvent)
 	return !created.IsInInitialList || controllerutil.ContainsFinalizer(created.Object, api.Finalizer)
 }}
 
-func (j *Janitor) watchRuns(mgr manager.Manager, kind api.RunKind) error {
-	gvk, err := apiutil.GVKForObject(kind.Run, mgr.GetScheme())
-	if err != nil {
-		return err
-	}
+func (j *Janitor) watchRuns(mgr manager.Manager, kind api.RunKind, name string) error {
 	owner := handler.EnqueueRequestForOwner(mgr.GetScheme(), mgr.GetRESTMapper(), kind.Run)
 	// A new record may belong to a step that is over already. Its later changes tell nothing about that.
 	watches := builder.ControllerManagedBy(mgr).For(kind.Run, builder.WithPredicates(changedInSubstance, mayNeedCleanUp)).
 		Watches(&corev1.ConfigMap{}, owner, builder.WithPredicates(predicate.Funcs{UpdateFunc: func(event.UpdateEvent) bool { return false }})).
-		Named(strings.ToLower(gvk.Kind)).
+		Named(name).
 		WithOptions(controller.Options{MaxConcurrentReconciles: controllerWorkers})
 	if kind.Steps != nil {
 		watches = watches.Watches(kind.Steps, owner, builder.WithPredicates(changedInSubstance))
@@ -170,16 +171,12 @@ func (j *Janitor) watchRuns(mgr manager.Manager, kind api.RunKind) error {
 }
 
 // watchBlockedRuns looks at every run: one that waits for its first step has no finalizer and no record.
-func (j *Janitor) watchBlockedRuns(mgr manager.Manager, kind api.RunKind) error {
+func (j *Janitor) watchBlockedRuns(mgr manager.Manager, kind api.RunKind, name string) error {
 	if kind.Unblock == nil {
 		return nil
 	}
-	gvk, err := apiutil.GVKForObject(kind.Run, mgr.GetScheme())
-	if err != nil {
-		return err
-	}
 	return builder.ControllerManagedBy(mgr).For(kind.Run, builder.WithPredicates(changedInSubstance)).
-		Named("blocked_" + strings.ToLower(gvk.Kind)).
+		Named(name).
 		WithOptions(controller.Options{MaxConcurrentReconciles: controllerWorkers, ReconciliationTimeout: job.ReconcileTimeout / 2}).
 		Complete(reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 			run := kind.Run.DeepCopyObject().(client.Object)
