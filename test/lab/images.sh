@@ -71,16 +71,16 @@ import_stack_images() {
   import_program_image kuberay /manager 65532
   import_program_image kueue /manager 65532
   local part
-  for part in controller webhook entrypoint nop; do import_program_image "tekton-$part" "/ko-app/$part" 65532; done
+  for part in controller webhook entrypoint nop workingdirinit; do import_program_image "tekton-$part" "/ko-app/$part" 65532; done
   import_ray_image
 }
 
-# The same layout as the Dockerfile's image: one static binary, and no shell.
+# The same layout as the Dockerfile's image: static binaries, and no shell.
 import_rayshare_image() { # NAME
   local root=$RUN/root
   rm -rf "$root"
   mkdir -p "$root"
-  cp "$RUN/bin/rayshare" "$root/"
+  cp "$RUN"/bin/rayshare{,-mover} "$root/"
   import_image "$1" "$root" '{"Entrypoint": ["/rayshare"], "User": "65532:65532"}'
   # The name that the sidecar example uses.
   inside ctr --namespace k8s.io images tag --force "$1" lab.local/rayshare:current >/dev/null

@@ -7,6 +7,7 @@ existingClusterSecrets: [standing-token]
 
 argo:
   serviceAccounts: [workflow]
+  containerServiceAccounts: [workflow]
 
 tekton:
   serviceAccounts: [workflow]
