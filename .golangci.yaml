@@ -100,6 +100,13 @@ linters:
             - github.com/rayshare/rayshare/executor
             - github.com/rayshare/rayshare/internal/engines
             - github.com/rayshare/rayshare/argo
+        mover:
+          list-mode: lax
+          # The stores' SDKs would make the sidecar and the plain submitter larger.
+          files: ["$all", "!**/argo/mover/*.go", "!**/cmd/rayshare-mover/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/rayshare/rayshare/argo/mover, desc: only rayshare-mover has it}
+            - {pkg: github.com/argoproj/argo-workflows/v3/workflow/artifacts, desc: only rayshare-mover has it}
         tekton:
           list-mode: lax
           files: ["**/tekton/**", "!$test"]

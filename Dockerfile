@@ -9,10 +9,11 @@ COPY . .
 ARG TARGETARCH
 ARG VERSION=devel
 RUN CGO_ENABLED=0 GOOS=linux GOARCH=$TARGETARCH \
-    go build -trimpath -ldflags "-s -w -X main.releaseVersion=$VERSION" -o /rayshare ./cmd/rayshare
+    go build -trimpath -ldflags "-s -w -X main.releaseVersion=$VERSION" -o /out/ ./cmd/...
 
 # rayshare talks only to the API server, whose CA every pod is given, and to Ray inside the cluster.
+# rayshare-mover, which talks to artifact stores, has the public CAs built in.
 FROM $BASE_IMAGE
-COPY --from=build /rayshare /rayshare
+COPY --from=build /out/ /
 USER 65532:65532
 ENTRYPOINT ["/rayshare"]

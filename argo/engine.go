@@ -5,6 +5,7 @@ package argo
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	"github.com/argoproj/argo-workflows/v3/pkg/apis/workflow"
@@ -24,8 +25,9 @@ import (
 const quietPeriod = 8 * time.Second
 
 var (
+	// A change of the progress is what tells the controller that a container has exited.
 	workflowState = kube.Projection{Kind: wfv1.WorkflowSchemaGroupVersionKind, Fields: kube.Fields{
-		"spec": {"shutdown": nil}, "status": {"phase": nil, "startedAt": nil, "finishedAt": nil},
+		"spec": {"shutdown": nil}, "status": {"phase": nil, "startedAt": nil, "finishedAt": nil, "progress": nil},
 	}}
 	workflowNodes = kube.Projection{Kind: wfv1.WorkflowSchemaGroupVersionKind, Fields: kube.Fields{
 		"status": {"nodes": {"*": {"displayName": nil, "phase": nil}}, "compressedNodes": nil},
@@ -57,6 +59,9 @@ func (Engine) Alive(ctx context.Context, reader client.Reader, namespace string,
 	if holder.Step == "" {
 		return true, nil
 	}
+	if strings.HasPrefix(holder.Step, containerPrefix) {
+		return containerLives(ctx, reader, namespace, holder.Step)
+	}
 	taskSet := taskSetEntries.New()
 	if err := reader.Get(ctx, key, taskSet); apierrors.IsNotFound(err) {
 		// Somebody deleted it, and Argo creates it again.
@@ -82,6 +87,10 @@ func holderOf(wf *wfv1.Workflow, nodeID string) sharing.Holder {
 		Engine: Engine{}.Name(), Kind: workflow.WorkflowKind, Name: wf.Name, UID: wf.UID,
 		Attempt: wf.Status.StartedAt.UTC().Format(time.RFC3339), Step: nodeID,
 	}
+}
+
+func runOf(wf *wfv1.Workflow) executor.Run {
+	return executor.Run{APIVersion: workflow.APIVersion, Kind: workflow.WorkflowKind, Namespace: wf.Namespace, Name: wf.Name, UID: wf.UID}
 }
 
 func finished(object client.Object) time.Time {

@@ -19,6 +19,7 @@ import (
 	"github.com/expr-lang/expr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -135,8 +136,9 @@ func variablesOf(ctx context.Context, reader client.Reader, wf *wfv1.Workflow) (
 			}
 		}
 	}
-	add("workflow.annotations", wf.Annotations, spec.WorkflowMetadata.Annotations)
-	add("workflow.labels", wf.Labels, spec.WorkflowMetadata.Labels)
+	declared := ptr.Deref(spec.WorkflowMetadata, wfv1.WorkflowMetadata{})
+	add("workflow.annotations", wf.Annotations, declared.Annotations)
+	add("workflow.labels", wf.Labels, declared.Labels)
 	return variables, nil
 }
 

@@ -2,42 +2,88 @@ package argo
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"maps"
 	"slices"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+	"github.com/argoproj/argo-workflows/v3/workflow/packer"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/argo/artifacts"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 )
 
-// exportGlobals writes the output parameters that have a globalName to the workflow's own outputs.
-// Argo does that for a pod as soon as it ends, but for a plugin node only at the end of a DAG, and
-// in a list of steps never.
-func exportGlobals(ctx context.Context, c client.Client, taskSet *wfv1.WorkflowTaskSet, results map[string]*wfv1.NodeResult) error {
-	var globals []wfv1.Parameter
-	for _, result := range results {
+// exportOutputs writes to the workflow what Argo does for a pod as soon as it ends: the outputs that have a globalName,
+// and the artifacts for artifact GC. For a plugin node it does the first only at the end of a DAG, and the second never.
+func exportOutputs(ctx context.Context, c client.Client, cached *wfv1.Workflow, results map[string]*wfv1.NodeResult) error {
+	var globals wfv1.Outputs
+	collected := map[string]wfv1.Artifacts{}
+	for id, result := range results {
 		if result == nil || result.Outputs == nil {
 			continue
 		}
 		for _, parameter := range result.Outputs.Parameters {
 			if parameter.GlobalName != "" {
-				globals = append(globals, wfv1.Parameter{Name: parameter.GlobalName, Value: parameter.Value})
+				globals.Parameters = append(globals.Parameters, wfv1.Parameter{Name: parameter.GlobalName, Value: parameter.Value})
 			}
 		}
+		for _, artifact := range result.Outputs.Artifacts {
+			if artifact.GlobalName != "" {
+				artifact.Name, artifact.GlobalName, artifact.Path = artifact.GlobalName, "", ""
+				globals.Artifacts = append(globals.Artifacts, artifact)
+			}
+		}
+		if found := artifacts.ToCollect(cached, result.Outputs.Artifacts); len(found) > 0 {
+			collected[id] = found
+		}
 	}
-	if len(globals) == 0 {
+	if !globals.HasOutputs() && len(collected) == 0 {
 		return nil
 	}
-	wf := &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: taskSet.Namespace, Name: taskSet.Name}}
-	return kube.Edit(ctx, c, wf, func() bool {
-		if wf.Status.Outputs == nil {
-			wf.Status.Outputs = &wfv1.Outputs{}
-		}
-		for _, global := range globals {
-			others := slices.DeleteFunc(wf.Status.Outputs.Parameters, func(other wfv1.Parameter) bool { return other.Name == global.Name })
-			wf.Status.Outputs.Parameters = slices.Concat(others, []wfv1.Parameter{global})
-		}
+	wf := &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: cached.Namespace, Name: cached.Name}}
+	var uncollected []string
+	err := kube.Edit(ctx, c, wf, func() bool {
+		addGlobals(wf, globals)
+		uncollected = showToCollector(wf, collected)
 		return true
 	})
+	for _, id := range uncollected {
+		results[id].Message += fmt.Sprintf("\nArtifact GC will not delete its artifacts: node %s is offloaded, too large to list, or has an inline template.", id)
+	}
+	return err
+}
+
+func addGlobals(wf *wfv1.Workflow, globals wfv1.Outputs) {
+	if wf.Status.Outputs == nil && globals.HasOutputs() {
+		wf.Status.Outputs = &wfv1.Outputs{}
+	}
+	outputs := wf.Status.Outputs
+	for _, global := range globals.Parameters {
+		outputs.Parameters = append(slices.DeleteFunc(outputs.Parameters, func(other wfv1.Parameter) bool { return other.Name == global.Name }), global)
+	}
+	for _, global := range globals.Artifacts {
+		outputs.Artifacts = append(slices.DeleteFunc(outputs.Artifacts, func(other wfv1.Artifact) bool { return other.Name == global.Name }), global)
+	}
+}
+
+// showToCollector returns the nodes for which it has failed.
+func showToCollector(wf *wfv1.Workflow, collected map[string]wfv1.Artifacts) (failed []string) {
+	if len(collected) == 0 {
+		return nil
+	}
+	changed := wf.DeepCopy()
+	err := packer.DecompressWorkflow(changed)
+	for id, outputs := range collected {
+		if !artifacts.ShowToCollector(changed, id, outputs) {
+			failed = append(failed, id)
+		}
+	}
+	if errors.Join(err, packer.CompressWorkflowIfNeeded(changed)) != nil {
+		return slices.Collect(maps.Keys(collected))
+	}
+	wf.Status = changed.Status
+	return failed
 }

@@ -3,15 +3,16 @@ package argo
 import (
 	"context"
 	"errors"
+	"maps"
 	"time"
 
-	"github.com/argoproj/argo-workflows/v3/pkg/apis/workflow"
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/argo/artifacts"
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -26,8 +27,11 @@ type session struct {
 	nodes  map[sharing.Holder]*node
 	writer statusWriter
 	waker  waker
+	warner warner
 	// omitted are the labels that Argo has left out. They are worked out once, as an expression may use the time.
-	omitted      map[string]string
+	omitted map[string]string
+	// variables are the workflow's, once a key has needed them.
+	variables    map[string]any
 	resubmission resubmission
 }
 
@@ -52,6 +56,7 @@ func newSession(p *Plugin, cached client.Reader) *session {
 	return &session{
 		Plugin: p, cached: cached, nodes: map[sharing.Holder]*node{},
 		writer: statusWriter{client: p.Options.Client}, waker: waker{client: p.Options.Client}, resubmission: resubmission{client: p.Options.Client},
+		warner: warner{client: p.Options.Client, warned: map[string]bool{}},
 	}
 }
 
@@ -119,7 +124,7 @@ func (s *session) syncFrom(lifetime context.Context, reader client.Reader, live 
 	if wf.Status.Phase.Completed() || taskSet.UID == "" {
 		return limits.next, nil
 	}
-	ended, rewrite, err := s.writer.write(ctx, taskSet, s.nodes, now)
+	ended, rewrite, err := s.writer.write(ctx, wf, taskSet, s.nodes, now)
 	if err != nil {
 		return time.Time{}, err
 	}
@@ -130,11 +135,10 @@ func (s *session) syncFrom(lifetime context.Context, reader client.Reader, live 
 
 func (s *session) startDriver(lifetime context.Context, wf *wfv1.Workflow) (err error) {
 	if s.driver == nil {
-		run := executor.Run{APIVersion: workflow.APIVersion, Kind: workflow.WorkflowKind, Namespace: wf.Namespace, Name: wf.Name, UID: wf.UID}
 		s.uid = wf.UID
 		options := s.Options
 		options.Engine = Engine{}
-		s.driver, err = executor.StartDriver(lifetime, s.Config, run, options)
+		s.driver, err = executor.StartDriver(lifetime, s.Config, runOf(wf), options)
 	}
 	return err
 }
@@ -179,6 +183,9 @@ func (s *session) adopt(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Wo
 			continue
 		}
 		step.RunLabels = labels.Merge(s.omitted, step.RunLabels)
+		if step.Source.Artifacts, err = s.artifactsOf(ctx, wf, id, &template); err != nil {
+			return err
+		}
 		n := &node{step: step, outputs: template.Outputs.Parameters, seen: now}
 		if n.reused, err = s.resubmission.resultOf(ctx, wf, id); err != nil {
 			return err
@@ -189,6 +196,33 @@ func (s *session) adopt(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Wo
 		s.waker.sawProgress()
 	}
 	return nil
+}
+
+// artifactsOf returns a node's artifacts, and warns of what its template says in vain.
+func (s *session) artifactsOf(ctx context.Context, wf *wfv1.Workflow, id string, template *wfv1.Template) (*executor.Artifacts, error) {
+	var unread error
+	n := artifacts.Node{Workflow: wf, ID: id, Template: template, FillIn: func(text string, more map[string]string) (string, error) {
+		if s.variables == nil {
+			if s.variables, unread = variablesOf(ctx, s.Options.Client, wf); unread != nil {
+				return "", unread
+			}
+		}
+		variables := maps.Clone(s.variables)
+		for name, value := range more {
+			variables[name] = value
+		}
+		return fillIn(text, variables)
+	}}
+	set, noLog := n.Set()
+	if unread != nil {
+		return nil, unread
+	}
+	var more []string
+	if noLog != nil {
+		more = append(more, "archiveLogs: the log is not archived: "+noLog.Error())
+	}
+	s.warner.warn(ctx, wf, template, more...)
+	return set, nil
 }
 
 // abandon stops the steps of a workflow that is gone.

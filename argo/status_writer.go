@@ -53,7 +53,7 @@ type statusPatch struct {
 
 // write sends one batch. It returns the IDs of the nodes that the batch ended, and when to call it
 // again for what it has put off.
-func (w *statusWriter) write(ctx context.Context, taskSet *wfv1.WorkflowTaskSet, nodes map[sharing.Holder]*node, now time.Time) ([]string, time.Time, error) {
+func (w *statusWriter) write(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.WorkflowTaskSet, nodes map[sharing.Holder]*node, now time.Time) ([]string, time.Time, error) {
 	if taskSet.ResourceVersion == w.replaced {
 		return nil, time.Time{}, nil
 	}
@@ -76,7 +76,7 @@ func (w *statusWriter) write(ctx context.Context, taskSet *wfv1.WorkflowTaskSet,
 		return nil, earliest(batch.later, due), nil
 	}
 	// These come first, so that the steps after a node find them.
-	if err := exportGlobals(ctx, w.client, taskSet, batch.results); err != nil {
+	if err := exportOutputs(ctx, w.client, wf, batch.results); err != nil {
 		return nil, time.Time{}, err
 	}
 	// Argo copies a status onto its node even if that has ended, and an unknown node blocks all

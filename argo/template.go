@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/argoproj/argo-workflows/v3/pkg/apis/workflow"
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"k8s.io/utils/ptr"
 
+	"github.com/rayshare/rayshare/argo/artifacts"
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -51,7 +51,7 @@ func stepOf(wf *wfv1.Workflow, holder sharing.Holder, template *wfv1.Template) (
 		Source: executor.Source{Text: text, FromEngine: true}, Timeout: timeoutOf(template),
 		// "argo logs" and Argo's UI find pods by this label. Argo's controller looks only at pods
 		// that also have workflows.argoproj.io/completed, so it leaves the submitter alone.
-		SubmitterLabels: map[string]string{workflow.WorkflowFullName + "/workflow": wf.Name},
+		SubmitterLabels: map[string]string{workflowLabel: wf.Name},
 	}, ours
 }
 
@@ -74,7 +74,7 @@ func resultOf(status executor.Status, declared []wfv1.Parameter) *wfv1.NodeResul
 		return &wfv1.NodeResult{Phase: wfv1.NodePhase(status.Phase), Message: status.Message}
 	}
 	// In a loop, a result that is not JSON would make an error of the whole workflow.
-	outputs := &wfv1.Outputs{Result: new(status.Outputs.JSON())}
+	outputs := &wfv1.Outputs{Result: new(status.Outputs.JSON()), Artifacts: artifacts.Decode(status.Outputs.Artifacts)}
 	for _, parameter := range declared {
 		value := fallbackOf(parameter)
 		if text, found := status.Outputs.Lookup(parameter.Name); found && parameter.Value == nil {

@@ -20,6 +20,7 @@ import (
 	"github.com/rayshare/rayshare/executor/logs"
 	"github.com/rayshare/rayshare/executor/server"
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/artifact"
 )
 
 // These types are defined, and documented, in the packages below.
@@ -27,6 +28,7 @@ import (
 //nolint:revive // a comment on each would repeat that of its definition
 type (
 	Spec             = spec.Spec
+	FilesSpec        = spec.FilesSpec
 	QueueSpec        = spec.QueueSpec
 	RuntimeEnv       = spec.RuntimeEnv
 	RuntimeEnvConfig = spec.RuntimeEnvConfig
@@ -45,6 +47,10 @@ type (
 	KeepDuration     = spec.KeepDuration
 	Source           = spec.Source
 	InvalidError     = spec.InvalidError
+
+	Artifacts         = artifact.Set
+	Artifact          = artifact.Artifact
+	ArtifactReference = artifact.Reference
 
 	Config = config.Config
 	Limits = config.Limits

@@ -187,7 +187,7 @@ func TestCancelFencesOffASubmissionThatIsOnItsWay(t *testing.T) {
 	w := newWorld(t)
 	w.ray.Refuse("/api/jobs/", http.StatusBadGateway)
 	step := w.bind(w.step("a", anyJob))
-	delayed := w.record(step).Submission(RuntimeEnv{}).Job
+	delayed := w.record(step).Submission(nil).Job
 	w.ray.Intercept(nil)
 	step.Cancel = "the run was stopped"
 	w.expect(step, Failed, "the run was stopped")

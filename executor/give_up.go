@@ -33,7 +33,7 @@ func (e *Executor) giveUp(ctx context.Context, a *attempt, err error) (result.Ve
 		return verdict, true
 	}
 	switch now := e.Now(); {
-	case errors.Is(err, record.ErrChanged):
+	case errors.Is(err, record.ErrChanged), a.Storing != nil:
 	case result.Is[*result.Unreachable](err) && !a.Bound.IsZero():
 		// The job may be running for all we know, so startTimeout has no say.
 		if a.Unreachable.Lasted(unreachableTimeout) {

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,14 +61,20 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, er
 	if err != nil {
 		return nil, err
 	}
-	if step.JobLog != nil {
+	artifacts := step.Source.Artifacts.Choose(effective.Files.ByReference)
+	switch {
+	case effective.Prewarm:
+		artifacts = nil
+	case effective.NeedsKubelet(), artifacts.NeedsStore():
+		effective.Submitter.Mode = SubmitFromPod
+	case step.JobLog != nil:
 		effective.Submitter = SubmitterSpec{Mode: SubmitInline, WaitForWorkers: effective.Submitter.WaitForWorkers}
 	}
 	r := &record.Record{
 		Version: record.Version, Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.Now(), Step: effective,
-		RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
+		Artifacts: artifacts, RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
 	}
-	if err := r.Step.RuntimeEnv.ReadLocalFiles(); err != nil {
+	if err := cmp.Or(r.Step.RuntimeEnv.ReadLocalFiles(), r.Step.CheckSurroundings()); err != nil {
 		return nil, err
 	}
 	if r.OnExisting() {

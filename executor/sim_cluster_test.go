@@ -100,7 +100,7 @@ func (c *simCluster) serve(request *http.Request) *http.Response {
 	if request.Method == http.MethodPost {
 		for _, submission := range c.ray.Accepted()[c.accepted:] {
 			switch c.accepted++; {
-			case submission.Metadata[job.FenceKey] != "":
+			case submission.Metadata[submitter.FenceKey] != "":
 				c.sim.note("job fenced off")
 			case submission.Metadata[rayjobs.KillsKey] != "":
 				c.sim.note("pending job to be killed")

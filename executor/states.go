@@ -20,6 +20,7 @@ var handlers = [...]func(*Executor, context.Context, *pass) error{
 	record.Bound:     (*Executor).bound,
 	record.Submitted: (*Executor).submitted,
 	record.Running:   (*Executor).running,
+	record.Storing:   (*Executor).storing,
 	record.Stopping:  (*Executor).stopping,
 	record.Done:      (*Executor).done,
 }
@@ -40,6 +41,10 @@ func (e *Executor) reconcile(ctx context.Context, a *attempt, step Step) error {
 	for p := (&pass{attempt: a}); ; {
 		state := a.State()
 		var err error
+		if a.Storing != nil && a.Storing.At.Sub(a.Created) >= step.Timeout {
+			// The job was stopped for this timeout, and what it has left is still to be stored.
+			step.Timeout = 0
+		}
 		if a.Active() {
 			err = cutOff(step, a.Created, e.Now())
 		}
@@ -116,6 +121,9 @@ func (e *Executor) running(ctx context.Context, p *pass) error {
 	}
 	return cmp.Or(err, result.Poll(p.Started, "job %s is running on cluster %s%s", p.ObjectName(), p.Cluster.Name, workers))
 }
+
+// storing waits for the job's files to get where they belong.
+func (e *Executor) storing(ctx context.Context, p *pass) error { return e.jobs.Store(ctx, p.Attempt) }
 
 // stopping makes sure that the job neither runs nor can start.
 func (e *Executor) stopping(ctx context.Context, p *pass) error { return e.jobs.Stop(ctx, p.Attempt) }

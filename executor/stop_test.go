@@ -85,7 +85,7 @@ func TestSweepEndsThePendingJobOfAStepThatIsOver(t *testing.T) {
 func TestFenceThatFailsIsTriedAgain(t *testing.T) {
 	w := newWorld(t)
 	step := w.bind(w.step("a", podJob))
-	late := w.record(step).Submission(RuntimeEnv{}).Job
+	late := w.record(step).Submission(nil).Job
 	pod := w.addPod("submitter", map[string]string{job.JobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodRunning})
 	w.ray.Intercept(func(response http.ResponseWriter, request *http.Request, next http.Handler) {
 		if request.Method == http.MethodPost {

@@ -49,7 +49,7 @@ func TestPodModeLeavesSubmittingToTheRayJob(t *testing.T) {
 func TestStopFencesOffASubmitterPod(t *testing.T) {
 	w := newWorld(t)
 	step := w.bind(w.step("a", podJob))
-	late := w.record(step).Submission(RuntimeEnv{}).Job
+	late := w.record(step).Submission(nil).Job
 	w.addPod("submitter", map[string]string{job.JobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodPending})
 	step.Cancel = "the run was stopped"
 	w.expect(step, Failed, "the run was stopped")

@@ -19,7 +19,8 @@ const tokenFile = "/var/run/argo/token" //nolint:gosec // a path, not a credenti
 
 func init() {
 	engines.Register(engines.Integration{
-		Title: "Argo", Engine: argo.Engine{}, AddToScheme: wfv1.AddToScheme, Plugin: plugin, NodeNames: argo.NodeNames, Manifests: manifests, Doctor: doctor,
+		Title: "Argo", Engine: argo.Engine{}, AddToScheme: wfv1.AddToScheme, Plugin: plugin, Container: newContainer,
+		NodeNames: argo.NodeNames, Manifests: manifests, Doctor: doctor,
 	})
 }
 

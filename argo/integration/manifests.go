@@ -83,7 +83,17 @@ func stepIn(template *yaml.Node) (engines.FoundStep, bool) {
 	if yamlnode.Get(template, "metadata", "labels", sharing.PoolLabel) != nil {
 		step.Warnings = append(step.Warnings, "metadata.labels["+sharing.PoolLabel+"]: has no effect here; put it on the Workflow")
 	}
+	step.Warnings = append(step.Warnings, argo.IgnoredFields(template)...)
+	step.Draft.Artifacts = &executor.Artifacts{Inputs: declared(template, "inputs"), Outputs: declared(template, "outputs")}
 	return step, true
+}
+
+// declared returns a template's artifacts without their locations, which only a run knows.
+func declared(template *yaml.Node, side string) (artifacts []executor.Artifact) {
+	for _, item := range yamlnode.Items(yamlnode.Get(template, side, "artifacts")) {
+		artifacts = append(artifacts, executor.Artifact{Name: yamlnode.Text(item, "name"), Path: yamlnode.Text(item, "path")})
+	}
+	return artifacts
 }
 
 // misplacedStep returns the mistake in a template that is meant as a step, but that Argo would not hand to rayshare.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
+	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
@@ -14,11 +16,13 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/engines"
 	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/internal/lib/submitter"
 )
 
 // exitInfrastructure is what container runtimes use for their own failures, so jobs rarely do.
@@ -27,6 +31,7 @@ const exitInfrastructure = 125
 type runFlags struct {
 	stepFlags
 	file, entrypoint, guarded string
+	directory, outputs        string
 	labels                    map[string]string
 	containers                []engines.Container
 }
@@ -55,6 +60,8 @@ was stopped); or 125 if the cluster was lost or never started, so that another t
 	f.addTo(flags)
 	flags.StringVarP(&f.file, "filename", "f", "", "file with the step, or - for standard input")
 	flags.StringVar(&f.entrypoint, "entrypoint", "", "the step's entrypoint, given apart from its YAML")
+	flags.StringVar(&f.directory, "directory", "", "the working directory, from which the step's local paths count and into which files.outputs go")
+	flags.StringVar(&f.outputs, "outputs", "", "file to write the job's values to, as a JSON object")
 	flags.StringToStringVar(&f.labels, "label", nil, "a label of the run, as key=value, to share a cluster by; may be repeated")
 	flags.StringVar(&f.guarded, "guard", "", "for run itself: the step to stop once standard input ends")
 	flags.Lookup("guard").Hidden = true
@@ -84,6 +91,10 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	if err != nil {
 		return &exitError{code: exitInfrastructure, cause: err}
 	}
+	outputs, err := f.enterDirectory()
+	if err != nil {
+		return err
+	}
 	if container == nil {
 		container = f.container(func(c engines.Container) bool { return c.Detect(t) })
 	}
@@ -93,12 +104,12 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	}
 	// Ctrl-C also ends the reader of a pipe. That must not kill this process before it has stopped the job.
 	signal.Ignore(syscall.SIGPIPE)
-	log := &jobLog{out: command.OutOrStdout()}
+	log := &submitter.Output{To: command.OutOrStdout()}
 	var guard *exec.Cmd
 	switch step.JobLog = log; {
-	case container == nil:
+	case run.Ownerless():
 	case container.PassesStep():
-		defer log.drain()
+		defer log.Drain()
 	default:
 		if guard, err = f.startGuard(ctx, guardedStep{run, step.Holder}); err != nil {
 			command.PrintErrln("rayshare: if this process is killed, its job goes on until the script's step ends:", err)
@@ -113,6 +124,10 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	if err == nil && container != nil {
 		status, err = container.Finish(ctx, t, status)
 	}
+	if err == nil && outputs != nil {
+		_, err = fmt.Fprintln(outputs, status.Outputs.JSON())
+		err = errors.Join(err, outputs.Close())
+	}
 	if err != nil {
 		return &exitError{code: exitInfrastructure, cause: err}
 	}
@@ -120,6 +135,22 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 		return nil
 	}
 	return &exitError{code: exitCodeOf(status)}
+}
+
+// enterDirectory returns the file for --outputs, or nil. That is emptied at once, so that nobody takes an earlier run's
+// values for this one's, and no job runs whose values have nowhere to go.
+func (f *runFlags) enterDirectory() (outputs *os.File, err error) {
+	if f.outputs != "" {
+		if outputs, err = os.Create(f.outputs); err != nil {
+			return nil, fmt.Errorf("--outputs: %w", err)
+		}
+	}
+	if f.directory != "" {
+		if err := os.Chdir(f.directory); err != nil {
+			return nil, fmt.Errorf("--directory: %w", err)
+		}
+	}
+	return outputs, nil
 }
 
 func (f *runFlags) readSource(stdin io.Reader, args []string, fromEngine bool) (source executor.Source, err error) {
@@ -152,17 +183,21 @@ func (f *runFlags) describe(ctx context.Context, t *engines.Host, container engi
 	if f.file == "" || f.file == "-" {
 		name = "run"
 	}
-	if container == nil {
+	if container != nil {
+		run, t.Options.Engine, err = container.Identify(ctx, *t)
+	}
+	switch {
+	case errors.Is(err, engines.ErrStandalone):
+		slog.Warn("it shares only by --label, and its job may outlast a container that is killed", "why", err)
+		fallthrough
+	case container == nil:
 		run, holder := executor.TerminalRun(t.Namespace)
 		return run, executor.Step{Holder: holder, Name: name, Source: source, RunLabels: f.labels}, nil
-	}
-	if len(f.labels) > 0 {
-		return run, step, errors.New("--label is for runs from a terminal; here, put the labels on the run that this container is part of")
-	}
-	if run, t.Options.Engine, err = container.Identify(ctx, *t); err != nil {
+	case err != nil:
 		return run, step, &exitError{code: exitInfrastructure, cause: err}
 	}
 	step, err = container.Step(name, source, args)
+	step.RunLabels = labels.Merge(step.RunLabels, f.labels)
 	return run, step, err
 }
 

@@ -1,12 +1,8 @@
 package main
 
 import (
-	"errors"
-	"os"
-
 	"github.com/spf13/cobra"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 )
 
@@ -18,20 +14,10 @@ func newSubmitCommand() *cobra.Command {
 		GroupID: clusterGroup,
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			address := os.Getenv("RAY_DASHBOARD_ADDRESS")
-			if address == "" || submissionPath == "" {
-				return errors.New("submit needs --order, and RAY_DASHBOARD_ADDRESS as KubeRay sets it")
+			if err := submitter.RunInPod(command.Context(), submissionPath, command.OutOrStdout(), command.ErrOrStderr(), nil); err != nil {
+				return &exitError{code: submitter.ExitCode(err), cause: err}
 			}
-			log := &jobLog{out: command.OutOrStdout()}
-			defer log.drain()
-			err := submitter.Pod{
-				Ray:            rayjobs.Client{URL: "http://" + address, Token: os.Getenv("RAY_AUTH_TOKEN")},
-				SubmissionPath: submissionPath, Out: log, Notes: command.ErrOrStderr(),
-			}.Run(command.Context())
-			if _, rejected := errors.AsType[*rayjobs.RejectedError](err); rejected {
-				return &exitError{code: submitter.ExitRejected, cause: err}
-			}
-			return err
+			return nil
 		},
 	}
 	command.Flags().StringVar(&submissionPath, "order", "", "path of the submission, from the step's record")

@@ -24,7 +24,7 @@ type Options struct {
 	Log    *slog.Logger
 	// LockLifetime defaults to DefaultLockLifetime.
 	LockLifetime time.Duration
-	// Submitter is the image of submitter pods.
+	// Submitter is the image of submitter pods. Default: the one that the chart names in the namespace.
 	Submitter Image
 	// Engine, if set, lets an Executor stop the jobs of the attempts that its steps replace.
 	Engine Engine

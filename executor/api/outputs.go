@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+
+	"github.com/rayshare/rayshare/internal/lib/artifact"
 )
 
 // The outputs that rayshare itself gives a step.
@@ -20,6 +22,8 @@ type Outputs struct {
 	BuiltIn map[string]string
 	// Object is the JSON object that the job wrote to $RAYSHARE_OUTPUTS, if it wrote one.
 	Object json.RawMessage
+	// Artifacts are those of the Source that have been stored.
+	Artifacts []artifact.Artifact
 }
 
 // JSON returns the job's object, or an empty one.

@@ -39,7 +39,7 @@ type Step struct {
 	// Timeout, if set, is the engine's limit on the whole step.
 	Timeout time.Duration
 	// JobLog, if set, gets the job's log as it is written. This process is then the submitter,
-	// whatever the step says under submitter.
+	// whatever the step says under submitter, unless the job needs a Secret or a ConfigMap.
 	JobLog io.Writer
 	// Container, if set, is the container whose log is JobLog.
 	Container *Container

@@ -89,7 +89,9 @@ func (c Config) Validate() error {
 			errs = append(errs, strict.FieldError(path, "%v", err))
 			return
 		}
-		for _, mistake := range c.complete(&merged, true) {
+		// Only a step has artifacts to name.
+		merged.Files.ByReference = nil
+		for _, mistake := range c.complete(&merged, spec.Source{LocalFiles: true}) {
 			// A mistake in the defaults is not every profile's too.
 			if text := mistake.Error(); mistake.Type != field.ErrorTypeRequired && !reported[text] {
 				reported[text] = profile.IsZero()

@@ -94,7 +94,7 @@ func (c Config) check(draft Draft) (spec.Spec, strict.Result, error) {
 		return spec.Spec{}, read, spec.Invalid(subject, append(errs, strict.FieldError(nil, "%v", err))...)
 	}
 	errs = append(errs, merged.DropWhatExistingExcludes(own)...)
-	for _, mistake := range c.complete(&merged, draft.LocalFiles) {
+	for _, mistake := range c.complete(&merged, draft.Source) {
 		// The platform's defaults are unlikely to have the job, but a profile that is named may.
 		mayCome := read.Partial || incomplete && (mistake.Field != "entrypoint" || own.Profile != "")
 		if !consequence(mistake, read) && (mistake.Type != field.ErrorTypeRequired || !mayCome) {
@@ -105,14 +105,17 @@ func (c Config) check(draft Draft) (spec.Spec, strict.Result, error) {
 }
 
 // complete fills in the built-in defaults, and returns the mistakes in the result.
-func (c Config) complete(merged *spec.Spec, localFiles bool) field.ErrorList {
+func (c Config) complete(merged *spec.Spec, source spec.Source) field.ErrorList {
 	c.Limits.lowerDefaults(merged)
+	if source.Artifacts.Choose(merged.Files.ByReference).NeedsStore() {
+		merged.Submitter.DefaultResources(spec.MoverMemory)
+	}
 	merged.ApplyDefaults()
 	if merged.Cluster.IsOversized() {
 		return field.ErrorList{strict.FieldError(field.NewPath("cluster"),
 			"is larger than %d MiB once each group has the options for all pods; use fewer groups", strict.MaxExpanded>>20)}
 	}
-	return slices.Concat(merged.Validate(), merged.RuntimeEnv.ValidateFiles(localFiles), c.Limits.check(*merged))
+	return slices.Concat(merged.Validate(), merged.ValidateTransfers(source), c.Limits.check(*merged))
 }
 
 // dependencies say, for the path of a mistake, which other values could make it right.
@@ -123,6 +126,8 @@ var dependencies = []struct{ mistake, others *regexp.Regexp }{
 	{regexp.MustCompile(`rayVersion$`), regexp.MustCompile(`(image|auth)$`)},
 	{regexp.MustCompile(`(autoscaling|eplicas)$`), regexp.MustCompile(`(autoscaling|eplicas|workers\[\d+\])$`)},
 	{regexp.MustCompile(`\.packages$`), regexp.MustCompile(`^runtimeEnv\.(pip|uv)\[`)},
+	{regexp.MustCompile(`\.artifacts\[`), regexp.MustCompile(`^files`)},
+	{regexp.MustCompile(`^env(From)?\[\d+\](\.valueFrom)?$`), regexp.MustCompile(`^env(From)?\[`)},
 	{regexp.MustCompile(`requests\[`), regexp.MustCompile(`limits(\[.*)?$`)},
 	{regexp.MustCompile(`volumeMounts\[`), regexp.MustCompile(`volume(s|Mounts)`)},
 }

@@ -66,6 +66,8 @@ func (w *WaitReasons) OfStep(ctx context.Context, step StoredStep) string {
 	switch p := step.progress; {
 	case p.state == record.Stopping:
 		return "the step is being ended: " + p.stopping
+	case p.state == record.Storing:
+		return "the job has ended, and its log is being stored"
 	case p.state == record.Queued && p.queued:
 		return "waiting for a job slot on its cluster"
 	case p.state == record.Queued:

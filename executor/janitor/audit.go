@@ -9,6 +9,7 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 
 	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/internal/lib/queueing"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
@@ -87,21 +88,32 @@ func (j auditor) auditJob(ctx context.Context, a *job.Attempt, alive bool) (shar
 	}
 }
 
-// auditAlive releases a live step's lock only if Ray says that its job has ended, and only after
-// saving the verdict where the step's driver will find it.
+// auditAlive releases a live step's lock only if Ray says that its job has ended and its files are stored, and only
+// after saving the verdict where the step's driver will find it.
 func (j auditor) auditAlive(ctx context.Context, a *job.Attempt) (sharing.Finding, error) {
-	if a.Stored == nil || a.Bound.IsZero() {
+	if a.Stored == nil || a.Bound.IsZero() || j.dryRun && a.Stores() {
 		return sharing.StillNeeded, nil
 	}
-	found, err := j.jobs.Find(ctx, a)
+	var err error
+	if a.Storing == nil {
+		var found rayjobs.Job
+		switch found, err = j.jobs.Find(ctx, a); {
+		case errors.Is(err, rayjobs.ErrNotFound), result.Is[*result.End](err), err == nil && !found.Status.Ended():
+			return sharing.StillNeeded, nil
+		case err == nil && j.dryRun:
+			return sharing.Settled, nil
+		case err == nil:
+			err = j.jobs.Conclude(ctx, a, found, true)
+		}
+	}
+	if err == nil && a.State() == record.Storing {
+		err = j.jobs.Store(ctx, a)
+	}
 	switch {
-	case errors.Is(err, rayjobs.ErrNotFound), result.Is[*result.End](err), err == nil && !found.Status.Ended():
+	case err == nil && a.Verdict != nil:
+		return sharing.Settled, nil
+	case result.Is[*result.Wait](err):
 		return sharing.StillNeeded, nil
-	case err == nil && !j.dryRun:
-		err = j.jobs.Conclude(ctx, a, found, true)
 	}
-	if err != nil {
-		return sharing.StillNeeded, err
-	}
-	return sharing.Settled, nil
+	return sharing.StillNeeded, err
 }

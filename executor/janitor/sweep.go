@@ -160,7 +160,8 @@ func (j *Janitor) sweepRayJob(ctx context.Context, rayJob *rayv1.RayJob, dryRun 
 	switch {
 	case run == "" || rayJob.DeletionTimestamp != nil || rayJob.Spec.JobId != rayJob.Name:
 		return nil
-	case !slices.ContainsFunc(rayJob.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == run }):
+	// The record stands in for a run that has no object.
+	case !slices.ContainsFunc(rayJob.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == run || owner.Kind == "ConfigMap" }):
 	case metav1.GetControllerOf(rayJob) == nil && !job.RayJobEnded(rayJob) && rayJob.Spec.ActiveDeadlineSeconds == nil:
 		action, reason, act = ActionClose, "its cluster is gone", job.CloseRayJob
 	default:

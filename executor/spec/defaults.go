@@ -26,7 +26,7 @@ func (s *Spec) ApplyDefaults() {
 	s.Sharing.Keep = cmp.Or(s.Sharing.Keep, KeepNever)
 	s.Sharing.KeepFor = cmp.Or(s.Sharing.KeepFor, &KeepDuration{Duration: DefaultKeepFor})
 	s.Submitter.Mode = cmp.Or(s.Submitter.Mode, SubmitFromPod)
-	defaultSubmitterResources(&s.Submitter.Resources)
+	s.Submitter.DefaultResources(resource.MustParse("128Mi"))
 	for i := range s.Cluster.Workers {
 		worker := &s.Cluster.Workers[i]
 		worker.Name = cmp.Or(worker.Name, DefaultGroupName)
@@ -34,8 +34,12 @@ func (s *Spec) ApplyDefaults() {
 	}
 }
 
-// defaultSubmitterResources fills the gaps, and never so that a request exceeds its limit.
-func defaultSubmitterResources(resources *corev1.ResourceRequirements) {
+// MoverMemory is the default limit of a submitter that moves artifacts. Cloning a repository takes the most.
+var MoverMemory = resource.MustParse("512Mi")
+
+// DefaultResources fills the gaps, and never so that a request exceeds its limit.
+func (s *SubmitterSpec) DefaultResources(limit resource.Quantity) {
+	resources := &s.Resources
 	if resources.Requests == nil {
 		resources.Requests = corev1.ResourceList{}
 	}
@@ -52,7 +56,6 @@ func defaultSubmitterResources(resources *corev1.ResourceRequirements) {
 		}
 	}
 	if _, given := resources.Limits[corev1.ResourceMemory]; !given {
-		limit := resource.MustParse("128Mi")
 		if request := resources.Requests.Memory(); request.Cmp(limit) > 0 {
 			limit = *request
 		}

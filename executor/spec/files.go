@@ -40,12 +40,11 @@ func (r *RuntimeEnv) fileFields() []fileField {
 	})
 }
 
-// ValidateFiles refuses local paths, unless files are available where the step runs.
-func (r RuntimeEnv) ValidateFiles(available bool) field.ErrorList {
-	var errs Errors
+// validateLocal refuses local paths, unless files are available where the step runs.
+func (r RuntimeEnv) validateLocal(errs *Errors, available bool) {
 	path := field.NewPath("runtimeEnv")
 	const advice = "is a local path, but this step runs where there are no files; "
-	const useURI = advice + "give a URI such as s3://bucket/code.zip, use python, or put the code in the image"
+	const useURI = advice + "give a URI such as s3://bucket/code.zip, use python or an input artifact, or put the code in the image"
 	errs.AddIf(!available && isLocal(r.WorkingDir), path.Child("working_dir"), useURI)
 	for i, module := range r.PyModules {
 		errs.AddIf(!available && isLocal(module), path.Child("py_modules").Index(i), useURI)
@@ -53,7 +52,6 @@ func (r RuntimeEnv) ValidateFiles(available bool) field.ErrorList {
 	for _, f := range r.fileFields() {
 		errs.AddIf(!available, path.Child(f.name), advice+"write the packages out, as in [torch, pandas]")
 	}
-	return field.ErrorList(errs)
 }
 
 // ReadLocalFiles puts the contents of requirements files in place of their names, and finds what is

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/rayshare/rayshare/internal/lib/artifact"
 	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -22,6 +23,14 @@ type Spec struct {
 	Prewarm bool `json:"prewarm,omitempty"`
 	// RuntimeEnv is Ray's runtime environment. Anyone who can read the job can read it, so it is no place for secrets.
 	RuntimeEnv RuntimeEnv `json:"runtimeEnv,omitzero"`
+	// Env are variables for this job's driver, tasks and actors, as in a container. They are in no job listing, and valueFrom is the way to give a job a password.
+	Env []corev1.EnvVar `json:"env,omitempty"`
+	// EnvFrom takes this job's variables from Secrets and ConfigMaps, as in a container.
+	EnvFrom []corev1.EnvFromSource `json:"envFrom,omitempty"`
+	// PassEnv names variables that the job gets from the environment of rayshare run, as privately as those of env.
+	PassEnv []string `json:"passEnv,omitempty"`
+	// Files says which files come back from the job, and which it reads or writes itself.
+	Files FilesSpec `json:"files,omitzero"`
 	// Driver is what Ray reserves for the entrypoint. With nothing reserved, it runs on the head.
 	Driver DriverSpec `json:"driver,omitzero"`
 	// JobTimeout limits the job's own running time. Default: none.
@@ -40,6 +49,14 @@ type Spec struct {
 	Submitter SubmitterSpec `json:"submitter,omitzero"`
 	// Queue puts the cluster into a queue of Kueue's.
 	Queue QueueSpec `json:"queue,omitzero"`
+}
+
+// FilesSpec says how a step's files travel.
+type FilesSpec struct {
+	// Outputs are files and folders in the job's folder that rayshare run brings back into its working directory.
+	Outputs []string `json:"outputs,omitempty"`
+	// ByReference names Argo artifacts that are not copied. The job gets the URI of each as $RAYSHARE_ARTIFACT_<NAME>.
+	ByReference []string `json:"byReference,omitempty"`
 }
 
 // QueueSpec says how Kueue admits the cluster.
@@ -139,7 +156,7 @@ type PodOptions struct {
 	RayStartParams map[string]string `json:"rayStartParams,omitempty"`
 	// Env are variables of Ray's container, as in a pod.
 	Env []corev1.EnvVar `json:"env,omitempty"`
-	// EnvFrom takes variables from Secrets and ConfigMaps. This is the way to give a job a password.
+	// EnvFrom takes variables from Secrets and ConfigMaps, for every job on the cluster. For one job, use the step's own envFrom.
 	EnvFrom []corev1.EnvFromSource `json:"envFrom,omitempty"`
 	// Volumes are as in a pod.
 	Volumes []corev1.Volume `json:"volumes,omitempty"`
@@ -222,11 +239,11 @@ const (
 
 // SubmitterSpec says what hands the job to Ray.
 type SubmitterSpec struct {
-	// Mode is what submits: pod (a pod whose log is the job's log) or inline (the plugin itself, which is faster). Default: pod.
+	// Mode is what submits: pod (a pod whose log is the job's log) or inline (the plugin itself, which is faster). A step that needs a Secret or an artifact store gets a pod either way. Default: pod.
 	Mode SubmitterMode `json:"mode,omitempty"`
 	// WaitForWorkers, if false, submits the job as soon as the head is ready, so that its runtimeEnv and driver start beside the workers. The job may then find no workers at first. It has no effect with a submitter pod, autoscaling or an existing cluster. Default: true.
 	WaitForWorkers *bool `json:"waitForWorkers,omitempty"`
-	// Resources are the submitter pod's. Default: requests of 10m and 64Mi, and a limit of 128Mi.
+	// Resources are the submitter pod's. Default: requests of 10m and 64Mi, and a limit of 128Mi, or of 512Mi if it moves artifacts.
 	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
 	// PodTemplate is the base of the submitter pod, for such things as tolerations and labels.
 	PodTemplate strict.Deferred[corev1.PodTemplateSpec] `json:"podTemplate,omitzero"`
@@ -252,4 +269,6 @@ type Source struct {
 	Entrypoint string
 	// LocalFiles is set if the runtime environment may name this process's files. It takes a Step.JobLog.
 	LocalFiles bool
+	// Artifacts, if set, are the files that the engine declares beside the step.
+	Artifacts *artifact.Set
 }

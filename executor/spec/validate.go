@@ -23,6 +23,7 @@ const maxJobText = 120 << 10
 func (s *Spec) Validate() field.ErrorList {
 	var errs Errors
 	s.validateJob(&errs)
+	s.validateVariables(&errs)
 	errs.Positive(field.NewPath("queueTimeout"), s.QueueTimeout)
 	errs.Positive(field.NewPath("jobTimeout"), s.JobTimeout)
 	errs.Positive(field.NewPath("startTimeout"), s.StartTimeout)

@@ -58,8 +58,8 @@ func (r *RuntimeEnv) lookUpFiles(errs *Errors, path *field.Path) {
 func (s Spec) warnOfImage(errs *Errors, path *field.Path) {
 	r := s.RuntimeEnv
 	// Python travels as one of the py_modules.
-	hasMore := s.Python != "" || r.WorkingDir != "" || len(r.PyModules)+len(r.Installers()) > 0
-	const advice = "goes only with env_vars and config, so Ray will refuse python, working_dir, py_modules and packages beside it; put them in the image"
+	hasMore := s.Python != "" || r.WorkingDir != "" || len(r.PyModules)+len(r.Installers())+len(s.Env)+len(s.EnvFrom)+len(s.PassEnv)+len(s.Files.Outputs) > 0
+	const advice = "goes only with env_vars and config, so Ray will refuse python, working_dir, py_modules, packages, env and files beside it; put them in the image"
 	errs.AddIf(hasMore && r.ImageURI != "", path.Child("image_uri"), advice)
 	errs.AddIf(hasMore && len(r.Container) > 0, path.Child("container"), advice)
 }

@@ -11,9 +11,11 @@ import (
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -71,14 +73,16 @@ func (c Controller) serve(ctx context.Context, leader manager.Manager, namespace
 		Scheme:         leader.GetScheme(),
 		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return leader.GetRESTMapper(), nil },
 		Cache:          cacheOptions,
-		Metrics:        metricsserver.Options{BindAddress: "0"},
-		Controller:     config.Controller{SkipNameValidation: new(true)},
+		// Few steps make the controller look at a pod, and it may not watch them.
+		Client:     client.Options{Cache: &client.CacheOptions{DisableFor: []client.Object{&corev1.Pod{}}, Unstructured: true}},
+		Metrics:    metricsserver.Options{BindAddress: "0"},
+		Controller: config.Controller{SkipNameValidation: new(true)},
 	})
 	if err != nil {
 		return err
 	}
 	options := c.Options
-	options.Cached = mgr.GetCache()
+	options.Cached = mgr.GetClient()
 	janitor := executor.NewJanitor(options, c.Engines...)
 	janitor.Observer = reporter
 	if err := errors.Join(janitor.Register(mgr, namespaces, c.SweepPeriod), reporter.AddTo(mgr)); err != nil {

@@ -2,6 +2,7 @@ package engines
 
 import (
 	"context"
+	"errors"
 	"net"
 
 	"github.com/rayshare/rayshare/executor"
@@ -27,6 +28,9 @@ type Plugin struct {
 	Serve func(ctx context.Context, host Host, server executor.Server, listener net.Listener) error
 }
 
+// ErrStandalone means that a container cannot be part of its run, and that its step may run as one from a terminal does.
+var ErrStandalone = errors.New("this step does not belong to its run")
+
 // Container is "rayshare run" in a container that an engine has started.
 type Container interface {
 	// PassesStep reports whether the flags say that the engine supplies the step. The command's arguments are
@@ -34,7 +38,7 @@ type Container interface {
 	PassesStep() bool
 	// Detect reports whether this process is in one of the engine's containers.
 	Detect(Host) bool
-	// Identify returns the run that the container is part of, and the engine as the container sees it.
+	// Identify returns the run that the container is part of, and the engine as the container sees it. It may fail with ErrStandalone.
 	Identify(context.Context, Host) (executor.Run, executor.Engine, error)
 	// Step returns the step to run, given the one on the command line.
 	Step(name string, source executor.Source, args []string) (executor.Step, error)

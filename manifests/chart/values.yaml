@@ -32,6 +32,8 @@ argo:
   serviceAccounts: [default]
   # Set this to false if those accounts already have Secrets named <account>.service-account-token.
   createTokenSecrets: true
+  # The accounts whose container and script steps call `rayshare run`. These can then create RayClusters and read Ray's token.
+  containerServiceAccounts: []
   # Argo's controller. It gets the permission on workflowtasksets/status that its own role lacks.
   controller:
     namespace: argo

@@ -131,6 +131,10 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [workflowtasksets/status]
     verbs: [patch]
+  # Warnings of what a template says in vain.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -147,6 +151,50 @@ rules:
   - apiGroups: [argoproj.io]
     resources: [workflowtasksets/status]
     verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "rayshare-argo-container"
+  namespace: "research"
+  labels:
+    app.kubernetes.io/name: rayshare
+    app.kubernetes.io/instance: "rayshare"
+rules:
+  # No step deletes a cluster.
+  - apiGroups: [ray.io]
+    resources: [rayclusters]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [ray.io]
+    resources: [rayjobs]
+    verbs: [get, list, watch, create, patch, delete]
+  # The configuration, and step records.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, create, update]
+  # The reasons for a wait.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
+  # The first step fills in Ray's token.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [rayshare-ray-token]
+    verbs: [get, patch]
+  # Checking a queue's name, and Kueue's reason for a wait.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [localqueues]
+    verbs: [get, list]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list, watch]
+  # `rayshare run` finds its workflow, and adds the finalizer.
+  - apiGroups: [argoproj.io]
+    resources: [workflows]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

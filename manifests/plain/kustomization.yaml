@@ -18,6 +18,8 @@ images:
 replacements:
   - source: {kind: Deployment, name: rayshare-controller, fieldPath: spec.template.spec.containers.0.image}
     targets:
+      - select: {kind: ConfigMap, name: rayshare-image}
+        fieldPaths: [data.image]
       - select: {kind: StepAction}
         fieldPaths: [spec.image]
       - select: {kind: ConfigMap, name: rayshare-executor-plugin}

@@ -203,6 +203,20 @@ metadata:
     helm.sh/resource-policy: keep
 type: Opaque
 ---
+# `rayshare run` takes the image of its submitter pods from here.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: "rayshare-image"
+  namespace: "research"
+  labels:
+    app.kubernetes.io/name: rayshare
+    app.kubernetes.io/instance: "rayshare"
+data:
+  image: "registry.example.com/rayshare:0.1.0"
+  pullPolicy: IfNotPresent
+  pullSecrets: ""
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -80,6 +80,10 @@ spec:
       type: string
       default: ""
       description: The step's entrypoint, given apart from the YAML so that it needs no quoting.
+    - name: directory
+      type: string
+      default: ""
+      description: The working directory, such as a workspace's path. Local paths count from there, and files.outputs go there.
     - name: results
       type: array
       default: []
@@ -107,6 +111,7 @@ spec:
     - run
     - --step-action=$(step.results.outputs.path)
     - --pod=$(RAYSHARE_POD)
+    - --directory=$(params.directory)
     - --lock-lifetime=2m
     - --results-limit=3800
     - --
@@ -173,7 +178,7 @@ spec:
     - name: source
       optional: true
       mountPath: /workspace/source
-      description: The job's code, for a working_dir of /workspace/source.
+      description: The step's working directory, with the job's code and for its files.outputs.
   steps:
     - name: ray
       ref:
@@ -181,5 +186,6 @@ spec:
       params:
         - {name: step, value: $(params.step)}
         - {name: entrypoint, value: $(params.entrypoint)}
+        - {name: directory, value: $(workspaces.source.path)}
       computeResources:
         requests: {cpu: 10m, memory: 64Mi}

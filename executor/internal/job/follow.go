@@ -34,7 +34,7 @@ func (m *Manager) Find(ctx context.Context, a *Attempt) (rayjobs.Job, error) {
 	answered := err == nil || errors.Is(err, rayjobs.ErrNotFound) || errors.Is(err, submitter.ErrSessionChanged)
 	a.Unreachable.note(!answered && !cutOff, m.Now())
 	switch {
-	case err == nil && job.Metadata[FenceKey] != "":
+	case err == nil && job.Metadata[submitter.FenceKey] != "":
 		return job, result.EndAs(api.Failed, "the step was ended before its job was submitted")
 	case errors.Is(err, rayjobs.ErrNotFound) && a.Seen:
 		return job, result.EndAs(api.Error, "somebody deleted job %s from cluster %s; it is not submitted again", a.ObjectName(), a.Cluster.Name)

@@ -9,7 +9,7 @@ import (
 	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/bundle"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 	"github.com/rayshare/rayshare/sharing"
@@ -39,13 +39,16 @@ type Attempt struct {
 	rayOf sharing.ClusterRef
 	// Log, if set, gets the job's log.
 	Log *submitter.Log
-	// shipped is when the job's code was last made sure of on the cluster, and code its URIs.
+	// shipped is when the job's code was last made sure of on the cluster, and launch the job as this process submits it.
 	shipped time.Time
-	code    spec.RuntimeEnv
+	launch  *submitter.Launch
+	// passed has the variables of passEnv. Its URI is random, so it is made once.
+	passed *bundle.Package
+	fetch  *fetch
 	// codeIsFresh is set once there is no more reason to wait for Ray to drop an old download.
 	codeIsFresh bool
 	// Each fault has its own streak, or a long outage of one kind would use up the timeout of another.
-	Unreachable, outputsFailing Streak
+	Unreachable, outputsFailing, moverMissing Streak
 }
 
 // Dashboard returns the client for the attempt's cluster, or sharing.ErrGone.

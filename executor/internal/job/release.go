@@ -32,10 +32,16 @@ func (m *Manager) Abort(ctx context.Context, a *Attempt) error {
 	if err := a.RecoverIfReplaced(ctx, m.Client); err != nil {
 		return err
 	}
-	if err := m.BeginStop(ctx, a, StepOver); err != nil {
-		return err
+	// A stop that had begun for another reason leads to Storing, which is then stopped too.
+	for a.Verdict == nil {
+		if err := m.BeginStop(ctx, a, StepOver); err != nil {
+			return err
+		}
+		if err := m.Stop(ctx, a); err != nil {
+			return err
+		}
 	}
-	return m.Stop(ctx, a)
+	return nil
 }
 
 // AbortAndRelease ends a step that has no driver to do so.
@@ -73,6 +79,11 @@ func (m *Manager) Release(ctx context.Context, a *Attempt) (err error) {
 func (m *Manager) endOwnerless(ctx context.Context, r *record.Record) error {
 	if r.Cluster != nil && r.Key.Run != "" {
 		if err := m.Clusters.Pool.Retire(ctx, *r.Cluster, sharing.RetiredRunEnded); err != nil {
+			return err
+		}
+	}
+	if r.UsesPod() && !r.Bound.IsZero() {
+		if err := DeleteRayJob(ctx, m.Client, RayJobStub(r)); err != nil {
 			return err
 		}
 	}

@@ -15,12 +15,11 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 const (
-	// FenceKey marks, in its metadata, a job that only takes the place of the step's own.
-	FenceKey = "rayshare.dev/fence"
 	// PlacementTimeout is how long a pending job that asks for nothing gets to take a stop. The job that
 	// would end it has to wait for the same head.
 	PlacementTimeout = 10 * time.Second
@@ -38,13 +37,16 @@ func (m *Manager) BeginStop(ctx context.Context, a *Attempt, why result.Verdict)
 	return a.Save(ctx, m.Client, func(r *record.Record) { r.Stopping = &why })
 }
 
-// Stop returns nil once the record has a verdict, so that the job neither runs nor can start.
+// Stop returns nil once the job neither runs nor can start. The record then has its verdict, or files to store first.
 func (m *Manager) Stop(ctx context.Context, a *Attempt) error {
 	if a.Verdict != nil {
 		return nil
 	}
 	if a.Bound.IsZero() {
 		return m.closeAsStopped(ctx, a)
+	}
+	if a.Storing != nil {
+		return m.closeUnstored(ctx, a, *a.Storing, nil)
 	}
 	job, err := m.Find(ctx, a)
 	if err != nil && !a.Seen {
@@ -142,7 +144,7 @@ func (m *Manager) fence(ctx context.Context, a *Attempt) error {
 	if err != nil {
 		return err
 	}
-	return ray.Submit(ctx, rayjobs.Submission{ID: a.ObjectName(), Entrypoint: "true", Metadata: map[string]string{FenceKey: "the step ended first"}})
+	return ray.Submit(ctx, rayjobs.Submission{ID: a.ObjectName(), Entrypoint: "true", Metadata: map[string]string{submitter.FenceKey: "the step ended first"}})
 }
 
 func (m *Manager) closeAsStopped(ctx context.Context, a *Attempt) error {

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
-	"path"
-	"slices"
 	"strings"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -21,16 +18,12 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/artifact"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 )
 
-const (
-	// JobLabel is on a submitter pod, and holds the ID of its job.
-	JobLabel           = "rayshare.dev/job"
-	submitterContainer = "main"
-	submissionVolume   = "rayshare-order"
-	submissionFolder   = "/var/run/rayshare"
-)
+// JobLabel is on a submitter pod, and holds the ID of its job.
+const JobLabel = "rayshare.dev/job"
 
 // submitFromPod creates the step's RayJob, and says what holds its submitter up.
 func (m *Manager) submitFromPod(ctx context.Context, a *Attempt) error {
@@ -49,8 +42,15 @@ func (m *Manager) submitFromPod(ctx context.Context, a *Attempt) error {
 	if err != nil {
 		return err
 	}
+	if report, found := reportOf(pods); found && report.Unsent && report.Invalid {
+		return result.EndAs(api.Failed, "%s", report.Problem)
+	} else if found && report.Unsent {
+		return result.EndAs(api.Error, "%s", report.Problem)
+	}
 	var trouble string
+	var running bool
 	for i := range pods {
+		running = running || pods[i].Status.Phase == corev1.PodRunning
 		for _, container := range pods[i].Status.ContainerStatuses {
 			if exited := container.State.Terminated; exited != nil && exited.ExitCode == submitter.ExitRejected {
 				return result.EndAs(api.Failed, "%s", strings.TrimSpace(exited.Message))
@@ -63,6 +63,8 @@ func (m *Manager) submitFromPod(ctx context.Context, a *Attempt) error {
 	switch status := rayJob.Status; {
 	case status.JobDeploymentStatus == rayv1.JobDeploymentStatusFailed, status.JobDeploymentStatus == rayv1.JobDeploymentStatusValidationFailed:
 		return result.EndAs(api.Error, "the submitter failed before Ray had the job: %s", cmp.Or(trouble, status.Message))
+	case running && a.Artifacts != nil && len(artifact.Copied(a.Artifacts.Inputs)) > 0:
+		return result.Poll(a.Bound, "waiting for the submitter to send the input artifacts to cluster %s", a.Cluster.Name)
 	case trouble != "":
 		return result.Poll(a.Bound, "waiting for the submitter: %s", trouble)
 	case len(pods) == 0 && rayJob.UID != "":
@@ -86,7 +88,15 @@ func (m *Manager) newRayJob(ctx context.Context, r *record.Record) (*rayv1.RayJo
 	if err != nil {
 		return nil, err
 	}
-	template, err := submitterTemplate(r, m.Submitter)
+	image, err := m.submitterImage(ctx, r.Run.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	owner := r.Run.OwnerReference()
+	if r.Run.Ownerless() {
+		owner = metav1.OwnerReference{APIVersion: "v1", Kind: "ConfigMap", Name: r.ObjectName(), UID: r.Stored.UID}
+	}
+	template, err := submitterTemplate(r, image)
 	// KubeRay passes a token on only if it manages it.
 	if source := raycluster.TokenSource(cluster); source != nil && cluster.Spec.AuthOptions == nil {
 		raycluster.DefaultEnv(&template.Spec.Containers[0], corev1.EnvVar{Name: spec.TokenVariable, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: source}})
@@ -98,7 +108,7 @@ func (m *Manager) newRayJob(ctx context.Context, r *record.Record) (*rayv1.RayJo
 			// it and charge quota twice. The second owner lets the log outlast the cluster.
 			OwnerReferences: []metav1.OwnerReference{
 				{APIVersion: rayv1.GroupVersion.String(), Kind: "RayCluster", Name: r.Cluster.Name, UID: r.Cluster.UID, Controller: new(true)},
-				r.Run.OwnerReference(),
+				owner,
 			},
 		},
 		// No text of the user's goes here: KubeRay would paste it into a shell line.
@@ -108,52 +118,6 @@ func (m *Manager) newRayJob(ctx context.Context, r *record.Record) (*rayv1.RayJo
 			SubmitterPodTemplate: &template,
 		},
 	}, err
-}
-
-// submitterTemplate takes nothing from the cluster's pods: a submitter must not hold a GPU.
-func submitterTemplate(r *record.Record, image api.Image) (corev1.PodTemplateSpec, error) {
-	template, err := r.Step.Submitter.PodTemplate.Decode()
-	if image.Name == "" {
-		err = result.EndAs(api.Error, "this rayshare was started without --image, so it cannot start a submitter pod; set submitter.mode to inline")
-	}
-	metav1.SetMetaDataLabel(&template.ObjectMeta, JobLabel, r.ObjectName())
-	template.Labels[raycluster.WatchLabel] = string(r.Run.UID)
-	maps.Copy(template.Labels, r.SubmitterLabels)
-	maps.Copy(template.Labels, r.Labels())
-
-	pod := &template.Spec
-	pod.RestartPolicy = corev1.RestartPolicyNever
-	pod.AutomountServiceAccountToken = cmp.Or(pod.AutomountServiceAccountToken, new(false))
-	pod.EnableServiceLinks = cmp.Or(pod.EnableServiceLinks, new(false))
-	pod.TerminationGracePeriodSeconds = cmp.Or(pod.TerminationGracePeriodSeconds, new(int64(5)))
-	pod.SecurityContext = cmp.Or(pod.SecurityContext, &corev1.PodSecurityContext{
-		RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-	})
-	for _, name := range image.PullSecrets {
-		if secret := (corev1.LocalObjectReference{Name: name}); !slices.Contains(pod.ImagePullSecrets, secret) {
-			pod.ImagePullSecrets = append(pod.ImagePullSecrets, secret)
-		}
-	}
-	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: submissionVolume, VolumeSource: corev1.VolumeSource{
-		ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: r.ObjectName()}, Optional: new(true)},
-	}})
-	if len(pod.Containers) == 0 {
-		pod.Containers = make([]corev1.Container, 1)
-	}
-
-	container := &pod.Containers[0]
-	container.Name = cmp.Or(container.Name, submitterContainer)
-	container.Image, container.ImagePullPolicy = image.Name, cmp.Or(container.ImagePullPolicy, image.PullPolicy)
-	// KubeRay adds the dashboard's address and the token to the environment.
-	container.Command = []string{"/rayshare", "submit", "--order", path.Join(submissionFolder, submitter.SubmissionFile)}
-	container.Resources = r.Step.Submitter.Resources
-	container.TerminationMessagePolicy = corev1.TerminationMessageFallbackToLogsOnError
-	container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: submissionVolume, MountPath: submissionFolder, ReadOnly: true})
-	container.SecurityContext = cmp.Or(container.SecurityContext, &corev1.SecurityContext{
-		AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
-		Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-	})
-	return template, err
 }
 
 // RayJobStub returns the key of the step's RayJob, as an object.

@@ -24,8 +24,8 @@ const (
 	sigkill      = 9
 )
 
-// Conclude stores the verdict, log tail and outputs of an ended job. With retry, it returns an
-// error for a while rather than give up on the outputs.
+// Conclude stores the verdict, log tail and outputs of an ended job. A step with files gets to Storing first. With
+// retry, it returns an error for a while rather than give up on the outputs.
 func (m *Manager) Conclude(ctx context.Context, a *Attempt, job rayjobs.Job, retry bool) error {
 	ray, err := m.Dashboard(ctx, a)
 	if err != nil {
@@ -62,9 +62,22 @@ func (m *Manager) Conclude(ctx context.Context, a *Attempt, job rayjobs.Job, ret
 	case outputsErr != nil:
 		verdict.Phase, verdict.Message = api.Error, fmt.Sprintf("job %s succeeded, but its outputs could not be fetched: %v", job.ID, outputsErr)
 	}
-	return m.Close(ctx, a, verdict, func(r *record.Record) {
+	ended := func(r *record.Record) {
 		r.Seen, r.LogTail, r.OutputsObject = true, logTail, outputs
 		r.Submitted, r.Ended = rayTime(job.StartTime), rayTime(job.EndTime)
+	}
+	switch {
+	case !a.Stores():
+		return m.Close(ctx, a, verdict, ended)
+	case a.Stopping != nil && a.Stopping.Cancelled:
+		return m.closeUnstored(ctx, a, verdict, ended)
+	}
+	verdict.At = m.Now()
+	return a.Save(ctx, m.Client, func(r *record.Record) {
+		ended(r)
+		if r.Stopping, r.Storing = nil, &verdict; job.DriverNode != "" {
+			r.Started = cmp.Or(r.Started, verdict.At)
+		}
 	})
 }
 
@@ -72,7 +85,7 @@ func (m *Manager) Conclude(ctx context.Context, a *Attempt, job rayjobs.Job, ret
 func (m *Manager) Close(ctx context.Context, a *Attempt, verdict result.Verdict, more func(*record.Record)) error {
 	verdict.At = m.Now()
 	closed := *a.Record
-	closed.Stopping, closed.Verdict = nil, &verdict
+	closed.Storing, closed.Stopping, closed.Verdict = nil, nil, &verdict
 	if more != nil {
 		more(&closed)
 	}
@@ -85,6 +98,7 @@ func (m *Manager) Close(ctx context.Context, a *Attempt, verdict result.Verdict,
 	if err == nil {
 		// The message stays out of the log: it may quote what the job printed.
 		a.Logger(m.Log).Info("the step ended", "phase", verdict.Phase, a.Timeline())
+		m.removeFolder(ctx, a)
 	}
 	return err
 }

@@ -34,7 +34,7 @@ func (r *Record) Outputs() api.Outputs {
 		outputs.BuiltIn[api.OutputDashboardURL] = r.Dashboard
 	}
 	if r.Verdict != nil {
-		outputs.Object = r.OutputsObject
+		outputs.Object, outputs.Artifacts = r.OutputsObject, r.storedArtifacts()
 		if r.Verdict.ExitCode != nil {
 			outputs.BuiltIn[api.OutputExitCode] = strconv.Itoa(*r.Verdict.ExitCode)
 		}

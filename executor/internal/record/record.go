@@ -22,6 +22,7 @@ import (
 	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/artifact"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -71,7 +72,9 @@ type Record struct {
 	Step spec.Spec   `json:"step"`
 	Key  sharing.Key `json:"key,omitzero"`
 
-	RequiredOutputs []string `json:"requiredOutputs,omitempty"`
+	// Artifacts are those of the step that are copied or go by reference.
+	Artifacts       *artifact.Set `json:"artifacts,omitempty"`
+	RequiredOutputs []string      `json:"requiredOutputs,omitempty"`
 	// Elastic is set if Kueue has to be told that the cluster changes its size.
 	Elastic bool `json:"elastic,omitempty"`
 	// SubmitterLabels go on the submitter pod. SubmitterContainer is set if the engine's own
@@ -97,6 +100,8 @@ type Record struct {
 	HeadPod   string    `json:"headPod,omitempty"`
 	Dashboard string    `json:"dashboard,omitempty"`
 	LogFolder string    `json:"logFolder,omitempty"`
+	// Shipped is set if a submitter pod submits what the driver has uploaded.
+	Shipped *Shipment `json:"shipped,omitempty"`
 	// Seen is set once Ray has listed the job, and Started once it has called it running.
 	Seen    bool      `json:"seen,omitempty"`
 	Started time.Time `json:"started,omitzero"`
@@ -104,6 +109,9 @@ type Record struct {
 	Submitted time.Time `json:"submitted,omitzero"`
 	Ended     time.Time `json:"ended,omitzero"`
 
+	// Storing is the verdict of a job that has ended, while its files are stored. StoredArtifacts comes with the step's.
+	Storing         *result.Verdict `json:"storing,omitempty"`
+	StoredArtifacts []string        `json:"storedArtifacts,omitempty"`
 	// Stopping is the verdict that the step gets once its job is stopped.
 	Stopping *result.Verdict `json:"stopping,omitempty"`
 	Verdict  *result.Verdict `json:"verdict,omitempty"`
@@ -182,15 +190,16 @@ func (r *Record) encode() (*corev1.ConfigMap, error) {
 	if r.OnExisting() && r.Verdict == nil && !r.Bound.IsZero() && configMap.DeletionTimestamp == nil {
 		controllerutil.AddFinalizer(configMap, api.Finalizer)
 	}
+	if r.Verdict != nil || r.Storing != nil {
+		configMap.Data[logKey], configMap.Data[outputsKey] = r.LogTail, string(r.OutputsObject)
+	}
 	switch {
 	case r.Verdict != nil:
 		controllerutil.RemoveFinalizer(configMap, api.Finalizer)
 		configMap.Labels[StateLabel] = Closed
-		configMap.Data[logKey] = r.LogTail
-		configMap.Data[outputsKey] = string(r.OutputsObject)
 	case r.Active() && !r.Bound.IsZero() && r.UsesPod():
 		// Only now is there a submission, so a submitter pod that starts too late has nothing to submit.
-		if text, err = json.Marshal(r.Submission(r.Step.RuntimeEnv)); err != nil {
+		if text, err = json.Marshal(r.Submission(r.Shipped)); err != nil {
 			return nil, err
 		}
 		configMap.Data[submitter.SubmissionFile] = string(text)

@@ -5,7 +5,8 @@ import "time"
 // State is how far a step has come. It is not stored: it follows from the record's fields.
 type State int
 
-// The states, in the order of a step's life. A step may skip some, and only Locked can go back, to Queued.
+// The states, in the order of a step's life. A step may skip some, and only two can go back: Locked to
+// Queued, and Stopping to Storing, since a job that has timed out leaves files too.
 const (
 	// Queued means that the step has no cluster yet.
 	Queued State = iota
@@ -17,6 +18,8 @@ const (
 	Submitted
 	// Running means that Ray has started the job.
 	Running
+	// Storing means that the job has ended, and its files are on their way.
+	Storing
 	// Stopping means that the step ends as soon as its job neither runs nor can start.
 	Stopping
 	// Done means that the step has its verdict.
@@ -30,6 +33,8 @@ func (r *Record) State() State {
 		return Done
 	case r.Stopping != nil:
 		return Stopping
+	case r.Storing != nil:
+		return Storing
 	case !r.Started.IsZero():
 		return Running
 	case r.Seen:

@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/bundle"
 	"github.com/rayshare/rayshare/internal/lib/jobdir"
@@ -24,17 +26,22 @@ func (r *Record) PythonPackage() bundle.Package {
 // OutputsFile is the name of the file in Ray's log folder that a job writes its outputs to.
 func OutputsFile(jobID string) string { return jobID + "-outputs.json" }
 
-// Submission returns the job as Ray gets it, with the given runtime environment. Users' text travels as
+// Submission returns the job, with what has been shipped in place of local paths. Users' text travels as
 // JSON, through no shell but Ray's own.
-func (r *Record) Submission(environment spec.RuntimeEnv) submitter.Submission {
-	entrypoint := r.Step.Entrypoint
+func (r *Record) Submission(shipped *Shipment) submitter.Submission {
+	entrypoint, environment, extras, version := r.Step.Entrypoint, r.Step.RuntimeEnv, r.Extras(), submitter.SubmissionVersion
+	if shipped != nil {
+		environment.WorkingDir, environment.PyModules = shipped.WorkingDir, shipped.PyModules
+	}
 	if r.Step.Python != "" {
 		entrypoint = "python -m " + pythonModule
 		environment.PyModules = append(slices.Clone(environment.PyModules), r.PythonPackage().URI)
 	}
 	environment.EnvVars = map[string]string{spec.OutputsVariable: path.Join(r.LogFolder, OutputsFile(r.ObjectName()))}
-	if environment.WorkingDir != "" {
-		entrypoint, environment.EnvVars[jobdir.HookVariable] = jobdir.Guard(entrypoint), jobdir.Hook(r.ObjectName())
+	if extras != nil {
+		version, extras.Passed = submitter.ExtrasVersion, ptr.Deref(shipped, Shipment{}).Passed
+	} else if launcher := (jobdir.Launcher{JobID: r.ObjectName(), OwnFolder: true}); environment.WorkingDir != "" {
+		entrypoint, environment.EnvVars[jobdir.HookVariable] = launcher.Guard(entrypoint), launcher.Hook()
 	}
 	maps.Copy(environment.EnvVars, r.Step.RuntimeEnv.EnvVars)
 	encoded, _ := json.Marshal(environment) //nolint:errchkjson // validation has encoded it
@@ -47,5 +54,5 @@ func (r *Record) Submission(environment spec.RuntimeEnv) submitter.Submission {
 	if driver.Memory != nil {
 		submission.Memory = driver.Memory.Value()
 	}
-	return submitter.Submission{Version: submitter.SubmissionVersion, Session: r.Session, Job: submission}
+	return submitter.Submission{Version: version, Session: r.Session, Job: submission, Extras: extras}
 }

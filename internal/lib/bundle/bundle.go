@@ -14,8 +14,8 @@ import (
 	"strings"
 )
 
-// maxSize is the largest request that Ray's dashboard takes.
-const maxSize = 100 << 20
+// MaxSize is the largest request that Ray's dashboard takes.
+const MaxSize = 100 << 20
 
 // Package is code that can be uploaded.
 type Package struct {
@@ -130,18 +130,19 @@ func zipOf(entries []entry) (Package, error) {
 	})
 }
 
-var errTooLarge = fmt.Errorf("packs to more than the %d MiB that Ray takes; leave data out with runtimeEnv.excludes or .gitignore", maxSize>>20)
+// ErrTooLarge means that a package exceeds MaxSize.
+var ErrTooLarge = fmt.Errorf("packs to more than the %d MiB that Ray takes; leave data out with runtimeEnv.excludes or .gitignore", MaxSize>>20)
 
 // digest names a package by its files, so it is compressed only to be uploaded, or to see whether a large one fits.
 // Its Write fails if the files have changed since, which would leave the wrong code under that name for every later job.
 func digest(name func(hash []byte) string, write func(w, hash io.Writer, compress bool) error) (Package, error) {
 	hashed := func(w io.Writer, compress bool) (string, error) {
 		hash := sha256.New()
-		err := write(io.MultiWriter(&limit{left: maxSize}, w), hash, compress)
+		err := write(Limited(w), hash, compress)
 		return name(hash.Sum(nil)), err
 	}
 	first, err := hashed(io.Discard, false)
-	if errors.Is(err, errTooLarge) {
+	if errors.Is(err, ErrTooLarge) {
 		first, err = hashed(io.Discard, true)
 	}
 	return Package{URI: first, Write: func(w io.Writer) error {
@@ -153,11 +154,14 @@ func digest(name func(hash []byte) string, write func(w, hash io.Writer, compres
 	}}, err
 }
 
+// Limited returns a writer that fails with ErrTooLarge past MaxSize.
+func Limited(w io.Writer) io.Writer { return io.MultiWriter(&limit{left: MaxSize}, w) }
+
 type limit struct{ left int }
 
 func (l *limit) Write(p []byte) (int, error) {
 	if l.left -= len(p); l.left < 0 {
-		return 0, errTooLarge
+		return 0, ErrTooLarge
 	}
 	return len(p), nil
 }

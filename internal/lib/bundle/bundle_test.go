@@ -76,7 +76,7 @@ func TestURIFollowsTheContents(t *testing.T) {
 
 func TestWhatCannotBePacked(t *testing.T) {
 	root := tree(t, map[string]string{"a/b.txt": "", "huge.zip": ""})
-	require.NoError(t, os.Truncate(filepath.Join(root, "huge.zip"), maxSize+1))
+	require.NoError(t, os.Truncate(filepath.Join(root, "huge.zip"), MaxSize+1))
 	require.NoError(t, os.Symlink("..", filepath.Join(root, "a", "up")))
 	for location, problem := range map[string]string{".": "a folder that contains it", "a/b.txt": "neither a folder nor a zip file", "huge.zip": "100 MiB"} {
 		_, err := WorkingDir(filepath.Join(root, location), nil)

@@ -14,9 +14,12 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// These are what Ray's own client leaves out, and where it looks for more.
+// ScratchPattern names the folders in which files arrive. Steps that share a workspace must not upload each other's.
+const ScratchPattern = ".rayshare-fetch-*"
+
+// Besides that, these are what Ray's own client leaves out, and where it looks for more.
 var (
-	alwaysExcluded = []string{".git", ".venv", "venv", "__pycache__"}
+	alwaysExcluded = []string{".git", ".venv", "venv", "__pycache__", ScratchPattern}
 	ignoreFiles    = []string{".gitignore", ".rayignore"}
 )
 
@@ -31,6 +34,12 @@ func walk(root string, excludes []string) ([]entry, error) {
 	w := walker{root: root, excludes: gitignore.NewMatcher(patterns(slices.Concat(alwaysExcluded, excludes), nil))}
 	err := w.visit(nil, nil, nil)
 	return w.entries, err
+}
+
+// Excluder returns a function that reports whether .gitignore patterns match a relative path.
+func Excluder(excludes []string) func(path string, isFolder bool) bool {
+	matcher := gitignore.NewMatcher(patterns(excludes, nil))
+	return func(path string, isFolder bool) bool { return matcher.Match(strings.Split(path, "/"), isFolder) }
 }
 
 func patterns(lines, folder []string) []gitignore.Pattern {

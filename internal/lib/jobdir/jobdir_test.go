@@ -30,8 +30,12 @@ func newNode(t *testing.T) node {
 
 // process starts as Ray starts a job's supervisor, which then runs the entrypoint.
 func (n node) process(job, entrypoint string) *exec.Cmd {
-	command := exec.CommandContext(n.Context(), "bash", "-c", `cd `+n.shared+` && exec sh -c "$0"`, Guard(entrypoint))
-	command.Env = append(os.Environ(), HookVariable+"="+Hook(job), "PYTHONPATH="+n.shared+":/image")
+	return n.launch(Launcher{JobID: job, OwnFolder: true}, entrypoint)
+}
+
+func (n node) launch(launcher Launcher, entrypoint string) *exec.Cmd {
+	command := exec.CommandContext(n.Context(), "bash", "-c", `cd `+n.shared+` && exec sh -c "$0"`, launcher.Guard(entrypoint))
+	command.Env = append(os.Environ(), HookVariable+"="+launcher.Hook(), "PYTHONPATH="+n.shared+":/image")
 	return command
 }
 
@@ -92,6 +96,7 @@ func TestOldFoldersGoUnlessTheirJobStillRuns(t *testing.T) {
 }
 
 func TestHookHasNothingThatRayWouldExpand(t *testing.T) {
-	assert.NotRegexp(t, `\$\{?[A-Z_]+[^A-Z_/]|\$\{[0-9]\}`, Hook("a"))
+	assert.NotRegexp(t, `\$\{?[A-Z_]+[^A-Z_/]|\$\{[0-9]\}`, Launcher{JobID: "a"}.Hook())
 	assert.NotRegexp(t, `['$]`, copyScript)
+	assert.NotContains(t, packScript+removeScript, "'")
 }

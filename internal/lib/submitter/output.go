@@ -1,4 +1,4 @@
-package main
+package submitter
 
 import (
 	"io"
@@ -6,24 +6,24 @@ import (
 	"time"
 )
 
-// jobLog is standard output, for a job's log.
-type jobLog struct {
-	out     io.Writer
+// Output is standard output, for a job's log.
+type Output struct {
+	To      io.Writer
 	written atomic.Int64
 }
 
 // Write drops what cannot be written: a job goes on though nobody reads its log.
-func (l *jobLog) Write(p []byte) (int, error) {
-	_, _ = l.out.Write(p)
-	l.written.Add(int64(len(p)))
+func (o *Output) Write(p []byte) (int, error) {
+	_, _ = o.To.Write(p)
+	o.written.Add(int64(len(p)))
 	return len(p), nil
 }
 
-// drain gives a container runtime time to read a long log. containerd 1.6 drops what is still in the
+// Drain gives a container runtime time to read a long log. containerd 1.6 drops what is still in the
 // pipe when the container exits, and a log's end is what people need most.
-func (l *jobLog) drain() {
+func (o *Output) Drain() {
 	const oneRead = 4 << 10
-	if l.written.Load() > oneRead {
+	if o.written.Load() > oneRead {
 		time.Sleep(time.Second)
 	}
 }

@@ -10,10 +10,15 @@ import (
 	"os"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/rayshare/rayshare/internal/lib/artifact"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
+
+// ReshipInterval is well below the ten minutes for which Ray holds an upload that no job uses.
+const ReshipInterval = time.Minute
 
 // PollInterval returns how long to wait before asking again about something that has been going
 // for age. Ray has no watch for jobs; this keeps the delay a small share of the job's time.
@@ -29,10 +34,38 @@ type Pod struct {
 	SubmissionPath string
 	// Out gets the job's log, and Notes what the submitter has to say itself.
 	Out, Notes io.Writer
+	// ReportPath is the container's termination message.
+	ReportPath string
+	// OpenStore is needed for a job with artifacts. With it, Run fills in the Store and the Scratch of the Surroundings.
+	OpenStore func(*artifact.Set) (artifact.Store, error)
+	Surroundings
 }
 
-// Run submits the job and copies its log until it ends. A job that fails is no error here:
-// Kubernetes would start the pod again, and the verdict is read from Ray.
+// RunInPod is Run with what KubeRay and the kubelet give a submitter's container.
+func RunInPod(ctx context.Context, submissionPath string, stdout, stderr io.Writer, openStore func(*artifact.Set) (artifact.Store, error)) error {
+	address := os.Getenv("RAY_DASHBOARD_ADDRESS")
+	if address == "" || submissionPath == "" {
+		return errors.New("submit needs --order, and RAY_DASHBOARD_ADDRESS as KubeRay sets it")
+	}
+	log := &Output{To: stdout}
+	defer log.Drain()
+	return Pod{
+		Ray:            rayjobs.Client{URL: "http://" + address, Token: os.Getenv("RAY_AUTH_TOKEN")},
+		SubmissionPath: submissionPath, Out: log, Notes: stderr, ReportPath: corev1.TerminationMessagePathDefault,
+		OpenStore: openStore, Surroundings: Surroundings{Environ: os.Environ()},
+	}.Run(ctx)
+}
+
+// ExitCode returns the pod's exit code for an error of Run.
+func ExitCode(err error) int {
+	if _, rejected := errors.AsType[*rayjobs.RejectedError](err); rejected {
+		return ExitRejected
+	}
+	return 1
+}
+
+// Run submits the job, copies its log until it ends, and stores its files. A job that fails is no error here, nor is a
+// store that does: Kubernetes would start the pod again, and the verdict is read from Ray and from the report.
 func (p Pod) Run(ctx context.Context) error {
 	submission, err := p.readSubmission()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -41,35 +74,97 @@ func (p Pod) Run(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
+	var set *artifact.Set
+	if p.Note = p.note; submission.Extras != nil {
+		set = submission.Extras.Artifacts
+	}
+	if set.NeedsStore() {
+		if p.OpenStore == nil {
+			return errors.New("the job has artifacts, which take rayshare-mover")
+		}
+		if p.Store, err = p.OpenStore(set); err != nil {
+			return err
+		}
+		if p.Scratch, err = os.MkdirTemp("", "rayshare-"); err != nil {
+			return err
+		}
+		defer os.RemoveAll(p.Scratch) //nolint:errcheck // the volume goes with the pod
+	}
+	job, err := p.follow(ctx, submission)
+	var report Report
+	switch unsent, isUnsent := errors.AsType[*launchError](err); {
+	case isUnsent:
+		report = Report{Unsent: true, Invalid: errors.Is(unsent.cause, artifact.ErrTooLarge)}
+		report.Fail(unsent.cause)
+	case err != nil, !set.Stores(), job.Metadata[FenceKey] != "":
+		return err
+	case job.Status.Ended():
+		report = p.store(ctx, submission, job)
+	default:
+		report.Fail(errors.New("the cluster lost the job before its files were fetched"))
+	}
+	// A pod that is ended half-way leaves the work to the next.
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if report.Problem != "" {
+		p.note("%s", report.Problem)
+	}
+	text, err := report.encode()
+	return errors.Join(err, os.WriteFile(p.ReportPath, text, 0o600))
+}
+
+// launchError means that the job cannot be given what it takes.
+type launchError struct{ cause error }
+
+func (e *launchError) Error() string { return e.cause.Error() }
+
+// follow returns the job once it has ended, or no job if that is lost.
+func (p Pod) follow(ctx context.Context, submission Submission) (rayjobs.Job, error) {
 	log := NewLog(p.Out)
 	defer log.Close()
 
+	var launch *Launch
+	var uploaded time.Time
 	var seen, complained bool
 	for started := time.Now(); ; {
 		job, err := Find(ctx, p.Ray, submission.Job.ID, submission.Session)
 		if errors.Is(err, rayjobs.ErrNotFound) && !seen {
-			err = p.Ray.Submit(ctx, submission.Job)
+			if launch == nil {
+				prepared, err := submission.Launch(ctx, p.Surroundings)
+				if err != nil {
+					return job, &launchError{err}
+				}
+				launch = &prepared
+			}
+			if len(launch.Packages) == 0 || time.Since(uploaded) < ReshipInterval {
+				err = p.Ray.Submit(ctx, launch.Job)
+			} else if err = launch.Upload(ctx, p.Ray); err == nil {
+				// That may have taken long enough for the head to restart, so Ray is asked again.
+				uploaded, started = time.Now(), time.Now()
+				continue
+			}
 		}
 		var rejected *rayjobs.RejectedError
 		switch {
 		case err == nil && job.Status.Ended():
 			p.finish(ctx, log, job)
-			return nil
+			return job, nil
 		case err == nil:
 			seen, complained = true, false
 			log.Follow(ctx, p.Ray, job)
 		case errors.As(err, &rejected), rayjobs.IsUnauthorized(err), ctx.Err() != nil:
-			return err
+			return job, err
 		case errors.Is(err, ErrSessionChanged), errors.Is(err, rayjobs.ErrNotFound), p.withdrawn():
 			p.note("the job is lost: %v", err)
-			return nil
+			return rayjobs.Job{}, nil
 		case !complained:
 			complained = true
 			p.note("Ray does not answer, still trying: %v", err)
 		}
 		select {
 		case <-ctx.Done():
-			return ctx.Err()
+			return job, ctx.Err()
 		case <-time.After(wait.Jitter(PollInterval(time.Since(started)), 0.1)):
 		}
 	}
@@ -93,9 +188,9 @@ func (p Pod) readSubmission() (Submission, error) {
 	if err := json.Unmarshal(text, &submission); err != nil {
 		return submission, fmt.Errorf("reading %s: %w", p.SubmissionPath, err)
 	}
-	if submission.Version != SubmissionVersion {
-		return submission, fmt.Errorf("%s has format version %d, and this submitter reads %d: use one rayshare image throughout",
-			p.SubmissionPath, submission.Version, SubmissionVersion)
+	if submission.Version != SubmissionVersion && submission.Version != ExtrasVersion {
+		return submission, fmt.Errorf("%s has format version %d, and this submitter reads up to %d: use one rayshare image throughout",
+			p.SubmissionPath, submission.Version, ExtrasVersion)
 	}
 	return submission, nil
 }

@@ -1,5 +1,5 @@
-// Package submitter hands a job to Ray at most once, and copies its log. The same code runs in the
-// submitter pod and in the plugin.
+// Package submitter hands a job to Ray at most once, with its files and variables, and copies its log and its
+// outputs. The same code runs in the submitter pod and in the plugin.
 package submitter
 
 import (
@@ -10,8 +10,10 @@ import (
 )
 
 const (
-	// SubmissionVersion is the format version of a Submission.
-	SubmissionVersion = 1
+	// SubmissionVersion is the format version of a Submission. One with Extras has ExtrasVersion, so that no submitter drops them.
+	SubmissionVersion, ExtrasVersion = 1, 2
+	// FenceKey marks, in its metadata, a job that only takes the place of the step's own.
+	FenceKey = "rayshare.dev/fence"
 	// SubmissionFile is the key of the submission in the step's record, and so its name in the submitter pod.
 	SubmissionFile = "order.json"
 	// ExitRejected is the submitter's exit code when Ray finds the job invalid.
@@ -26,6 +28,7 @@ type Submission struct {
 	Version int                `json:"version"`
 	Session string             `json:"session"`
 	Job     rayjobs.Submission `json:"submission"`
+	Extras  *Extras            `json:"extras,omitempty"`
 }
 
 // Find returns a job. rayjobs.ErrNotFound means that the given session lacks it, so it has not run:

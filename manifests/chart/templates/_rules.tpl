@@ -52,6 +52,18 @@
   resources: [workflowtasksets]
   verbs: [get, list, watch]
 {{- include "rayshare.rules.taskSetStatus" . }}
+# Warnings of what a template says in vain.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{- define "rayshare.rules.argoContainer" }}
+{{- include "rayshare.rules.step" . }}
+# `rayshare run` finds its workflow, and adds the finalizer.
+- apiGroups: [argoproj.io]
+  resources: [workflows]
+  verbs: [get, patch]
 {{- end }}
 
 {{/* Without this, finished nodes stay in the WorkflowTaskSet and workflows stall. */}}

@@ -59,6 +59,8 @@ type: kubernetes.io/service-account-token
   "rules" (include "rayshare.rules.argoPlugin" $) "accounts" (list "rayshare-executor-plugin")) }}
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-argo-agent" "namespace" $namespace
   "rules" (include "rayshare.rules.argoAgent" $) "accounts" $argo.serviceAccounts) }}
+{{- include "rayshare.role" (dict "root" $ "name" "rayshare-argo-container" "namespace" $namespace
+  "rules" (include "rayshare.rules.argoContainer" $) "accounts" $argo.containerServiceAccounts) }}
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-argo-controller" "namespace" $namespace
   "rules" (include "rayshare.rules.taskSetStatus" $) "accounts" (list $argo.controller.serviceAccount) "accountNamespace" $argo.controller.namespace) }}
 {{- end }}

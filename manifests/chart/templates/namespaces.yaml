@@ -13,6 +13,15 @@ kind: Secret
     # Clusters that outlast an uninstall need it. `rayshare cleanup` deletes it once there are none.
     helm.sh/resource-policy: keep
 type: Opaque
+---
+# `rayshare run` takes the image of its submitter pods from here.
+apiVersion: v1
+kind: ConfigMap
+{{ include "rayshare.metadata" (list $ "rayshare-image" $namespace) }}
+data:
+  image: {{ include "rayshare.image" $ | quote }}
+  pullPolicy: {{ $.Values.image.pullPolicy }}
+  pullSecrets: {{ join " " $.Values.image.pullSecrets | quote }}
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-controller" "namespace" $namespace
   "rules" (include "rayshare.rules.controller" $) "accounts" (list "rayshare-controller") "accountNamespace" $.Release.Namespace) }}
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-user" "namespace" $namespace "rules" (include "rayshare.rules.user" $)) }}

@@ -29,6 +29,10 @@ spec:
   description: Runs a job on a shared Ray cluster.
   params:
     {{- include "rayshare.tekton.params" $ | trim | nindent 4 }}
+    - name: directory
+      type: string
+      default: ""
+      description: The working directory, such as a workspace's path. Local paths count from there, and files.outputs go there.
     - name: results
       type: array
       default: []
@@ -46,6 +50,7 @@ spec:
     - run
     - --step-action=$(step.results.outputs.path)
     - --pod=$(RAYSHARE_POD)
+    - --directory=$(params.directory)
     - --lock-lifetime={{ $.Values.lockLifetime }}
     - --results-limit={{ int $.Values.tekton.resultsLimit }}
     - --
@@ -80,7 +85,7 @@ spec:
     - name: source
       optional: true
       mountPath: /workspace/source
-      description: The job's code, for a working_dir of /workspace/source.
+      description: The step's working directory, with the job's code and for its files.outputs.
   steps:
     - name: ray
       ref:
@@ -88,6 +93,7 @@ spec:
       params:
         - {name: step, value: $(params.step)}
         - {name: entrypoint, value: $(params.entrypoint)}
+        - {name: directory, value: $(workspaces.source.path)}
       computeResources:
         requests: {cpu: 10m, memory: 64Mi}
 {{- end }}

@@ -1,0 +1,243 @@
+// Package artifacts works out where Argo would keep a template's artifacts if it were a container. For a plugin it does not.
+package artifacts
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+	"k8s.io/utils/ptr"
+
+	"github.com/rayshare/rayshare/executor"
+)
+
+// logName is the artifact that Argo's UI shows as a step's log.
+const logName = "main-logs"
+
+var errNoRepository = errors.New("the workflow has no artifact repository; configure one for Argo, or give the template an archiveLocation")
+
+// Node is one node of a workflow.
+type Node struct {
+	Workflow *wfv1.Workflow
+	ID       string
+	Template *wfv1.Template
+	// FillIn replaces Argo's variables in a key. It is given those that only a pod has.
+	FillIn func(text string, more map[string]string) (string, error)
+}
+
+// archivesLog follows Argo's order: the repository if it says yes, and else the template and then the workflow.
+func (n Node) archivesLog() bool {
+	own := n.Template.ArchiveLocation
+	switch {
+	case own.HasLocation():
+		return own.IsArchiveLogs()
+	case n.repository().IsArchiveLogs():
+		return true
+	case own != nil && own.ArchiveLogs != nil:
+		return *own.ArchiveLogs
+	}
+	return ptr.Deref(n.Workflow.GetExecSpec().ArchiveLogs, false)
+}
+
+// repository returns the location under which the node's outputs go, with variables still in its key. It may be nil.
+func (n Node) repository() *wfv1.ArtifactLocation {
+	if own := n.Template.ArchiveLocation; own.HasLocation() {
+		return own.DeepCopy()
+	}
+	if ref := n.Workflow.Status.ArtifactRepositoryRef; ref != nil {
+		return ref.ArtifactRepository.DeepCopy().ToArtifactLocation()
+	}
+	return nil
+}
+
+// Set returns the node's artifacts, or nil. A log that has nowhere to go is left out, and noLog says why.
+func (n Node) Set() (set *executor.Artifacts, noLog error) {
+	archivesLog := n.archivesLog()
+	if len(n.Template.Inputs.Artifacts)+len(n.Template.Outputs.Artifacts) == 0 && !archivesLog {
+		return nil, nil
+	}
+	p := &placer{Node: n, location: n.repository()}
+	set = &executor.Artifacts{ServiceAccount: cmp.Or(n.Template.ServiceAccountName, n.Workflow.GetExecSpec().ServiceAccountName)}
+	for _, input := range n.Template.Inputs.Artifacts {
+		set.Inputs = append(set.Inputs, p.input(*input.DeepCopy()))
+	}
+	for _, output := range n.Template.Outputs.Artifacts {
+		set.Outputs = append(set.Outputs, p.output(*output.DeepCopy(), fileName(output)))
+	}
+	if archivesLog {
+		if log := p.output(wfv1.Artifact{Name: logName, Archive: notArchived()}, "main.log"); log.Problem == "" {
+			set.Log, log.Reference = &log, nil
+		} else {
+			noLog = errors.New(log.Problem)
+		}
+	}
+	if set.Credentials = p.credentials; p.usesRepository {
+		set.Repository = encode(p.location)
+	}
+	return set, noLog
+}
+
+func notArchived() *wfv1.ArchiveStrategy { return &wfv1.ArchiveStrategy{None: &wfv1.NoneStrategy{}} }
+
+// BaseName is what an output is called in its archive, or in the store if it has none.
+func BaseName(output wfv1.Artifact) string {
+	if name := path.Base(path.Clean(output.Path)); name != "." {
+		return name
+	}
+	return output.Name
+}
+
+func fileName(output wfv1.Artifact) string {
+	switch archive := output.GetArchive(); {
+	case archive.None != nil:
+		return BaseName(output)
+	case archive.Zip != nil:
+		return output.Name + ".zip"
+	}
+	return output.Name + ".tgz"
+}
+
+// placer notes what the artifacts that it has placed need.
+type placer struct {
+	Node
+	location       *wfv1.ArtifactLocation
+	usesRepository bool
+	credentials    credentials
+}
+
+func (p *placer) input(input wfv1.Artifact) executor.Artifact {
+	placed := executor.Artifact{Name: input.Name, Path: input.Path, Optional: input.Optional}
+	if !input.HasLocationOrKey() {
+		if !input.Optional {
+			placed.Problem = "was not supplied; pass it as an argument, give it a location, or make it optional"
+		}
+		return placed
+	}
+	whole, err := p.resolve(input)
+	if err != nil {
+		placed.Problem = err.Error()
+	} else if placed.Location = encode(input); uriOf(whole) != "" {
+		placed.Reference = &executor.ArtifactReference{URI: uriOf(whole)}
+	}
+	return placed
+}
+
+func (p *placer) output(output wfv1.Artifact, file string) executor.Artifact {
+	placed := executor.Artifact{Name: output.Name, Path: output.Path, Optional: output.Optional}
+	direct := *output.DeepCopy()
+	direct.Archive = notArchived()
+	whole, err := p.place(&direct, output.Name)
+	if err == nil {
+		_, err = p.place(&output, file)
+	}
+	if err != nil {
+		placed.Problem = err.Error()
+		return placed
+	}
+	// Whether the job has written it must be known, and only these stores can be listed.
+	if placed.Location = encode(output); whole.S3 != nil || whole.GCS != nil || whole.Azure != nil || whole.OSS != nil {
+		placed.Reference = &executor.ArtifactReference{URI: uriOf(whole), Location: encode(direct)}
+	}
+	return placed
+}
+
+// place gives an output its key, and returns its whole location.
+func (p *placer) place(output *wfv1.Artifact, file string) (wfv1.ArtifactLocation, error) {
+	if output.Git != nil || output.Raw != nil {
+		return wfv1.ArtifactLocation{}, errors.New("git and raw cannot take an output; remove the location")
+	}
+	key, _ := output.GetKey()
+	if key == "" {
+		kind, err := p.location.Get()
+		if err != nil {
+			return wfv1.ArtifactLocation{}, errNoRepository
+		}
+		folder, err := kind.GetKey()
+		if err := errors.Join(err, output.SetType(kind)); err != nil {
+			return wfv1.ArtifactLocation{}, err
+		}
+		key = path.Join(folder, file)
+	}
+	more := map[string]string{"pod.name": p.podName()}
+	for _, parameter := range p.Template.Inputs.Parameters {
+		more["inputs.parameters."+parameter.Name] = ptr.Deref(parameter.Value, "").String()
+	}
+	filled, err := p.FillIn(key, more)
+	if err == nil && strings.Contains(filled, "{{") {
+		err = fmt.Errorf("its key %q has a variable that a Ray step does not know; use workflow.*, inputs.parameters.* and pod.name", filled)
+	}
+	if own, _ := output.GetKey(); err == nil && own != filled {
+		err = output.SetKey(filled)
+	}
+	if err != nil {
+		return wfv1.ArtifactLocation{}, err
+	}
+	return p.resolve(*output)
+}
+
+// resolve returns an artifact's whole location. Many have only a key.
+func (p *placer) resolve(artifact wfv1.Artifact) (wfv1.ArtifactLocation, error) {
+	whole := *artifact.ArtifactLocation.DeepCopy()
+	if !whole.HasLocation() {
+		if _, err := p.location.Get(); err != nil {
+			return whole, errNoRepository
+		}
+		p.usesRepository = true
+	}
+	err := whole.Relocate(p.location)
+	p.credentials.add(whole)
+	return whole, err
+}
+
+// podName is what Argo would call the node's pod. It ends in the same hash as the node's ID.
+func (p *placer) podName() string {
+	hash, found := strings.CutPrefix(p.ID, p.Workflow.Name+"-")
+	if !found || p.Template.Name == "" || p.Workflow.Annotations["workflows.argoproj.io/pod-name-format"] == "v1" {
+		return p.ID
+	}
+	return fmt.Sprintf("%.242s-%s", p.Workflow.Name+"-"+p.Template.Name, hash)
+}
+
+// uriOf returns a location as Ray Data and fsspec name it, or "".
+func uriOf(l wfv1.ArtifactLocation) string {
+	key, _ := l.GetKey()
+	switch key = "/" + strings.TrimPrefix(key, "/"); {
+	case l.S3 != nil:
+		return "s3://" + l.S3.Bucket + key
+	case l.GCS != nil:
+		return "gs://" + l.GCS.Bucket + key
+	case l.OSS != nil:
+		return "oss://" + l.OSS.Bucket + key
+	case l.Azure != nil:
+		return "az://" + l.Azure.Container + key
+	case l.HDFS != nil && len(l.HDFS.Addresses) > 0:
+		return "hdfs://" + l.HDFS.Addresses[0] + key
+	case l.HTTP != nil:
+		return l.HTTP.URL
+	case l.Artifactory != nil:
+		return l.Artifactory.URL
+	case l.Git != nil:
+		return l.Git.Repo
+	}
+	return ""
+}
+
+func encode[T wfv1.Artifact | *wfv1.ArtifactLocation](value T) json.RawMessage {
+	text, _ := json.Marshal(value) //nolint:errchkjson // it has come from JSON
+	return text
+}
+
+// Decode returns stored artifacts as a node's outputs.
+func Decode(stored []executor.Artifact) (outputs wfv1.Artifacts) {
+	for _, artifact := range stored {
+		var output wfv1.Artifact
+		if json.Unmarshal(artifact.Location, &output) == nil {
+			outputs = append(outputs, output)
+		}
+	}
+	return outputs
+}

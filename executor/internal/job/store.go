@@ -1,0 +1,150 @@
+package job
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/jobdir"
+	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+const (
+	// StoreTimeout keeps a store that hangs from holding a cluster for good.
+	StoreTimeout = 2 * time.Hour
+	// MoverTimeout is how long a step waits for a submitter pod in place of one that has gone.
+	MoverTimeout = 5 * time.Minute
+	// moverPods is how many pods KubeRay's Job tries.
+	moverPods     = 3
+	removeTimeout = 10 * time.Second
+)
+
+// Store returns nil once the files of an ended job are stored, or never will be, and the record has its verdict.
+func (m *Manager) Store(ctx context.Context, a *Attempt) error {
+	if !a.Artifacts.Stores() {
+		return m.bringBack(ctx, a)
+	}
+	pods, err := SubmitterPods(ctx, m.Cached, a.Record)
+	if err != nil {
+		return err
+	}
+	if report, found := reportOf(pods); found {
+		return m.closeStored(ctx, a, report)
+	}
+	trouble, failed, running := "it has been deleted", 0, false
+	for i := range pods {
+		if text := m.Clusters.PodTrouble(ctx, &pods[i]); text != "" {
+			trouble = fmt.Sprintf("pod %s: %s", pods[i].Name, text)
+		}
+		if running = running || pods[i].Status.Phase == corev1.PodRunning; pods[i].Status.Phase == corev1.PodFailed {
+			failed++
+		}
+	}
+	a.moverMissing.note(!running, m.Now())
+	switch {
+	case !running && failed >= moverPods, a.moverMissing.Lasted(MoverTimeout):
+		return m.abandonStoring(ctx, a, "the submitter ended before it had stored the artifacts: "+trouble)
+	case m.Now().Sub(a.Storing.At) >= StoreTimeout:
+		return m.abandonStoring(ctx, a, fmt.Sprintf("its artifacts were not stored within %s; let the job write large ones itself, with files.byReference", spec.Duration(StoreTimeout)))
+	case !running:
+		return result.WaitFor("a new submitter to store the artifacts of job %s: %s", a.ObjectName(), trouble)
+	}
+	return result.WaitFor("the submitter to store the artifacts of job %s, which has ended", a.ObjectName())
+}
+
+// reportOf returns what a submitter pod has said of the job's files. The first pod to say anything is the last that is started.
+func reportOf(pods []corev1.Pod) (submitter.Report, bool) {
+	for i := range pods {
+		for _, container := range pods[i].Status.ContainerStatuses {
+			if exited := container.State.Terminated; exited != nil && exited.ExitCode == 0 {
+				if report, found := submitter.ReadReport(exited.Message); found {
+					return report, true
+				}
+			}
+		}
+	}
+	return submitter.Report{}, false
+}
+
+func (m *Manager) abandonStoring(ctx context.Context, a *Attempt, problem string) error {
+	if err := DeleteRayJob(ctx, m.Client, RayJobStub(a.Record)); err != nil {
+		return err
+	}
+	return m.closeStored(ctx, a, submitter.Report{Problem: problem})
+}
+
+// closeStored gives the step the job's verdict, unless that is a success and a file is lacking.
+func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.Report) error {
+	stored, missing := a.Sort(report)
+	phase, problem := api.Error, report.Problem
+	if report.Invalid {
+		phase = api.Failed
+	}
+	verdict := *a.Storing
+	if problem != "" {
+		// This only adds the cause, so an API server that fails is no reason to wait.
+		if loss, _ := m.loss(ctx, a.Record); loss != "" {
+			problem += "; " + loss
+		}
+	} else if len(missing) > 0 && verdict.Phase == api.Succeeded {
+		phase, problem = api.Failed, "did not write "+strings.Join(missing, "; nor ")
+	}
+	switch {
+	case problem == "":
+	case verdict.Phase == api.Succeeded:
+		verdict.Phase, verdict.Message = phase, fmt.Sprintf("job %s succeeded, but %s", a.ObjectName(), problem)
+	default:
+		verdict.Message += "\nAlso, " + problem
+	}
+	return m.Close(ctx, a, verdict, func(r *record.Record) { r.StoredArtifacts = stored })
+}
+
+// closeUnstored ends a step that is stopped before its files are stored. Its job has ended with verdict. Nothing may go
+// on writing its outputs, where a retry writes its own.
+func (m *Manager) closeUnstored(ctx context.Context, a *Attempt, verdict result.Verdict, more func(*record.Record)) error {
+	if a.fetch != nil {
+		a.fetch.stop()
+	}
+	if a.Artifacts != nil && len(a.Artifacts.Outputs) > 0 {
+		if err := DeleteRayJob(ctx, m.Client, RayJobStub(a.Record)); err != nil {
+			return err
+		}
+	}
+	if verdict.Phase == api.Succeeded {
+		verdict = *a.Stopping
+		verdict.Message += fmt.Sprintf("; job %s had succeeded, but its files were not yet stored", a.ObjectName())
+	}
+	return m.Close(ctx, a, verdict, more)
+}
+
+func (m *Manager) folderOf(ctx context.Context, a *Attempt) (jobdir.Folder, error) {
+	ray, err := m.Dashboard(ctx, a)
+	return jobdir.Folder{Ray: ray, JobID: a.ObjectName(), Session: a.Session, LogFolder: a.LogFolder}, err
+}
+
+// removeFolder is called once the step has its verdict. If it fails, a later job removes the folder.
+func (m *Manager) removeFolder(ctx context.Context, a *Attempt) {
+	kept := !a.Verdict.KeptUntil.IsZero()
+	// On rayshare's own clusters, Ray drops a job's variables when the job ends.
+	leaves := a.HasFiles() || a.OnExisting() && a.Extras() != nil
+	if !leaves || !a.Seen || a.Step.Sharing.Scope == sharing.ScopeStep && !kept {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, removeTimeout)
+	defer cancel()
+	folder, err := m.folderOf(ctx, a)
+	if err == nil {
+		err = folder.Remove(ctx, kept)
+	}
+	if err != nil {
+		a.Logger(m.Log).Warn("could not remove the job's folder from the cluster", "error", err)
+	}
+}

@@ -1,0 +1,109 @@
+package job
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/internal/lib/artifact"
+	"github.com/rayshare/rayshare/internal/lib/submitter"
+)
+
+const (
+	submitterContainer = "main"
+	submissionVolume   = "rayshare-order"
+	submissionFolder   = "/var/run/rayshare"
+	// imageConfigMap is the chart's, for processes that have no flag with the image.
+	imageConfigMap = "rayshare-image"
+)
+
+func (m *Manager) submitterImage(ctx context.Context, namespace string) (api.Image, error) {
+	if m.Submitter.Name != "" {
+		return m.Submitter, nil
+	}
+	var named corev1.ConfigMap
+	if err := m.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: imageConfigMap}, &named); client.IgnoreNotFound(err) != nil {
+		return api.Image{}, err
+	}
+	if named.Data["image"] == "" {
+		return api.Image{}, result.EndAs(api.Error, "the step needs a submitter pod, but this rayshare was started without --image, and namespace %s has no ConfigMap %s; upgrade rayshare's chart",
+			namespace, imageConfigMap)
+	}
+	return api.Image{Name: named.Data["image"], PullPolicy: corev1.PullPolicy(named.Data["pullPolicy"]), PullSecrets: strings.Fields(named.Data["pullSecrets"])}, nil
+}
+
+// submitterTemplate takes nothing from the cluster's pods: a submitter must not hold a GPU.
+func submitterTemplate(r *record.Record, image api.Image) (corev1.PodTemplateSpec, error) {
+	template, err := r.Step.Submitter.PodTemplate.Decode()
+	metav1.SetMetaDataLabel(&template.ObjectMeta, JobLabel, r.ObjectName())
+	template.Labels[raycluster.WatchLabel] = string(r.Run.UID)
+	maps.Copy(template.Labels, r.SubmitterLabels)
+	maps.Copy(template.Labels, r.Labels())
+
+	pod := &template.Spec
+	pod.RestartPolicy = corev1.RestartPolicyNever
+	pod.AutomountServiceAccountToken = cmp.Or(pod.AutomountServiceAccountToken, new(false))
+	pod.EnableServiceLinks = cmp.Or(pod.EnableServiceLinks, new(false))
+	pod.TerminationGracePeriodSeconds = cmp.Or(pod.TerminationGracePeriodSeconds, new(int64(5)))
+	pod.SecurityContext = cmp.Or(pod.SecurityContext, &corev1.PodSecurityContext{
+		RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	})
+	for _, name := range image.PullSecrets {
+		if secret := (corev1.LocalObjectReference{Name: name}); !slices.Contains(pod.ImagePullSecrets, secret) {
+			pod.ImagePullSecrets = append(pod.ImagePullSecrets, secret)
+		}
+	}
+	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: submissionVolume, VolumeSource: corev1.VolumeSource{
+		ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: r.ObjectName()}, Optional: new(true)},
+	}})
+	if len(pod.Containers) == 0 {
+		pod.Containers = make([]corev1.Container, 1)
+	}
+
+	container := &pod.Containers[0]
+	container.Name = cmp.Or(container.Name, submitterContainer)
+	container.Image, container.ImagePullPolicy = image.Name, cmp.Or(container.ImagePullPolicy, image.PullPolicy)
+	// KubeRay adds the dashboard's address and the token to the environment.
+	container.Command = []string{"/rayshare", "submit", "--order", path.Join(submissionFolder, submitter.SubmissionFile)}
+	container.Resources = r.Step.Submitter.Resources
+	container.TerminationMessagePath, container.TerminationMessagePolicy = corev1.TerminationMessagePathDefault, corev1.TerminationMessageFallbackToLogsOnError
+	container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: submissionVolume, MountPath: submissionFolder, ReadOnly: true})
+	container.SecurityContext = cmp.Or(container.SecurityContext, &corev1.SecurityContext{
+		AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
+		Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+	})
+	submitter.AskKubelet(container, r.Step.Env, r.Step.EnvFrom)
+	if r.Artifacts.NeedsStore() {
+		makeMover(pod, r.Artifacts)
+	}
+	return template, err
+}
+
+// makeMover gives a submitter the program that knows the stores, room for the files, and what a container step of the same run could reach.
+func makeMover(pod *corev1.PodSpec, artifacts *artifact.Set) {
+	container := &pod.Containers[0]
+	container.Command = slices.Replace(container.Command, 0, 2, "/rayshare-mover")
+	pod.ServiceAccountName = cmp.Or(pod.ServiceAccountName, artifacts.ServiceAccount)
+	mount := func(name, folder string, source corev1.VolumeSource) {
+		// A podTemplate may bring a larger disk.
+		if !slices.ContainsFunc(container.VolumeMounts, func(own corev1.VolumeMount) bool { return path.Clean(own.MountPath) == folder }) {
+			pod.Volumes = append(pod.Volumes, corev1.Volume{Name: name, VolumeSource: source})
+			container.VolumeMounts = append(container.VolumeMounts, corev1.VolumeMount{Name: name, MountPath: folder})
+		}
+	}
+	mount("rayshare-scratch", "/tmp", corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}})
+	if len(artifacts.Credentials) > 0 {
+		mount("rayshare-credentials", artifact.CredentialsFolder, corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: artifacts.Credentials}})
+	}
+}

@@ -1,0 +1,60 @@
+package submitter
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+const (
+	// MaxOutputs and maxProblem keep a report within the 4 KB that Kubernetes takes.
+	MaxOutputs = 500
+	maxProblem = 400
+)
+
+// Outcome is what has become of one output.
+type Outcome int
+
+// The outcomes.
+const (
+	NotStored Outcome = iota
+	Stored
+	// Missing means that the job has not written it.
+	Missing
+)
+
+// Report is how a submitter pod tells what has become of a job's files. It is the pod's termination
+// message, so the pod needs no permission to give it.
+type Report struct {
+	Version int `json:"rayshareReport"`
+	// Unsent is set if the job was not submitted, and Invalid if another try would end the same way.
+	Unsent  bool   `json:"unsent,omitempty"`
+	Invalid bool   `json:"invalid,omitempty"`
+	Problem string `json:"problem,omitempty"`
+	// Outputs are in the order of the step's own, and Log is set if the log is stored.
+	Outputs []Outcome `json:"outputs,omitempty"`
+	Log     bool      `json:"log,omitempty"`
+}
+
+// urlSecrets matches a URL, with its password and its query apart.
+var urlSecrets = regexp.MustCompile(`(://)(?:[^/\s"]*@)?([^\s"?]*)(?:\?[^\s"]*)?`)
+
+// Fail notes a problem, if there is one. A store's errors quote URLs, which may be signed or hold a password.
+func (r *Report) Fail(err error) {
+	if err != nil {
+		r.Problem = fmt.Sprintf("%.*s", maxProblem, urlSecrets.ReplaceAllString(strings.ReplaceAll(err.Error(), "\n", "; "), "$1$2"))
+	}
+}
+
+// ReadReport returns the report in a termination message, if that is one.
+func ReadReport(message string) (Report, bool) {
+	var report Report
+	err := json.Unmarshal([]byte(message), &report)
+	return report, err == nil && report.Version == 1
+}
+
+func (r Report) encode() ([]byte, error) {
+	r.Version = 1
+	return json.Marshal(r)
+}
