@@ -2,11 +2,13 @@ package job
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/internal/record"
@@ -32,14 +34,29 @@ func (m *Manager) Store(ctx context.Context, a *Attempt) error {
 	if !a.Artifacts.Stores() {
 		return m.bringBack(ctx, a)
 	}
-	pods, err := SubmitterPods(ctx, m.Cached, a.Record)
+	report, err := m.awaitMover(ctx, a, m.Cached)
+	if result.Is[*result.End](err) {
+		// The cache may be behind, and this ends the submitter.
+		report, err = m.awaitMover(ctx, a, m.Client)
+	}
+	if hopeless, found := errors.AsType[*result.End](err); found {
+		report, err = submitter.Report{Problem: hopeless.Error()}, DeleteRayJob(ctx, m.Client, RayJobStub(a.Record))
+	}
 	if err != nil {
 		return err
 	}
-	if report, found := reportOf(pods); found {
-		return m.closeStored(ctx, a, report)
+	return m.closeStored(ctx, a, report)
+}
+
+// awaitMover returns the submitter pod's report, or a *result.End if none will come. The RayJob's status is no
+// guide: KubeRay sets it by the job's end, while the pod goes on.
+func (m *Manager) awaitMover(ctx context.Context, a *Attempt, reader client.Reader) (submitter.Report, error) {
+	pods, err := SubmitterPods(ctx, reader, a.Record)
+	report, found := reportOf(pods)
+	if err != nil || found {
+		return report, err
 	}
-	trouble, failed, running := "it has been deleted", 0, false
+	trouble, failed, running := "its pod is not running", 0, false
 	for i := range pods {
 		if text := m.Clusters.PodTrouble(ctx, &pods[i]); text != "" {
 			trouble = fmt.Sprintf("pod %s: %s", pods[i].Name, text)
@@ -51,13 +68,13 @@ func (m *Manager) Store(ctx context.Context, a *Attempt) error {
 	a.moverMissing.note(!running, m.Now())
 	switch {
 	case !running && failed >= moverPods, a.moverMissing.Lasted(MoverTimeout):
-		return m.abandonStoring(ctx, a, "the submitter ended before it had stored the artifacts: "+trouble)
+		return report, result.EndAs(api.Error, "the submitter ended before it had stored the artifacts: %s", trouble)
 	case m.Now().Sub(a.Storing.At) >= StoreTimeout:
-		return m.abandonStoring(ctx, a, fmt.Sprintf("its artifacts were not stored within %s; let the job write large ones itself, with files.byReference", spec.Duration(StoreTimeout)))
+		return report, result.EndAs(api.Error, "its artifacts were not stored within %s; let the job write large ones itself, with files.byReference", spec.Duration(StoreTimeout))
 	case !running:
-		return result.WaitFor("a new submitter to store the artifacts of job %s: %s", a.ObjectName(), trouble)
+		return report, result.WaitFor("a submitter to store the artifacts of job %s: %s", a.ObjectName(), trouble)
 	}
-	return result.WaitFor("the submitter to store the artifacts of job %s, which has ended", a.ObjectName())
+	return report, result.WaitFor("the submitter to store the artifacts of job %s, which has ended", a.ObjectName())
 }
 
 // reportOf returns what a submitter pod has said of the job's files. The first pod to say anything is the last that is started.
@@ -72,13 +89,6 @@ func reportOf(pods []corev1.Pod) (submitter.Report, bool) {
 		}
 	}
 	return submitter.Report{}, false
-}
-
-func (m *Manager) abandonStoring(ctx context.Context, a *Attempt, problem string) error {
-	if err := DeleteRayJob(ctx, m.Client, RayJobStub(a.Record)); err != nil {
-		return err
-	}
-	return m.closeStored(ctx, a, submitter.Report{Problem: problem})
 }
 
 // closeStored gives the step the job's verdict, unless that is a success and a file is lacking.
