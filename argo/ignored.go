@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/internal/lib/yamlnode"
+	"github.com/rayshare/rayshare/sharing"
 )
 
 const inClusterSpec = "set it in the pod templates of cluster.spec"
@@ -29,7 +30,6 @@ var ignoredFields = [][2]string{
 	{"hostAliases", inClusterSpec + ", or in submitter.podTemplate"},
 	{"initContainers", inClusterSpec + ", or fetch the files as inputs.artifacts"},
 	{"metadata.annotations", "use cluster.annotations"},
-	{"metadata.labels", "use cluster.labels for Ray's pods, and the Workflow's labels to share by"},
 	{"nodeSelector", "use cluster.nodeSelector"},
 	{"parallelism", "use sharing.maxJobs"},
 	{"podSpecPatch", "use the fields of cluster, or submitter.podTemplate"},
@@ -52,6 +52,13 @@ func IgnoredFields(template *yaml.Node) (warnings []string) {
 		value := yamlnode.Get(template, strings.Split(field[0], ".")...)
 		if value != nil && (len(value.Content) > 0 || value.Value != "" && value.ShortTag() != "!!null") && (field[0] != "serviceAccountName" || !movesArtifacts) {
 			ignore(field[0], field[1])
+		}
+	}
+	for key := range yamlnode.Entries(yamlnode.Get(template, "metadata", "labels")) {
+		if key == sharing.PoolLabel {
+			warnings = append(warnings, "metadata.labels["+key+"]: has no effect here; put it on the Workflow")
+		} else {
+			ignore("metadata.labels["+key+"]", "use cluster.labels")
 		}
 	}
 	for _, parameter := range yamlnode.Items(yamlnode.Get(template, "outputs", "parameters")) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/internal/lib/jobdir"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
@@ -105,6 +106,8 @@ func (c *simCluster) serve(request *http.Request) *http.Response {
 			case submission.Metadata[rayjobs.KillsKey] != "":
 				c.sim.note("pending job to be killed")
 				c.sim.checkStop(c.sim.stepOf(submission.Metadata[rayjobs.KillsKey]))
+			case submission.Metadata[jobdir.RemovesKey] != "":
+				c.sim.checkRemoval(c.sim.stepOf(submission.Metadata[jobdir.RemovesKey]))
 			default:
 				c.sim.checkSubmission(c, c.sim.stepOf(submission.ID))
 			}
@@ -320,10 +323,12 @@ type simSubmitter struct {
 	// cleared is the session that it has found the job missing from.
 	cleared    string
 	done, quit bool
+	// With artifacts, it goes on once it is done: it fetches the outputs, stores them, and exits.
+	fetched, exited bool
 }
 
 func (s *sim) runSubmitter() {
-	if step := pick(s, s.steps, func(step *simStep) bool { return step.submitter != nil && !step.submitter.done }); step != nil {
+	if step := pick(s, s.steps, func(step *simStep) bool { return step.submitter != nil && (!step.submitter.done || step.moving()) }); step != nil {
 		for range s.between(1, 3, "turns") {
 			s.moveSubmitter(step)
 		}
@@ -332,6 +337,9 @@ func (s *sim) runSubmitter() {
 
 func (s *sim) moveSubmitter(step *simStep) {
 	pod := step.submitter
+	if step.moving() {
+		s.moveFiles(step)
+	}
 	if pod == nil || pod.done {
 		return
 	}
@@ -343,6 +351,9 @@ func (s *sim) moveSubmitter(step *simStep) {
 		var mounted corev1.ConfigMap
 		s.must(client.IgnoreNotFound(s.api.Get(s.ctx, client.ObjectKeyFromObject(pod.Pod), &mounted)))
 		pod.quit = json.Unmarshal([]byte(mounted.Data[submitter.SubmissionFile]), &pod.order) != nil
+	case step.files && step.ranOn == nil && s.rarely(12, "an input fails"):
+		pod.done, pod.quit = true, true
+		s.exitMover(step, `"unsent": true, "problem": "the store is down"`)
 	case pod.cleared == "" || pod.cleared != cluster.session():
 		_, err := submitter.Find(s.ctx, ray, pod.order.Job.ID, pod.order.Session)
 		if pod.done, pod.quit = err == nil, errors.Is(err, submitter.ErrSessionChanged); errors.Is(err, rayjobs.ErrNotFound) {

@@ -61,6 +61,8 @@ func (r *simRun) stub() *metav1.PartialObjectMetadata {
 type simPolicy struct {
 	image, sharing string
 	pod, early     bool
+	// files is set if it has artifacts, which take a pod.
+	files bool
 }
 
 const (
@@ -106,6 +108,8 @@ type simStep struct {
 	// meddled is set if somebody has deleted its record or damaged its lock, and forgotten once both are gone.
 	meddled, recordDeleted, forgotten bool
 	submitter                         *simSubmitter
+	// stored is set once its outputs are in the store, and moverFault once something has kept them or its inputs from their way.
+	stored, moverFault bool
 	// silentSince is when Ray last began to leave each of its drivers without an answer.
 	silentSince    map[*process]time.Time
 	longestSilence time.Duration
@@ -156,6 +160,8 @@ func (s *sim) beginStep() {
 	if policy.pod, policy.early = s.rarely(3, "pod"), s.rarely(4, "early"); s.rarely(10, "other image") {
 		policy.image = "ray:2.55.0"
 	}
+	policy.files = policy.sharing != prewarming && s.rarely(3, "files")
+	policy.pod = policy.pod || policy.files
 	s.addStep(run, policy)
 }
 
@@ -179,6 +185,10 @@ func (s *sim) addStep(run *simRun, policy simPolicy) *simStep {
 		Holder: sharing.Holder{Engine: simEngine{}.Name(), Kind: run.Kind, Name: run.Name, UID: run.UID, Attempt: "0", Step: name},
 		Name:   name, Source: Source{Text: []byte(policy.text())}, RunLabels: map[string]string{sharing.PoolLabel: run.pool},
 	}}
+	if policy.files {
+		step.Source.Artifacts = someArtifacts()
+		step.Source.Artifacts.Inputs = []Artifact{{Name: "data", Path: "data", Location: []byte("{}")}}
+	}
 	if policy.sharing == onExisting {
 		s.makeClusterByHand(run.Namespace)
 	}

@@ -85,6 +85,10 @@ func (s *sim) checkRecord(configMap *corev1.ConfigMap) {
 		s.checkVerdict(step, r.Verdict.Phase, r.Verdict.Message)
 	case r.Stopping != nil:
 		s.checkVerdict(step, r.Stopping.Phase, r.Stopping.Message)
+	case r.Storing != nil:
+		if s.note("a step stores its files", step.Name); step.jobGoesOn() {
+			s.fail("the files of %s are stored while its job goes on", step.Name)
+		}
 	}
 }
 
@@ -92,6 +96,8 @@ func (s *sim) checkStatus(step *simStep, status Status) {
 	switch {
 	case status.Message == "":
 		s.fail("promise 4: %s is %s and does not say why", step.Name, status.Phase)
+	case len(status.Outputs.Artifacts) > 0 && !step.stored:
+		s.fail("promise 4: %s has artifacts that are not in the store", step.Name)
 	case status.Phase.Final():
 		s.checkVerdict(step, status.Phase, status.Message)
 	case status.Requeue <= 0:
@@ -115,7 +121,7 @@ func (s *sim) checkVerdict(step *simStep, phase Phase, message string) {
 	var truthful bool
 	switch {
 	case phase == Succeeded:
-		truthful = exited(0) || step.sharing == prewarming
+		truthful = exited(0) && (step.stored || !step.files) || step.sharing == prewarming
 	case says(Failed, "exit code 3"):
 		truthful = exited(3)
 	case !step.wanted(), step.forgotten:
@@ -134,6 +140,12 @@ func (s *sim) checkVerdict(step *simStep, phase Phase, message string) {
 		truthful = step.longestSilence >= unreachableTimeout
 	case says(Error, "outputs could not be fetched"):
 		truthful = exited(0) && (step.record.Stopping != nil || step.everStopping || past(cluster.logsFailingSince, job.OutputsTimeout) || !cluster.up)
+	case says(Error, "the store is down"), says(Error, "the cluster lost the files"):
+		truthful = step.moverFault
+	case says(Error, "the submitter ended before it had stored"):
+		truthful = exited(0) && (step.moverFault || step.everStopping || !s.moverRuns(step))
+	case says(Error, "were not stored within"):
+		truthful = exited(0) && past(step.runningSince, job.StoreTimeout)
 	case says(Error, "the submitter failed"):
 		truthful = step.submitter == nil || step.submitter.quit
 	case says(Error, "deleted the step's record"), says(Failed, "was stopped by somebody else"), says(Failed, "ended before its job was submitted"),
@@ -162,6 +174,9 @@ func (s *sim) checkSubmission(cluster *simCluster, step *simStep) {
 	}
 	if earlier := step.replaces; earlier != nil && earlier.jobGoesOn() && !earlier.meddled && !earlier.run.deleted {
 		s.fail("the job of %s runs beside that of %s, which it retries", step.Name, earlier.Name)
+	}
+	if earlier := step.replaces; earlier != nil && s.mayStillStore(earlier) && !earlier.meddled && !earlier.run.deleted {
+		s.fail("the job of %s starts while the outputs of %s, which it retries, may still be written", step.Name, earlier.Name)
 	}
 	if cluster.first == nil {
 		cluster.first = step

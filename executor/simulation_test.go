@@ -26,7 +26,7 @@ import (
 //
 // The parts: sim_process_test.go has rayshare's processes and what befalls their calls,
 // sim_engine_test.go the workflow engine, sim_cluster_test.go Kubernetes, KubeRay, Ray and people,
-// and sim_promises_test.go the checks.
+// sim_files_test.go the way of artifacts, and sim_promises_test.go the checks.
 func TestSimulation(t *testing.T) {
 	// No other test runs meanwhile: this one is not parallel.
 	pause := kube.ConflictBackoff.Duration
@@ -47,7 +47,8 @@ func TestSimulation(t *testing.T) {
 	}
 	// Histories in which nothing gets far would pass every check. A replay is a single history.
 	if flag.Lookup("rapid.seed").Value.String() == "0" && !t.Failed() {
-		assert.Subset(t, slices.Collect(maps.Keys(seen)), []string{"verdict: Succeeded", "verdict: Failed", "verdict: Error", "job stopped", "cluster swept", "a quota refuses workers"})
+		assert.Subset(t, slices.Collect(maps.Keys(seen)), []string{"verdict: Succeeded", "verdict: Failed", "verdict: Error", "job stopped", "cluster swept", "a quota refuses workers",
+			"a step stores its files", "artifacts are stored"})
 	}
 }
 
@@ -96,7 +97,7 @@ func simActions() []simAction {
 		{60, (*sim).advanceStep}, {26, (*sim).runKubernetes}, {14, (*sim).runJob}, {12, (*sim).runSubmitter}, {9, (*sim).beginStep},
 		{8, (*sim).sweep}, {8, (*sim).reconcileCluster}, {8, (*sim).reconcileAnyRun}, {10, (*sim).passTime}, {5, (*sim).deliverLate},
 		{3, (*sim).cancelStep}, {2, (*sim).retryStep}, {3, (*sim).endRun}, {2, (*sim).killProcess}, {1, (*sim).startSecondDriver},
-		{3, (*sim).restartHead}, {3, (*sim).toggleOutage}, {3, (*sim).meddle},
+		{3, (*sim).restartHead}, {3, (*sim).toggleOutage}, {3, (*sim).meddle}, {2, (*sim).killMover},
 	}
 }
 

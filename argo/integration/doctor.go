@@ -53,7 +53,7 @@ func argoNamespaced(d check.Deployment) bool { return isTrue(argoSetting(d, "nam
 var (
 	taskSetStatus = check.Needs("patch", "workflowtasksets.argoproj.io/status")
 	runNeeds      = slices.Concat(check.Needs("get list watch patch", "workflows.argoproj.io"), check.Needs("get list watch", "workflowtasksets.argoproj.io"))
-	pluginNeeds   = slices.Concat(check.StepNeeds, taskSetStatus, runNeeds)
+	pluginNeeds   = slices.Concat(check.StepNeeds, taskSetStatus, runNeeds, check.Needs("create", "events"))
 	agentNeeds    = slices.Concat(taskSetStatus, check.Needs("list watch", "workflowtasksets.argoproj.io"))
 
 	doctor = &check.Engine{

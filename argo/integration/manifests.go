@@ -80,9 +80,6 @@ func stepIn(template *yaml.Node) (engines.FoundStep, bool) {
 			step.Warnings = append(step.Warnings, key+": is ignored beside plugin; "+fieldsBelowKey)
 		}
 	}
-	if yamlnode.Get(template, "metadata", "labels", sharing.PoolLabel) != nil {
-		step.Warnings = append(step.Warnings, "metadata.labels["+sharing.PoolLabel+"]: has no effect here; put it on the Workflow")
-	}
 	step.Warnings = append(step.Warnings, argo.IgnoredFields(template)...)
 	step.Draft.Artifacts = &executor.Artifacts{Inputs: declared(template, "inputs"), Outputs: declared(template, "outputs")}
 	return step, true

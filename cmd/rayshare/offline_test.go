@@ -57,7 +57,8 @@ func TestNoExampleEscapesTheTests(t *testing.T) {
 	}
 	examples := os.DirFS("../../examples")
 	require.NoError(t, fs.WalkDir(examples, ".", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
+		// The pipelines run what is in code.
+		if err == nil && !entry.IsDir() && path != "code/train.py" {
 			assert.True(t, bytes.Contains(tests, []byte(`"`+path+`"`)), "no end-to-end test runs %s", path)
 			assert.Regexp(t, `^((argo|tekton|steps|platform)/[^/]+|convert/rayjob)\.yaml$`, path, "nothing validates it")
 		}

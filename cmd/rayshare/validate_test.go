@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -30,6 +31,43 @@ func withGroup(group string) string {
 
 func withPip(requirement string) string {
 	return fmt.Sprintf("{entrypoint: x, runtimeEnv: {pip: [numpy, %q]}}", requirement)
+}
+
+// withArtifacts returns a workflow whose step has further fields, and so has its template.
+func withArtifacts(step, template string) string {
+	return workflowWith("  - {name: a, plugin: {rayshare: {entrypoint: x, " + step + "}}, " + template + "}")
+}
+
+func TestValidateKnowsFilesAndVariables(t *testing.T) {
+	const code = "inputs: {artifacts: [{name: code, path: .}]}"
+	for _, c := range [][2]string{
+		{withArtifacts("", "inputs: {artifacts: [{name: in, path: /tmp/data}]}"), `inputs.artifacts[in].path: must be relative to the job's folder`},
+		{withArtifacts("", "inputs: {artifacts: [{name: in}]}"), "inputs.artifacts[in].path: is required"},
+		{withArtifacts("", "outputs: {artifacts: [{name: out, path: a/../../b}]}"), "outputs.artifacts[out].path: must stay within"},
+		{withArtifacts("", "inputs: {artifacts: [{name: a, path: x}, {name: b, path: ./x/}]}"), "inputs.artifacts[b].path: is also that of a"},
+		{withArtifacts("runtimeEnv: {working_dir: 's3://b/v1.zip'}", code), "and so does runtimeEnv.working_dir"},
+		{withArtifacts("files: {byReference: [cod]}", code), `files.byReference[0]: the step has no artifact "cod"; did you mean "code"?`},
+		{withArtifacts("files: {byReference: [a-b, a_b]}", "inputs: {artifacts: [{name: a-b}, {name: a_b}]}"), "would share $RAYSHARE_ARTIFACT_A_B"},
+		{withArtifacts("files: {outputs: [a]}", code), "files.outputs: is for rayshare run"},
+		{withArtifacts("passEnv: [A]", code), "passEnv: is for rayshare run"},
+		{onRay("2.54.0", "files: {outputs: [/tmp/model]}"), "files.outputs[0]: must be relative"},
+		{onRay("2.54.0", "files: {outputs: ['*.ckpt']}"), "files.outputs[0]: takes no wildcard"},
+		{onRay("2.54.0", "passEnv: [TOKEN=hunter2]"), "passEnv[0]: must be a name"},
+		{onRay("2.54.0", "env: [{name: my.token, value: hunter2}]"), "env[0].name: must be a name"},
+		{onRay("2.54.0", "env: [{name: A, value: hunter2}]\nruntimeEnv: {env_vars: {A: b}}"), "A is also in runtimeEnv.env_vars"},
+		{onRay("2.54.0", "env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]"), "put the variable under cluster.env"},
+		{onRay("2.54.0", "env: [{name: A, valueFrom: {secretKeyRef: {name: s}}}]"), "env[0].valueFrom.secretKeyRef.key: must be"},
+		{onRay("2.54.0", "envFrom: [{prefix: A}]"), "envFrom[0]: must have either"},
+	} {
+		stdout, _, err := call(t, newValidateCommand(), c[0], "-")
+		assert.Error(t, err, c[0])
+		assert.Contains(t, stdout, c[1])
+		assert.NotContains(t, stdout, "hunter2")
+	}
+	stdout, _, err := call(t, newValidateCommand(), withArtifacts("", code+", serviceAccountName: team, tolerations: [], podSpecPatch: x, sidecars: [{name: s}], "+
+		"outputs: {parameters: [{name: p, valueFrom: {path: /tmp/p}}]}"), "-")
+	require.NoError(t, err, stdout)
+	assert.Equal(t, []string{"podSpecPatch: does not", "sidecars: does not", "outputs.parameters[p].valueFrom: does not"}, regexp.MustCompile(`\S+: does not`).FindAllString(stdout, -1))
 }
 
 func TestValidateRefusesWhatCannotWork(t *testing.T) {

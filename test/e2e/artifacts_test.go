@@ -227,8 +227,8 @@ spec:
         files: {byReference: [table, unwritten]}
     outputs:
       artifacts:
-      - {name: table}
-      - {name: unwritten, optional: true}
+      - {name: table, path: unused}
+      - {name: unwritten, path: unused, optional: true}
       - {name: dropped, path: dropped}
       - {name: kept, path: kept, artifactGC: {strategy: OnWorkflowDeletion}}
   - name: read
@@ -282,5 +282,6 @@ spec:
 	assert.Len(t, s.awaitEnd(wf, wfv1.WorkflowSucceeded), 3)
 	require.NoError(t, api.Delete(t.Context(), wf))
 	s.awaitGone(wf)
-	t.Log(s.storedKeys(wf))
+	// As with a container, Argo forgets the attempt that "argo retry" has removed and not run again.
+	assert.Len(t, s.storedKeys(wf), 1)
 }

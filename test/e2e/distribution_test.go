@@ -77,7 +77,7 @@ func (s *scenario) background(program string, args ...string) {
 
 const localRegistry = "localhost:5000"
 
-func TestSoakImageIsOneStaticFileAndNotRoot(t *testing.T) {
+func TestSoakImageIsStaticFilesAndNotRoot(t *testing.T) {
 	w := alone(t).workshop()
 	w.useBuildah()
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
@@ -86,13 +86,15 @@ func TestSoakImageIsOneStaticFileAndNotRoot(t *testing.T) {
 		root := strings.TrimSpace(w.shell("buildah mount $(buildah from --pull-never --arch " + arch + " localhost/" + arch + ")"))
 		files, err := fs.Glob(os.DirFS(root), "*")
 		require.NoError(t, err)
-		require.Equal(t, []string{"rayshare"}, files)
-		binary, err := elf.Open(filepath.Join(root, "rayshare"))
-		require.NoError(t, err)
-		assert.Equal(t, machine, binary.Machine)
-		assert.Nil(t, binary.Section(".interp"))
-		assert.NoError(t, binary.Close())
-		t.Log(arch, w.shell("du -m "+root+"/rayshare | cut -f1"), "MiB")
+		require.Equal(t, []string{"rayshare", "rayshare-mover"}, files)
+		for _, file := range files {
+			binary, err := elf.Open(filepath.Join(root, file))
+			require.NoError(t, err)
+			assert.Equal(t, machine, binary.Machine)
+			assert.Nil(t, binary.Section(".interp"))
+			assert.NoError(t, binary.Close())
+			t.Log(arch, w.shell("du -m "+root+"/"+file+" | cut -f1"), "MiB")
+		}
 	}
 }
 

@@ -18,10 +18,11 @@ func TestEachFieldOfARecordTakesItToTheNextState(t *testing.T) {
 		func() { r.Bound = now },
 		func() { r.Seen = true },
 		func() { r.Started = now },
+		func() { r.Storing = &result.Verdict{} },
 		func() { r.Stopping = &result.Verdict{} },
 		func() { r.Verdict = &result.Verdict{} },
 	} {
 		set()
-		assert.Equal(t, []State{Locked, Bound, Submitted, Running, Stopping, Done}[i], r.State())
+		assert.Equal(t, []State{Locked, Bound, Submitted, Running, Storing, Stopping, Done}[i], r.State())
 	}
 }

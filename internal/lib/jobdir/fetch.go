@@ -95,7 +95,8 @@ func (f Folder) pack(ctx context.Context, job rayjobs.Job, paths []string) (pack
 	}
 	packer := rayjobs.Submission{
 		ID: f.JobID + "-pack", Metadata: map[string]string{PacksKey: f.JobID}, Resources: map[string]float64{"node:" + agent.Hostname(): 0.001},
-		Entrypoint: f.entrypoint(packScript, scriptOrder{Paths: paths, PartSize: partSize, SlowestRate: slowestRate}),
+		// Without -I, a file in the image's working directory could stand in for one of Python's modules.
+		Entrypoint: f.entrypoint("-ISc", packScript, scriptOrder{Paths: paths, PartSize: partSize, SlowestRate: slowestRate}),
 	}
 	for began := time.Now(); ; {
 		var state rayjobs.Job

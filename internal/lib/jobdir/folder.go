@@ -45,15 +45,15 @@ type scriptOrder struct {
 	Keep        bool     `json:"keep"`
 }
 
-func (f Folder) entrypoint(script string, order scriptOrder) string {
+func (f Folder) entrypoint(flags, script string, order scriptOrder) string {
 	order.Job, order.Logs = f.JobID, f.LogFolder
 	text, _ := json.Marshal(order) //nolint:errchkjson // it has only text and numbers
-	return fmt.Sprintf(`"$(command -v python || command -v python3)" -c '%s' %s`, script, base64.StdEncoding.EncodeToString(text))
+	return fmt.Sprintf(`"$(command -v python || command -v python3)" %s '%s' %s`, flags, script, base64.StdEncoding.EncodeToString(text))
 }
 
 // Remove starts to clear the job's files and variables off all nodes, and does not wait. With keep, the folder itself stays.
 func (f Folder) Remove(ctx context.Context, keep bool) error {
 	return f.Ray.Submit(ctx, rayjobs.Submission{
-		ID: f.JobID + "-remove", Entrypoint: f.entrypoint(removeScript, scriptOrder{Keep: keep}), Metadata: map[string]string{RemovesKey: f.JobID},
+		ID: f.JobID + "-remove", Entrypoint: f.entrypoint("-c", removeScript, scriptOrder{Keep: keep}), Metadata: map[string]string{RemovesKey: f.JobID},
 	})
 }

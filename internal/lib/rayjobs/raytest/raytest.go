@@ -19,8 +19,8 @@ import (
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
-// Node is the ID of the node that drivers run on.
-const Node = "node-1"
+// Node is the ID of the node that drivers run on, and NodeAddress its address.
+const Node, NodeAddress = "node-1", "192.0.2.1"
 
 // Ray is a running stand-in.
 type Ray struct {
@@ -156,7 +156,7 @@ func (r *Ray) Update(id string, change func(*rayjobs.Job)) {
 // Run starts a job's driver, if need be, which then prints text.
 func (r *Ray) Run(id, text string) {
 	r.Update(id, func(job *rayjobs.Job) {
-		job.Status, job.DriverNode = rayjobs.Running, Node
+		job.Status, job.DriverNode, job.DriverAgent = rayjobs.Running, Node, "http://"+NodeAddress+":52365"
 		r.files[job.LogFile()] += text
 	})
 }
