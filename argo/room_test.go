@@ -27,14 +27,14 @@ func TestStatusFitsBesideTheEntries(t *testing.T) {
 				nodes[sharing.Holder{Step: id}] = &node{listed: true, status: executor.Status{Phase: executor.Pending, Message: message}}
 			}
 			a, writer, now := newAgent(t, tasks), statusWriter{client: testenv.API}, time.Now()
-			_, _, err := writer.write(t.Context(), &wfv1.Workflow{}, a.taskSet(), nodes, now)
+			_, _, err := writer.write(t.Context(), a.wf, a.taskSet(), nodes, now)
 			require.NoError(t, err)
 			assert.Len(t, a.taskSet().Status.Nodes["train-0"].Message, tc.messageBytes)
 
 			for _, n := range nodes {
 				n.status.Phase = executor.Failed
 			}
-			ended, _, err := writer.write(t.Context(), a.taskSet(), nodes, now.Add(maxInterval))
+			ended, _, err := writer.write(t.Context(), a.wf, a.taskSet(), nodes, now.Add(maxInterval))
 			require.NoError(t, err)
 			require.NotEmpty(t, ended)
 			assert.Equal(t, message, a.taskSet().Status.Nodes[ended[0]].Message)
