@@ -77,12 +77,11 @@ type warner struct {
 
 // warn never holds a step up: an Event is advice.
 func (w warner) warn(ctx context.Context, wf *wfv1.Workflow, template *wfv1.Template, more ...string) {
-	if w.warned[template.Name] {
-		return
-	}
-	w.warned[template.Name] = template.Name != ""
+	// These are most of a template, and a fan-out has thousands.
+	outline := *template
+	outline.Plugin, outline.Inputs.Parameters = nil, nil
 	var document yaml.Node
-	if text, err := json.Marshal(template); err != nil || yaml.Unmarshal(text, &document) != nil {
+	if text, err := json.Marshal(outline); err != nil || yaml.Unmarshal(text, &document) != nil {
 		return
 	}
 	warnings := slices.Concat(IgnoredFields(document.Content[0]), more)

@@ -130,7 +130,8 @@ func (p *placer) output(output wfv1.Artifact, file string) executor.Artifact {
 	placed := executor.Artifact{Name: output.Name, Path: output.Path, Optional: output.Optional}
 	direct := *output.DeepCopy()
 	direct.Archive = notArchived()
-	whole, err := p.place(&direct, output.Name)
+	// "argo retry" keeps a node's ID, and a job that adds files to a folder would mix them with the last attempt's.
+	whole, err := p.place(&direct, fmt.Sprintf("%s-%d", output.Name, p.Workflow.Status.StartedAt.Unix()))
 	if err == nil {
 		_, err = p.place(&output, file)
 	}

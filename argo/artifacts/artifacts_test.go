@@ -18,7 +18,7 @@ const (
 
 func nodeOf(t *testing.T, repository, spec, template string) Node {
 	n := Node{Workflow: &wfv1.Workflow{}, ID: "wf-123", Template: &wfv1.Template{}}
-	require.NoError(t, yaml.UnmarshalStrict([]byte("{metadata: {name: wf}, spec: {"+spec+"}, status: {artifactRepositoryRef: {artifactRepository: {"+repository+"}}}}"), n.Workflow))
+	require.NoError(t, yaml.UnmarshalStrict([]byte("{metadata: {name: wf}, spec: {"+spec+"}, status: {startedAt: '1970-01-01T00:01:00Z', artifactRepositoryRef: {artifactRepository: {"+repository+"}}}}"), n.Workflow))
 	require.NoError(t, yaml.UnmarshalStrict([]byte("{name: train, "+template+"}"), n.Template))
 	n.FillIn = func(text string, more map[string]string) (string, error) {
 		return strings.NewReplacer("{{workflow.name}}", "wf", "{{pod.name}}", more["pod.name"]).Replace(text), nil
@@ -40,8 +40,8 @@ func TestOutputsGetTheKeysOfAContainers(t *testing.T) {
 	assert.Len(t, set.Credentials, 2)
 
 	direct := set.Choose([]string{"a"}).Outputs[0]
-	assert.Equal(t, "s3://b/wf/wf-train-123/a", direct.Reference.URI)
-	assert.JSONEq(t, `{"name": "a", "path": "x/model", "archive": {"none": {}}, "s3": {"key": "wf/wf-train-123/a"}}`, string(direct.Location))
+	assert.Equal(t, "s3://b/wf/wf-train-123/a-60", direct.Reference.URI)
+	assert.JSONEq(t, `{"name": "a", "path": "x/model", "archive": {"none": {}}, "s3": {"key": "wf/wf-train-123/a-60"}}`, string(direct.Location))
 }
 
 func TestStepWithSourcesOfItsOwnGetsOnlyTheirCredentials(t *testing.T) {

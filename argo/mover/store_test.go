@@ -122,3 +122,10 @@ func TestInputIsRefusedWhileItStillArrives(t *testing.T) {
 	assert.ErrorIs(t, err, artifact.ErrTooLarge)
 	assert.False(t, finished.Load())
 }
+
+func TestLinkToThePodsOwnFilesIsNotFollowed(t *testing.T) {
+	s, folder := newShelf(t), filepath.Join(t.TempDir(), "0")
+	require.NoError(t, os.Mkdir(folder, 0o750))
+	require.NoError(t, os.Symlink(string(s.credentials), folder+"/link"))
+	assert.ErrorContains(t, s.Save(t.Context(), s.artifact("archive: {none: {}},"), folder), `the link "model/link"`)
+}

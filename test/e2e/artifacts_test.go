@@ -164,6 +164,26 @@ spec:
 	}
 }
 
+func TestWhatTasksWriteOnAnotherNodeIsPartOfTheOutput(t *testing.T) {
+	s := parallel(t)
+	wf := s.submit(commonPool, oneStep(`python: |
+  import pathlib, ray
+  def write(who, *names):
+      for name in names:
+          pathlib.Path(name).write_text(who)
+  ray.get(ray.remote(write).remote("task", "out[1]/task", "out[1]/both", "only"))
+  write("driver", "out[1]/driver", "out[1]/both")
+  pathlib.Path("out[1]/dropped").unlink()`)+indent(4, `inputs: {artifacts: [{name: dropped, path: "out[1]/dropped", raw: {data: input}}]}
+outputs: {artifacts: [{name: out, path: "out[1]", archive: {none: {}}}, {name: only, path: only, archive: {none: {}}}]}`))
+	node := s.awaitEnd(wf, wfv1.WorkflowSucceeded)[0]
+	files := map[string]string{}
+	for _, key := range s.storedKeys(wf) {
+		node.Outputs.Artifacts[0].S3.Key = key
+		files[filepath.Base(key)] = s.readStored(node, "out")
+	}
+	assert.Equal(t, map[string]string{"task": "task", "only": "task", "driver": "driver", "both": "driver"}, files)
+}
+
 func TestFailedJobsLogAndFilesOutliveItsWorkflow(t *testing.T) {
 	s := parallel(t)
 	wf := s.submit(commonPool, `
@@ -232,7 +252,7 @@ spec:
       - {name: dropped, path: dropped}
       - {name: kept, path: kept, artifactGC: {strategy: OnWorkflowDeletion}}
   - name: read
-    inputs: {artifacts: [{name: the-table}]}
+    inputs: {artifacts: [{name: the-table, path: unused}]}
     plugin:
       rayshare:
         entrypoint: wget -qO- "http://10.244.0.1:8888/buckets/${RAYSHARE_ARTIFACT_THE_TABLE#s3://}/part-0" | grep rows >last

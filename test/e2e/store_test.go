@@ -85,7 +85,7 @@ func (s *scenario) filesOf(node victim, job string) string {
 	pods := s.pods(node)
 	require.NotEmpty(s, pods)
 	return s.run("kubectl", "exec", pods[0].Name, "--container", pods[0].Spec.Containers[0].Name, "--",
-		"sh", "-c", "cd /tmp/ray/session_latest && ls -d rayshare/"+job+" logs/"+job+"-files* 2>/dev/null; true")
+		"sh", "-c", "cd /tmp/ray/session_latest && ls -d rayshare/"+job+" logs/"+job+"-f* 2>/dev/null; true")
 }
 
 func (s *scenario) secret(name, token string) *corev1.Secret {

@@ -46,7 +46,7 @@ func (m *Manager) Stop(ctx context.Context, a *Attempt) error {
 		return m.closeAsStopped(ctx, a)
 	}
 	if a.Storing != nil {
-		return m.closeUnstored(ctx, a, *a.Storing, nil)
+		return m.stopStoring(ctx, a)
 	}
 	job, err := m.Find(ctx, a)
 	if err != nil && !a.Seen {

@@ -117,6 +117,18 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 	return m.Close(ctx, a, verdict, func(r *record.Record) { r.StoredArtifacts = stored })
 }
 
+// stopStoring is Stop for a step whose job has ended. What is stored already is reported, or artifact GC would miss it.
+func (m *Manager) stopStoring(ctx context.Context, a *Attempt) error {
+	pods, err := SubmitterPods(ctx, m.Client, a.Record)
+	if err != nil {
+		return err
+	}
+	if report, found := reportOf(pods); found {
+		return m.closeStored(ctx, a, report)
+	}
+	return m.closeUnstored(ctx, a, *a.Storing, nil)
+}
+
 // closeUnstored ends a step that is stopped before its files are stored. Its job has ended with verdict. Nothing may go
 // on writing its outputs, where a retry writes its own.
 func (m *Manager) closeUnstored(ctx context.Context, a *Attempt, verdict result.Verdict, more func(*record.Record)) error {

@@ -120,6 +120,9 @@ func judge(r *record.Record, job rayjobs.Job, logTail string) result.Verdict {
 		if code := *job.ExitCode; code == -sigkill || code == 128+sigkill {
 			verdict.Message += ": it was killed, most likely for running out of memory"
 		}
+		if r.Extras() != nil && strings.Contains(logTail, "Failed to merge the Job's runtime env") {
+			verdict.Message += ": env and files travel as the job's working_dir and py_modules, so move those two from ray.init() to runtimeEnv"
+		}
 		if logTail == "" {
 			_, logTail, _ = strings.Cut(job.Message, "\n")
 		}

@@ -28,7 +28,10 @@ func (r *Record) Extras() *submitter.Extras {
 	if r.Artifacts == nil && len(step.Env)+len(step.EnvFrom)+len(step.PassEnv)+len(step.Files.Outputs) == 0 {
 		return nil
 	}
-	return &submitter.Extras{Env: step.Env, Artifacts: r.Artifacts, OwnFolder: r.HasFiles() || step.RuntimeEnv.WorkingDir != "", LogFolder: r.LogFolder}
+	return &submitter.Extras{
+		Env: step.Env, Artifacts: r.Artifacts, LogFolder: r.LogFolder, OwnFolder: r.HasFiles() || step.RuntimeEnv.WorkingDir != "",
+		Outputs: len(step.Files.Outputs) > 0 || r.Artifacts != nil && len(artifact.Copied(r.Artifacts.Outputs)) > 0,
+	}
 }
 
 // Sort returns the names of the artifacts that a report calls stored, and describes the outputs that the step cannot do without.

@@ -29,11 +29,13 @@ import (
 
 // The format of a record, and its labels.
 const (
-	Version    = 1
-	DataKey    = "record.json"
-	logKey     = "log"
-	outputsKey = "outputs.json"
-	MaxLogTail = 64 << 10
+	Version = 1
+	// ExtrasVersion is that of a step with files or variables. An earlier release would drop them, and call the step a success without them.
+	ExtrasVersion = 2
+	DataKey       = "record.json"
+	logKey        = "log"
+	outputsKey    = "outputs.json"
+	MaxLogTail    = 64 << 10
 
 	RunNameLabel = "rayshare.dev/run-name"
 	// StateLabel is "open" until the record has a verdict, and then "closed".
@@ -219,11 +221,11 @@ func Decode(configMap *corev1.ConfigMap) (*Record, error) {
 	r := &Record{Stored: configMap, LogTail: configMap.Data[logKey], OutputsObject: []byte(configMap.Data[outputsKey])}
 	err := json.Unmarshal([]byte(configMap.Data[DataKey]), r)
 	switch {
-	case r.Version > Version:
+	case r.Version > ExtrasVersion:
 		return nil, &UnreadableError{configMap.Name, fmt.Sprintf("has format version %d, which needs a newer rayshare", r.Version)}
 	case err != nil:
 		return nil, &UnreadableError{configMap.Name, fmt.Sprintf("cannot be read: %v", err)}
-	case r.Version != Version || r.ObjectName() != configMap.Name || r.Cluster == nil && !r.Bound.IsZero():
+	case r.Version < Version || r.ObjectName() != configMap.Name || r.Cluster == nil && !r.Bound.IsZero():
 		return nil, &UnreadableError{configMap.Name, "is not as rayshare wrote it"}
 	}
 	r.Step.ApplyDefaults()

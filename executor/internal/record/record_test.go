@@ -33,6 +33,19 @@ func TestStoredRecordOpensWhole(t *testing.T) {
 	assert.Equal(t, map[string]string{"rayshare.dev/record": "closed"}, again.Labels)
 }
 
+func TestStoredRecordWithFilesAndVariablesOpensWhole(t *testing.T) {
+	golden := goldenRecord(t)
+	text, err := os.ReadFile("testdata/record-v2.json")
+	require.NoError(t, err)
+	golden.Data[DataKey] = string(text)
+	r, err := Decode(golden)
+	require.NoError(t, err)
+	again, err := r.encode()
+	require.NoError(t, err)
+	assert.JSONEq(t, string(text), again.Data[DataKey])
+	assert.Len(t, r.Outputs().Artifacts, 2)
+}
+
 func TestStoredRecordTellsItsTimeline(t *testing.T) {
 	golden := goldenRecord(t)
 	golden.Data[DataKey] = strings.Replace(golden.Data[DataKey], `"seen"`,
@@ -44,7 +57,7 @@ func TestStoredRecordTellsItsTimeline(t *testing.T) {
 
 func TestRecordOfANewerFormatIsNotGuessedAt(t *testing.T) {
 	newer := goldenRecord(t)
-	newer.Data[DataKey] = strings.Replace(newer.Data[DataKey], `"version": 1`, `"version": 2`, 1)
+	newer.Data[DataKey] = strings.Replace(newer.Data[DataKey], `"version": 1`, `"version": 3`, 1)
 	_, err := Decode(newer)
 	assert.ErrorContains(t, err, "needs a newer rayshare")
 }

@@ -6,17 +6,18 @@ cd() {
   local rs_own=$rs_job/${1##*/} rs_packages=${1%/working_dir_files/*}/py_modules_files
   if [[ -n $rs_folder ]]; then
     if rs_said=$(mkdir -p "$rs_job" 2>&1) && exec {rs_held}<"$rs_job" &&
-      rs_said=$("$(command -v python || command -v python3)" -IS -c '@COPY@' "$1" "$rs_own" "$rs_held" "$rs_packages" @INPUTS@ 2>&1); then
+      rs_said=$("$(command -v python || command -v python3)" -IS -c '@COPY@' "$1" "$rs_own" "$rs_held" "$rs_folder" "$rs_packages" @INPUTS@ 2>&1); then
       export PYTHONPATH=${PYTHONPATH//"$1"/"$rs_own"}
       builtin cd "$rs_own" || return
     else
       export RAYSHARE_JOB_DIR_ERROR=${rs_said##*$'\n'}
+      echo "rayshare: this process has no job folder: ${rs_said##*$'\n'}" >&2
       builtin cd / || return
       return
     fi
   fi
   for rs_name in "${rs_names[@]}"; do
-    source "$rs_packages/$rs_name/variables" || { export RAYSHARE_JOB_DIR_ERROR="Its variables are missing on this node."; return; }
+    source "$rs_packages/$rs_name/variables" || { echo "rayshare: this process lacks the step's variables" >&2; return; }
   done
   if [[ -n $rs_folder ]]; then export RAYSHARE_JOB_DIR=$rs_own; else export RAYSHARE_HAS_VARIABLES=1; fi
 }

@@ -1,9 +1,11 @@
 import fcntl, os, shutil, sys, time
-shared, own, held, packages, *inputs = sys.argv[1:]
+shared, own, held, kind, packages, *inputs = sys.argv[1:]
 job = os.path.dirname(own)
 fcntl.flock(int(held), fcntl.LOCK_SH)
 os.makedirs(job, exist_ok=True)
 os.utime(job)
+if kind == "outputs":
+    open(job + "/awaited", "w").close()
 lock = open(own + ".lock", "w")
 fcntl.flock(lock, fcntl.LOCK_EX)
 if not os.path.isdir(own):
@@ -13,7 +15,10 @@ if not os.path.isdir(own):
                 folder = os.open(other.path, os.O_RDONLY)
                 try:
                     fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(other.path)
+                    if os.path.exists(other.path + "/awaited"):
+                        os.remove(other.path + "/awaited")
+                    else:
+                        shutil.rmtree(other.path)
                 finally:
                     os.close(folder)
         except OSError:
@@ -42,5 +47,7 @@ if not os.path.isdir(own):
     os.rename(part, own)
     try:
         os.symlink(os.path.basename(own), job + "/first")
+        if kind == "outputs":
+            os.symlink(own, os.path.dirname(os.path.dirname(job)) + "/logs/" + os.path.basename(job) + "-folder")
     except FileExistsError:
         pass

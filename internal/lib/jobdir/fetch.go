@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -44,21 +43,16 @@ type index struct {
 	Missing []int    `json:"missing"`
 }
 
-// Fetch copies paths from the folder of the job's driver into an empty local one. It returns where each is, or
-// "" for one that the job has not written. After an error, nothing in the local folder is to be trusted.
-func (f Folder) Fetch(ctx context.Context, job rayjobs.Job, paths []string, into string) ([]string, error) {
-	found := make([]string, len(paths))
-	if job.DriverNode == "" || len(paths) == 0 {
-		return found, nil
-	}
-	packed, err := f.pack(ctx, job, paths)
+// fetchFrom copies paths from the job's folder on one node into an empty local one, each under its number. It returns the numbers that it has.
+func (f Folder) fetchFrom(ctx context.Context, node source, paths []string, into string) ([]int, error) {
+	packed, err := f.pack(ctx, node, paths)
 	if err != nil {
 		return nil, err
 	}
 	archive, sink := io.Pipe()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		err := f.copyParts(ctx, job, packed.Parts, filepath.Join(into, "part"), sink)
+		err := f.copyParts(ctx, node.ID, packed.Parts, filepath.Join(into, "part"), sink)
 		sink.CloseWithError(err)
 		return err
 	})
@@ -74,29 +68,29 @@ func (f Folder) Fetch(ctx context.Context, job rayjobs.Job, paths []string, into
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
+	var found []int
 	for i := range paths {
 		if slices.Contains(packed.Missing, i) {
 			continue
 		}
 		// A link here would have the caller read this machine's files.
-		found[i] = filepath.Join(into, strconv.Itoa(i))
-		if info, err := os.Lstat(found[i]); err != nil || !info.IsDir() && !info.Mode().IsRegular() {
+		if info, err := os.Lstat(filepath.Join(into, strconv.Itoa(i))); err != nil || !info.IsDir() && !info.Mode().IsRegular() {
 			return nil, fmt.Errorf("%s arrived as neither a file nor a folder", paths[i])
 		}
+		found = append(found, i)
 	}
 	return found, nil
 }
 
-// pack has the paths packed on the driver's node. An earlier caller's work is taken over.
-func (f Folder) pack(ctx context.Context, job rayjobs.Job, paths []string) (packed index, err error) {
-	agent, err := url.Parse(job.DriverAgent)
-	if err != nil || agent.Hostname() == "" {
-		return packed, fmt.Errorf("the job's details do not say where its driver ran: %q", job.DriverAgent)
-	}
+// pack has the paths packed on a node. An earlier caller's work is taken over.
+func (f Folder) pack(ctx context.Context, node source, paths []string) (packed index, err error) {
 	packer := rayjobs.Submission{
-		ID: f.JobID + "-pack", Metadata: map[string]string{PacksKey: f.JobID}, Resources: map[string]float64{"node:" + agent.Hostname(): 0.001},
+		ID: f.JobID + "-pack", Metadata: map[string]string{PacksKey: f.JobID}, Resources: map[string]float64{"node:" + node.Address: 0.001},
 		// Without -I, a file in the image's working directory could stand in for one of Python's modules.
-		Entrypoint: f.entrypoint("-ISc", packScript, scriptOrder{Paths: paths, PartSize: partSize, SlowestRate: slowestRate}),
+		Entrypoint: f.entrypoint("-ISc", packScript, scriptOrder{Paths: paths, PartSize: partSize, SlowestRate: slowestRate, Whole: node.ranDriver}),
+	}
+	if !node.ranDriver {
+		packer.ID += fmt.Sprintf("-%.8s", node.ID)
 	}
 	for began := time.Now(); ; {
 		var state rayjobs.Job
@@ -110,7 +104,7 @@ func (f Folder) pack(ctx context.Context, job rayjobs.Job, paths []string) (pack
 			} else if err != nil {
 				return err
 			}
-			if text, err = f.Ray.ReadFile(ctx, job, f.JobID+"-files.json", maxIndex); errors.Is(err, rayjobs.ErrNoFile) {
+			if text, err = f.Ray.ReadFile(ctx, rayjobs.Job{ID: packer.ID, DriverNode: node.ID}, f.JobID+"-files.json", maxIndex); errors.Is(err, rayjobs.ErrNoFile) {
 				return nil
 			}
 			return err
@@ -122,9 +116,9 @@ func (f Folder) pack(ctx context.Context, job rayjobs.Job, paths []string) (pack
 			return packed, json.Unmarshal(text, &packed)
 		case state.Status.Ended():
 			lines := strings.Split(strings.TrimSpace(state.Message), "\n")
-			return packed, fmt.Errorf("job %s, which packs them on the driver's node, is %s: %.500s", packer.ID, state.Status, lines[len(lines)-1])
+			return packed, fmt.Errorf("job %s, which packs them on node %s, is %s: %.500s", packer.ID, node.Address, state.Status, lines[len(lines)-1])
 		case state.Status == rayjobs.Pending && time.Since(began) > startTimeout:
-			return packed, fmt.Errorf("job %s, which packs them, did not start on the driver's node %s", packer.ID, agent.Hostname())
+			return packed, fmt.Errorf("job %s, which packs them, did not start on node %s", packer.ID, node.Address)
 		}
 		if err := pause(ctx, min(100*time.Millisecond+time.Since(began)/20, 2*time.Second)); err != nil {
 			return packed, err
@@ -133,7 +127,7 @@ func (f Folder) pack(ctx context.Context, job rayjobs.Job, paths []string) (pack
 }
 
 // copyParts passes each part on only once its hash is right. Ray gives no length, so a part that is cut short looks like any other.
-func (f Folder) copyParts(ctx context.Context, job rayjobs.Job, hashes []string, scratch string, out io.Writer) error {
+func (f Folder) copyParts(ctx context.Context, node string, hashes []string, scratch string, out io.Writer) error {
 	part, err := os.Create(scratch)
 	if err != nil {
 		return err
@@ -144,7 +138,7 @@ func (f Folder) copyParts(ctx context.Context, job rayjobs.Job, hashes []string,
 		if err := f.persist(ctx, func() error {
 			ctx, cancel := context.WithTimeout(ctx, partTimeout)
 			defer cancel()
-			body, err := f.Ray.OpenFile(ctx, job.DriverNode, fmt.Sprintf("%s-files/%d", f.JobID, i), rayjobs.WholeFile)
+			body, err := f.Ray.OpenFile(ctx, node, fmt.Sprintf("%s-files/%d", f.JobID, i), rayjobs.WholeFile)
 			if err != nil {
 				return err
 			}

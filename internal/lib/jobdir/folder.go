@@ -42,7 +42,9 @@ type scriptOrder struct {
 	Paths       []string `json:"paths,omitempty"`
 	PartSize    int      `json:"partSize,omitempty"`
 	SlowestRate int      `json:"slowestRate,omitempty"`
-	Keep        bool     `json:"keep"`
+	// Whole also packs what was in the folder from the start.
+	Whole bool `json:"whole"`
+	Keep  bool `json:"keep"`
 }
 
 func (f Folder) entrypoint(flags, script string, order scriptOrder) string {

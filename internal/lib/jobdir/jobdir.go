@@ -25,8 +25,10 @@ var (
 	//go:embed cd.bash
 	cdFunction string
 	// copyScript makes the copy once for each node, while the job's other processes wait, and lays the inputs over it.
-	// It first removes the folders of jobs that have no process here, and have started none for an hour. The link
-	// "first" tells the driver's copy from that of a task with a working_dir of its own. It must have no ' or $.
+	// It first removes the folders of jobs that have no process here, and have started none for an hour. One that is "awaited"
+	// only loses that mark, and so gets another hour: a long job has none left when it ends. The link "first" tells the job's
+	// copy from that of a task with a working_dir of its own. A link in the log folder lets Fetch see which nodes have outputs.
+	// It must have no ' or $.
 	//go:embed copy.py
 	copyScript string
 )
@@ -37,6 +39,8 @@ type Launcher struct {
 	JobID string
 	// OwnFolder starts the process in the job's folder, and not in the image's.
 	OwnFolder bool
+	// Outputs is set if files will be fetched from that folder.
+	Outputs bool
 	// Inputs and Variables are the URIs of packages among the job's py_modules. Later ones win.
 	Inputs, Variables []string
 }
@@ -45,7 +49,9 @@ type Launcher struct {
 func (l Launcher) Hook() string {
 	_, function, _ := strings.Cut(strings.TrimSpace(cdFunction), "\ncd")
 	folder := ""
-	if l.OwnFolder {
+	if l.Outputs {
+		folder = "outputs"
+	} else if l.OwnFolder {
 		folder = "own"
 	}
 	return strings.NewReplacer("@JOB@", l.JobID, "@COPY@", copyScript, "@FOLDER@", folder,
@@ -64,7 +70,7 @@ func folderNames(uris []string) string {
 // Guard returns an entrypoint that fails unless the hook has worked. The job would else write into a shared folder, or lack its variables.
 func (l Launcher) Guard(entrypoint string) string {
 	if !l.OwnFolder {
-		return `: "${RAYSHARE_HAS_VARIABLES:?the job did not get its variables. $RAYSHARE_JOB_DIR_ERROR}"; ` + entrypoint
+		return `: "${RAYSHARE_HAS_VARIABLES:?the job did not get its variables}"; ` + entrypoint
 	}
 	return `: "${RAYSHARE_JOB_DIR:?the job got no folder of its own. $RAYSHARE_JOB_DIR_ERROR}"; ` + entrypoint
 }

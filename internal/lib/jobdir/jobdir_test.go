@@ -100,3 +100,17 @@ func TestHookHasNothingThatRayWouldExpand(t *testing.T) {
 	assert.NotRegexp(t, `['$]`, copyScript)
 	assert.NotContains(t, packScript+removeScript, "'")
 }
+
+func TestLongJobsOutputsOutlastTheNextJobsStart(t *testing.T) {
+	n := newNode(t)
+	require.NoError(t, os.Mkdir(filepath.Join(n.session, "logs"), 0o750))
+	n.output(Launcher{JobID: "long", OwnFolder: true, Outputs: true}, "touch model")
+	age := func() { require.NoError(t, os.Chtimes(n.folder("long"), time.Time{}, time.Now().Add(-2*time.Hour))) }
+	age()
+	n.run("next", "true")
+	n.run("third", "true")
+	assert.FileExists(t, filepath.Join(n.session, "logs", "long-folder", "model"))
+	age()
+	n.run("fourth", "true")
+	assert.NoDirExists(t, n.folder("long"))
+}

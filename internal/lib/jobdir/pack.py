@@ -28,16 +28,27 @@ class Archive(tarfile.TarFile):
         self.inodes.clear()
         return super().gettarinfo(*args)
 
-os.makedirs(parts, exist_ok=True)
-fcntl.flock(os.open(job, os.O_RDONLY), fcntl.LOCK_SH)
+def written(path):
+    if os.lstat(path).st_ctime_ns > began:
+        yield path
+    if os.path.isdir(path) and not os.path.islink(path):
+        for name in sorted(os.listdir(path)):
+            yield from written(path + "/" + name)
+
+if not os.path.isdir(job + "/first"):
+    sys.exit("the folder of the job is gone")
 out = Parts()
 try:
+    began = -1 if order["whole"] else os.lstat(job + "/first").st_ctime_ns
+    os.makedirs(parts, exist_ok=True)
+    fcntl.flock(os.open(job, os.O_RDONLY), fcntl.LOCK_SH)
     with Archive(fileobj=out, mode="w", format=tarfile.PAX_FORMAT, copybufsize=1 << 20) as archive:
         for number, name in enumerate(order["paths"]):
             found = os.path.realpath(job + "/first/" + name)
-            if os.path.isdir(found) or os.path.isfile(found):
-                archive.add(found, str(number))
-            else:
+            paths = list(written(found)) if os.path.isdir(found) or os.path.isfile(found) else []
+            for path in paths:
+                archive.add(path, str(number) + path[len(found):], recursive=False)
+            if not paths:
                 index["missing"].append(number)
     out.close()
     with open(parts + "/index", "w") as file:

@@ -8,7 +8,7 @@ def remove():
     logs = os.path.realpath(order["logs"])
     session = os.path.dirname(logs)
     job = session + "/rayshare/" + order["job"]
-    for name in [logs + "/" + order["job"] + end for end in ("-files", "-files.json")] + glob.glob(
+    for name in [logs + "/" + order["job"] + end for end in ("-files", "-files.json", "-folder")] + glob.glob(
             glob.escape(session) + "/runtime_resources/py_modules_files/_ray_pkg_" + order["job"] + "_*/variables"):
         try:
             os.remove(name)

@@ -2,6 +2,7 @@ package rayjobs
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -66,19 +67,10 @@ func (c Client) LogTail(ctx context.Context, job Job, limit int) (string, error)
 }
 
 // ReadFile returns at most limit bytes of a file in the log folder of an ended job's driver, or ErrNoFile.
-// name must have no wildcard.
 func (c Client) ReadFile(ctx context.Context, job Job, name string, limit int64) ([]byte, error) {
 	// Asked for a missing file, Ray now and then answers as it does for an empty one.
-	var listing stateReply[map[string][]string]
-	query := url.Values{"node_id": {job.DriverNode}, "glob": {name}}
-	if err := c.call(ctx, callTimeout, http.MethodGet, "/api/v0/logs?"+query.Encode(), nil, &listing); err != nil {
-		return nil, err
-	}
-	if listing.Data.Result == nil {
-		return nil, errors.New("the dashboard's answer has no list of files")
-	}
-	if !slices.Contains(slices.Concat(slices.Collect(maps.Values(listing.Data.Result))...), name) {
-		return nil, ErrNoFile
+	if has, err := c.HasFile(ctx, job.DriverNode, name); !has || err != nil {
+		return nil, cmp.Or(err, ErrNoFile)
 	}
 	for range emptyAnswers {
 		if text, err := c.readStart(ctx, job.DriverNode, name, WholeFile, limit); !hasNoBytes(err) {
@@ -88,6 +80,21 @@ func (c Client) ReadFile(ctx context.Context, job Job, name string, limit int64)
 	// It is the file that is empty only if another can be read.
 	_, err := c.readStart(ctx, job.DriverNode, job.LogFile(), 1, 1)
 	return nil, err
+}
+
+var globEscaper = strings.NewReplacer("[", "[[]", "*", "[*]", "?", "[?]")
+
+// HasFile reports whether a node's log folder has a file or a folder of this name.
+func (c Client) HasFile(ctx context.Context, node, name string) (bool, error) {
+	var listing stateReply[map[string][]string]
+	query := url.Values{"node_id": {node}, "glob": {globEscaper.Replace(name)}}
+	if err := c.call(ctx, callTimeout, http.MethodGet, "/api/v0/logs?"+query.Encode(), nil, &listing); err != nil {
+		return false, err
+	}
+	if listing.Data.Result == nil {
+		return false, errors.New("the dashboard's answer has no list of files")
+	}
+	return len(slices.Concat(slices.Collect(maps.Values(listing.Data.Result))...)) > 0, nil
 }
 
 func (c Client) readStart(ctx context.Context, node, name string, lines int, limit int64) ([]byte, error) {

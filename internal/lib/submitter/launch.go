@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,8 +28,9 @@ type Extras struct {
 	// Passed is the URI of a package with further variables.
 	Passed    string        `json:"passed,omitempty"`
 	Artifacts *artifact.Set `json:"artifacts,omitempty"`
-	// OwnFolder starts the job in a folder of its own.
+	// OwnFolder starts the job in a folder of its own, and Outputs says that files will be fetched from there.
 	OwnFolder bool   `json:"ownFolder,omitempty"`
+	Outputs   bool   `json:"outputs,omitempty"`
 	LogFolder string `json:"logFolder"`
 }
 
@@ -77,14 +79,14 @@ func (s Submission) Launch(ctx context.Context, around Surroundings) (Launch, er
 	if err := json.Unmarshal(s.Job.RuntimeEnv, &fields); err != nil {
 		return launch, err
 	}
-	launcher := jobdir.Launcher{JobID: s.Job.ID, OwnFolder: s.Extras.OwnFolder}
+	launcher := jobdir.Launcher{JobID: s.Job.ID, OwnFolder: s.Extras.OwnFolder, Outputs: s.Extras.Outputs}
 	for i, input := range s.Extras.inputs() {
 		p, err := around.pack(ctx, input, filepath.Join(around.Scratch, "input-"+strconv.Itoa(i)), fields.Excludes)
 		switch {
 		case input.Optional && errors.Is(err, artifact.ErrNotFound):
 			continue
 		case errors.Is(err, artifact.ErrTooLarge):
-			return launch, fmt.Errorf("input artifact %s: %w, which takes %d MiB packed and %d unpacked; name it under files.byReference, and let the job read $%s",
+			return launch, fmt.Errorf("input artifact %s: %w, which takes %d MiB packed and %d unpacked; name it under files.byReference, and let the job read $%s; or, for Git, set depth, singleBranch and branch",
 				input.Name, artifact.ErrTooLarge, bundle.MaxSize>>20, artifact.MaxUnpacked>>20, input.Variable())
 		case err != nil:
 			return launch, fmt.Errorf("input artifact %s could not be loaded: %w", input.Name, err)
@@ -95,7 +97,13 @@ func (s Submission) Launch(ctx context.Context, around Surroundings) (Launch, er
 		}
 		launch.Packages = append(launch.Packages, p)
 	}
-	if values := s.Extras.variables(around); len(values) > 0 {
+	values := s.Extras.variables(around)
+	// As in a container, a variable that the step names wins over envFrom.
+	maps.DeleteFunc(values, func(name, _ string) bool {
+		_, named := fields.EnvVars[name]
+		return named
+	})
+	if len(values) > 0 {
 		p, err := jobdir.Variables(s.Job.ID, values)
 		if err != nil {
 			return launch, err

@@ -12,7 +12,10 @@ import (
 	"path"
 )
 
-const folderMode = 0o755
+const (
+	folderMode = 0o755
+	maxLink    = 4096
+)
 
 // ErrTooLarge means that an archive unpacks to more than its limit.
 var ErrTooLarge = errors.New("the archive unpacks to more than its limit")
@@ -66,13 +69,18 @@ func writeEntry(root *os.Root, header *tar.Header, contents io.Reader) error {
 	return nil
 }
 
-// Zip unpacks files and folders, of at most limit bytes together.
+// Zip is Tar for a zip file.
 func Zip(file, folder string, limit int64) error {
 	archive, err := zip.OpenReader(file)
 	if err != nil {
 		return err
 	}
 	defer archive.Close() //nolint:errcheck // it was only read
+	root, err := os.OpenRoot(folder)
+	if err != nil {
+		return err
+	}
+	defer root.Close() //nolint:errcheck // it has nothing to flush
 	left := uint64(max(limit, 0))
 	for _, entry := range archive.File {
 		// The reader refuses an entry that is longer than it says.
@@ -80,8 +88,31 @@ func Zip(file, folder string, limit int64) error {
 			return ErrTooLarge
 		}
 		left -= entry.UncompressedSize64
+		if err := writeZipEntry(root, entry); err != nil {
+			return err
+		}
 	}
-	return os.CopyFS(folder, archive)
+	return nil
+}
+
+func writeZipEntry(root *os.Root, entry *zip.File) error {
+	contents, err := entry.Open()
+	if err != nil {
+		return err
+	}
+	defer contents.Close()
+	var target []byte
+	if entry.Mode()&fs.ModeSymlink != 0 {
+		if target, err = io.ReadAll(io.LimitReader(contents, maxLink)); err != nil {
+			return err
+		}
+	}
+	header, err := tar.FileInfoHeader(entry.FileInfo(), string(target))
+	if err != nil {
+		return err
+	}
+	header.Name = entry.Name
+	return writeEntry(root, header, contents)
 }
 
 // Move puts from at to, both within root. Folders merge with those that are there, and each file replaces its namesake in one go.

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"archive/zip"
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -89,4 +90,20 @@ func TestMoveMergesFoldersAndFollowsNoLinkOut(t *testing.T) {
 	left, err := os.ReadDir(outside)
 	require.NoError(t, err)
 	assert.Empty(t, left)
+}
+
+func TestZipKeepsLinks(t *testing.T) {
+	var archive bytes.Buffer
+	entries, header := zip.NewWriter(&archive), &zip.FileHeader{Name: "a/link"}
+	header.SetMode(os.ModeSymlink | 0o777)
+	entry, err := entries.CreateHeader(header)
+	require.NoError(t, err)
+	_, err = entry.Write([]byte("target"))
+	require.NoError(t, errors.Join(err, entries.Close()))
+	folder, name := t.TempDir(), filepath.Join(t.TempDir(), "a.zip")
+	require.NoError(t, os.WriteFile(name, archive.Bytes(), 0o600))
+	require.NoError(t, Zip(name, folder, 100))
+	target, err := os.Readlink(filepath.Join(folder, "a/link"))
+	require.NoError(t, err)
+	assert.Equal(t, "target", target)
 }

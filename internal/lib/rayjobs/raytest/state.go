@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
 // WriteFile puts a file into the log folder.
@@ -71,4 +73,8 @@ func (r *Ray) listEnvironments(w http.ResponseWriter, _ *http.Request) {
 		states = append(states, state{environment, 1})
 	}
 	reply(w, map[string]map[string]map[string][]state{"data": {"result": {"result": states}}})
+}
+
+func (r *Ray) listNodes(w http.ResponseWriter, _ *http.Request) {
+	reply(w, map[string]map[string]map[string][]rayjobs.Node{"data": {"result": {"result": {{ID: Node, Address: NodeAddress}}}}})
 }
