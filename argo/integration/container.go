@@ -37,7 +37,7 @@ func (*container) Detect(host engines.Host) bool {
 func (c *container) Identify(ctx context.Context, host engines.Host) (executor.Run, executor.Engine, error) {
 	// A controller that does not know Argo would never release the lock of a container that was killed.
 	err := kube.Persist(ctx, func(ctx context.Context) error {
-		return host.Client.Get(ctx, client.ObjectKey{Namespace: host.Namespace, Name: pluginName}, &corev1.ConfigMap{})
+		return host.Get(ctx, client.ObjectKey{Namespace: host.Namespace, Name: pluginName}, &corev1.ConfigMap{})
 	})
 	if apierrors.IsNotFound(err) {
 		return executor.Run{}, nil, fmt.Errorf("%w: rayshare's chart does not enable Argo in namespace %s", engines.ErrStandalone, host.Namespace)

@@ -243,7 +243,7 @@ spec:
   - name: write
     plugin:
       rayshare:
-        entrypoint: wget -qO- --method PUT --body-data rows "http://10.244.0.1:8888/buckets/${RAYSHARE_ARTIFACT_TABLE#s3://}/part-0" && echo 1 | tee kept >dropped
+        entrypoint: /bin/wget -qO- --method PUT --body-data rows "http://10.244.0.1:8888/buckets/${RAYSHARE_ARTIFACT_TABLE#s3://}/part-0" && echo 1 | tee kept >dropped
         files: {byReference: [table, unwritten]}
     outputs:
       artifacts:

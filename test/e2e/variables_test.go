@@ -20,8 +20,8 @@ import (
 	"github.com/rayshare/rayshare/sharing"
 )
 
-// seeToken outputs what the driver, a task and an actor see, backwards, so that no record has it.
-const seeToken = `python: |
+// seeVariable outputs what the driver, a task and an actor see, backwards, so that no record has it.
+const seeVariable = `python: |
   import json, os, ray
   see = lambda *_: os.environ.get("TOKEN", "enon")[::-1]
   seen = [see(), *ray.get([ray.remote(see).options(num_cpus=0.1).remote(), ray.remote(type("Actor", (), {"see": see})).options(num_cpus=0.1).remote().see.remote()])]
@@ -38,14 +38,14 @@ func TestStepsOnOneClusterEachSeeTheirOwnSecret(t *testing.T) {
 	first, second, late := "a"+rand.String(20), "b"+rand.String(20), "c"+rand.String(20)
 	secret := s.secret("a", first)
 	fromA := "env: [{name: TOKEN, valueFrom: {secretKeyRef: {name: $POOL-a, key: TOKEN}}}]"
-	a, b, none := argoInline(s, commonPool, seeToken, fromA), argoPod(s, commonPool, seeToken, "envFrom: [{secretRef: {name: $POOL-b}}]"), argoInline(s, commonPool, seeToken)
+	a, b, none := argoInline(s, commonPool, seeVariable, fromA), argoPod(s, commonPool, seeVariable, "envFrom: [{secretRef: {name: $POOL-b}}]"), argoInline(s, commonPool, seeVariable)
 	s.awaitSaid(b, `secret "`+s.pool+`-b" not found`)
 	s.secret("b", late)
 	assert.JSONEq(t, seen(first), s.succeeds(a).Outputs)
 
 	secret.Data["TOKEN"] = []byte(second)
 	require.NoError(t, api.Update(t.Context(), secret))
-	next := tektonAction(s, commonPool, seeToken, fromA)
+	next := tektonAction(s, commonPool, seeVariable, fromA)
 	assert.JSONEq(t, seen(second), s.succeeds(next).Outputs)
 	assert.JSONEq(t, seen(late), s.succeeds(b).Outputs)
 	assert.JSONEq(t, seen("enon"), s.succeeds(none).Outputs)

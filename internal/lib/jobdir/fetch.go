@@ -62,8 +62,7 @@ func (f Folder) fetchFrom(ctx context.Context, node source, paths []string, into
 			// The padding after the archive's end.
 			_, err = io.Copy(io.Discard, archive)
 		}
-		archive.CloseWithError(err)
-		return err
+		return errors.Join(err, archive.CloseWithError(err))
 	})
 	if err := group.Wait(); err != nil {
 		return nil, err

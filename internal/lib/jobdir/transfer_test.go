@@ -63,7 +63,8 @@ func TestInputsAreLaidOverTheCodeWithTheirModesAndLinks(t *testing.T) {
 	}
 	assert.Equal(t, "data 750\ndata/empty 700\ndata/é $x 700\ndeep/key 400\nrun 755\ndata deep link main.py run\nrun\n",
 		n.output(Launcher{JobID: "a", OwnFolder: true, Inputs: inputs}, `stat -c '%n %a' data data/* deep/key run; echo $(ls -A); readlink link`))
-	assert.Equal(t, n.input(data, "data", artifact.Modes{}).URI, n.input(data, "data", artifact.Modes{}).URI)
+	first := n.input(data, "data", artifact.Modes{}).URI
+	assert.Equal(t, first, n.input(data, "data", artifact.Modes{}).URI)
 
 	output, err := n.launch(Launcher{JobID: "b", OwnFolder: true, Inputs: []string{"gcs://absent.zip"}}, "echo it ran").CombinedOutput()
 	require.Error(t, err)

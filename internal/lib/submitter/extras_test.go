@@ -121,6 +121,7 @@ func TestVariablesAreThoseOfAContainer(t *testing.T) {
 		Environ: []string{"HOME=/", container.Env[0].Name + "=a=$(DB_USER)", prefix + "USER=me", prefix + "HOST=replaced", prefix + "tls.crt=hunter2"},
 		Note:    func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) },
 	})
+	//nolint:gosec // made up
 	assert.Equal(t, map[string]string{"EARLY": "$(TOKEN) me", "TOKEN": "a=$(DB_USER)", "DB_USER": "me", "DB_HOST": "a=$(DB_USER) $(TOKEN) $ $(HOME) $"}, values)
 	require.Len(t, notes, 1)
 	assert.Contains(t, notes[0], `"DB_tls.crt"`)

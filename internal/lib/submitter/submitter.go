@@ -10,8 +10,10 @@ import (
 )
 
 const (
-	// SubmissionVersion is the format version of a Submission. One with Extras has ExtrasVersion, so that no submitter drops them.
-	SubmissionVersion, ExtrasVersion = 1, 2
+	// SubmissionVersion is the format version of a Submission.
+	SubmissionVersion = 1
+	// ExtrasVersion is that of one with Extras, so that no earlier submitter drops them.
+	ExtrasVersion = 2
 	// FenceKey marks, in its metadata, a job that only takes the place of the step's own.
 	FenceKey = "rayshare.dev/fence"
 	// SubmissionFile is the key of the submission in the step's record, and so its name in the submitter pod.

@@ -20,7 +20,10 @@ import (
 )
 
 // Node is the ID of the node that drivers run on, and NodeAddress its address.
-const Node, NodeAddress = "node-1", "192.0.2.1"
+const (
+	Node        = "node-1"
+	NodeAddress = "192.0.2.1"
+)
 
 // Ray is a running stand-in.
 type Ray struct {
