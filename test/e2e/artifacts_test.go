@@ -273,7 +273,9 @@ func TestSoakDataGoesByReferenceAndArtifactGCCollectsAll(t *testing.T) {
 	s.background("argo", "server", "--auth-mode=server", "--secure=false", "--port=2746", "--namespace=argo")
 	folder := t.TempDir()
 	s.eventually("argo cp has copied it", func(c *assert.CollectT) {
-		output, err := s.command("argo", "cp", wf.Name, folder, "--argo-server=localhost:2746", "--secure=false", "--node-id", write.ID, "--artifact-name=kept", "--path=.").CombinedOutput()
+		copying := s.command("argo", "cp", wf.Name, folder, "--argo-server=localhost:2746", "--secure=false", "--node-id", write.ID, "--artifact-name=kept", "--path=.")
+		copying.Env = append(os.Environ(), "ARGO_TOKEN=Bearer unused")
+		output, err := copying.CombinedOutput()
 		require.NoError(c, err, "%s", output)
 	})
 	_, err := os.Stat(filepath.Join(folder, "kept.tgz"))
