@@ -41,6 +41,7 @@ type (
 	AuthMode         = spec.AuthMode
 	SharingSpec      = spec.SharingSpec
 	KeepPolicy       = spec.KeepPolicy
+	LeftoversPolicy  = spec.LeftoversPolicy
 	SubmitterSpec    = spec.SubmitterSpec
 	SubmitterMode    = spec.SubmitterMode
 	Duration         = spec.Duration
@@ -88,6 +89,7 @@ type (
 const (
 	AuthToken, AuthNone                  = spec.AuthToken, spec.AuthNone
 	KeepNever, KeepOnFailure, KeepAlways = spec.KeepNever, spec.KeepOnFailure, spec.KeepAlways
+	LeftoversKeep, LeftoversRemove       = spec.LeftoversKeep, spec.LeftoversRemove
 	SubmitFromPod, SubmitInline          = spec.SubmitFromPod, spec.SubmitInline
 	TokenSecret                          = spec.TokenSecret
 

@@ -38,7 +38,7 @@ func RunStep(ctx context.Context, config *rest.Config, run Run, step Step, optio
 		select {
 		case <-driver.Changed():
 		case <-interrupted:
-			step.Cancel, interrupted, timedOut = "the step was interrupted", nil, time.After(CancelTimeout)
+			step.Cancel, interrupted, timedOut = "the step was interrupted", nil, time.After(CancelTimeout+status.Grace)
 		case <-timedOut:
 			return Status{Phase: Error, Message: "the step was interrupted, and its job could not be seen to stop; the controller keeps trying"}, nil
 		}

@@ -43,18 +43,46 @@ func (e *Executor) lockedCluster(ctx context.Context, a *attempt) (*rayv1.RayClu
 	if a.OnExisting() {
 		return e.useExisting(ctx, a)
 	}
-	ref := *a.Cluster
-	switch cluster, err := e.clusters.Get(ctx, ref); {
+	switch cluster, err := e.clusters.Get(ctx, *a.Cluster); {
 	case err == nil && cluster.DeletionTimestamp == nil && sharing.Retired(cluster) != sharing.RetiredBroken:
 		return cluster, nil
 	case err != nil && !errors.Is(err, sharing.ErrGone):
 		return nil, err
 	}
+	return nil, e.leave(ctx, a)
+}
+
+// leave takes an attempt that is not bound back to Queued.
+func (e *Executor) leave(ctx context.Context, a *attempt) error {
+	ref := *a.Cluster
 	// The record goes first: another driver may have bound the step, which then needs the lock.
 	if err := a.Save(ctx, e.Client, func(r *record.Record) { r.Cluster = nil }); err != nil {
-		return nil, err
+		return err
 	}
-	return nil, e.clusters.Pool.Release(ctx, ref, a.Lock().Holder, time.Time{})
+	return e.clusters.Pool.Release(ctx, ref, a.Lock().Holder, time.Time{})
+}
+
+// awaitFit reports whether the step finds its cluster as it would a fresh one. If it never will, the step leaves it, and so does every later one.
+func (e *Executor) awaitFit(ctx context.Context, p *pass) (bool, error) {
+	if p.OnExisting() {
+		return true, nil
+	}
+	cluster, err := e.jobs.AwaitClearing(ctx, p.Attempt, p.cluster)
+	if err != nil {
+		return false, err
+	}
+	if sharing.Retired(cluster) != sharing.RetiredBroken {
+		unfit, err := e.jobs.Unfit(ctx, p.Attempt, cluster)
+		if unfit == "" || err != nil {
+			return err == nil, err
+		}
+		p.Logger(e.Log).Warn("the cluster is unfit, so the step takes a fresh one", "why", unfit)
+		if err := e.clusters.Pool.RetireUnfit(ctx, *p.Cluster, unfit); err != nil {
+			return false, err
+		}
+	}
+	p.cluster = nil
+	return false, e.leave(ctx, p.attempt)
 }
 
 func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, error) {

@@ -72,7 +72,7 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, er
 	}
 	r := &record.Record{
 		Version: record.Version, Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.Now(), Step: effective,
-		Artifacts: artifacts, RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
+		DashboardURL: platform.DashboardURL, Artifacts: artifacts, RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
 	}
 	if r.Extras() != nil {
 		r.Version = record.ExtrasVersion

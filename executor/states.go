@@ -30,6 +30,7 @@ type pass struct {
 	*attempt
 	cluster  *rayv1.RayCluster
 	askedRay bool
+	job      rayjobs.Job
 }
 
 // reconcile calls the handler of each state that the step gets to. It returns nil once the step is done.
@@ -89,6 +90,9 @@ func (e *Executor) locked(ctx context.Context, p *pass) (err error) {
 	if err := e.clusters.AwaitPods(ctx, p.cluster, p.Early()); err != nil {
 		return e.clusters.RefillToken(ctx, e.run.Namespace, err)
 	}
+	if fit, err := e.awaitFit(ctx, p); !fit {
+		return err
+	}
 	return e.bind(ctx, p.attempt, p.cluster)
 }
 
@@ -119,7 +123,8 @@ func (e *Executor) running(ctx context.Context, p *pass) error {
 	if err == nil && p.Step.JobTimeout.Passed(p.Started, e.Now()) {
 		return result.EndAs(Failed, "job %s ran longer than jobTimeout (%s) and was stopped", p.ObjectName(), p.Step.JobTimeout)
 	}
-	return cmp.Or(err, result.Poll(p.Started, "job %s is running on cluster %s%s", p.ObjectName(), p.Cluster.Name, workers))
+	stall, stallErr := e.jobs.Stall(ctx, p.Attempt, p.job)
+	return cmp.Or(err, stallErr, result.Poll(p.Started, "job %s is running on cluster %s%s%s", p.ObjectName(), p.Cluster.Name, workers, stall))
 }
 
 // storing waits for the job's files to get where they belong.
@@ -149,5 +154,6 @@ func (e *Executor) observe(ctx context.Context, p *pass) error {
 	case err != nil:
 		return err
 	}
+	p.job = found
 	return e.jobs.Observe(ctx, p.Attempt, found)
 }

@@ -27,7 +27,7 @@ const (
 func (e *Executor) waitingStatus(holder sharing.Holder, a *attempt, err error) (Status, awaited) {
 	status, event := Status{Phase: Pending, Message: describe(err), Requeue: watchedRequeue}, onWatch
 	if a.Record != nil && !a.Started.IsZero() {
-		status.Phase = Running
+		status.Phase, status.Grace = Running, a.Step.Grace()
 	}
 	waiting, found := errors.AsType[*result.Wait](err)
 	switch {

@@ -42,12 +42,14 @@ type Description struct {
 	Labels map[string]string
 	// KeyHash is the Hash of its Key.
 	KeyHash string
+	// Unfit says why it was retired, if it was found unfit.
+	Unfit string
 }
 
 // Describe says what a sweep would make of a managed cluster, without asking any holder.
 func Describe(cluster *rayv1.RayCluster, now time.Time) Description {
 	outcome, err := assess(cluster, nil, now)
-	d := Description{Reason: outcome.Reason, Labels: maps.Clone(cluster.Labels), KeyHash: cluster.Annotations[keyAnnotation]}
+	d := Description{Reason: outcome.Reason, Labels: maps.Clone(cluster.Labels), KeyHash: cluster.Annotations[keyAnnotation], Unfit: cluster.Annotations[retiredForAnnotation]}
 	maps.DeleteFunc(d.Labels, func(key, _ string) bool {
 		return slices.Contains([]string{ManagedByLabel, keyLabel, RunLabel, KeepLabel}, key) || strings.HasPrefix(key, "kueue.x-k8s.io/")
 	})

@@ -1,6 +1,7 @@
 package sharing
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -180,7 +181,7 @@ func assess(cluster *rayv1.RayCluster, unstoppable []Holder, now time.Time) (Out
 	case len(unstoppable) > 0:
 		return goes("a job whose step is over could not be stopped, and nobody else uses it")
 	case retired != "":
-		return goes(fmt.Sprintf("retired (%s) and unused", retired))
+		return goes(fmt.Sprintf("retired (%s) and unused", cmp.Or(cluster.Annotations[retiredForAnnotation], string(retired))))
 	case !Started(cluster) && idle.Purpose != ForPrewarm && (!idle.Early || !HeadReady(cluster)):
 		// It would save the next step no time, and may never start.
 		return goes("it has not started, and nobody waits for it")

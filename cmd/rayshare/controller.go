@@ -25,6 +25,7 @@ func newControllerCommand() *cobra.Command {
 		kubernetes              kubeFlags
 		namespaces, engineNames []string
 		sweepPeriod             time.Duration
+		protectHeads            bool
 		options                 = manager.Options{
 			LeaderElectionID: controller.Name, LeaderElectionReleaseOnCancel: true,
 			// Longer than the defaults, for a busy API server, and short enough for a successor within half a minute.
@@ -58,6 +59,7 @@ func newControllerCommand() *cobra.Command {
 			}
 			work := controller.Controller{
 				Connection: t.Connection, Options: t.Options, Engines: enabled, Namespaces: namespaces, SweepPeriod: sweepPeriod, Metrics: controllerMetrics(),
+				ProtectHeads: protectHeads,
 			}
 			if err := errors.Join(
 				work.AddTo(mgr),
@@ -74,6 +76,7 @@ func newControllerCommand() *cobra.Command {
 	flags.StringSliceVar(&namespaces, "namespaces", nil, "namespaces that run steps")
 	flags.StringSliceVar(&engineNames, "engines", nil, "engines to serve, once they are installed (default: all)")
 	flags.DurationVar(&sweepPeriod, "sweep-period", time.Minute, "time between sweeps")
+	flags.BoolVar(&protectHeads, "protect-heads", false, "give a head a disruption budget while a step holds its cluster")
 	flags.BoolVar(&options.LeaderElection, "leader-elect", true, "work only while holding a Lease in the controller's own namespace")
 	flags.StringVar(&options.HealthProbeBindAddress, "probe-address", ":8081", "address of /healthz and /readyz")
 	flags.StringVar(&options.Metrics.BindAddress, "metrics-address", metricsserver.DefaultBindAddress, `address of /metrics, or "0" for none`)

@@ -26,6 +26,7 @@ func newStatusCommand() *cobra.Command {
 			if view.Out = command.OutOrStdout(); !allNamespaces {
 				view.Namespace = t.Namespace
 			}
+			view.Route = t.Options.Route
 			if watch {
 				return view.Watch(command.Context(), t.Connection)
 			}

@@ -86,6 +86,8 @@ type Status struct {
 	Outputs Outputs
 	// Requeue is when to advance the step again, unless the phase is final.
 	Requeue time.Duration
+	// Grace is how long the job may take to end once it is stopped, if the step says.
+	Grace time.Duration
 }
 
 // Ownerless reports whether the run has no object in Kubernetes, as one from a terminal.

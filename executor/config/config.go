@@ -5,7 +5,9 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"net/url"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -33,6 +35,8 @@ type Config struct {
 	Profiles map[string]strict.Deferred[spec.Spec] `json:"profiles,omitempty"`
 	// Limits are what no step may exceed.
 	Limits Limits `json:"limits,omitzero"`
+	// DashboardURL is the output ray-dashboard-url, for a platform with an ingress. It may have {{namespace}}, {{cluster}} and {{job}}. Default: the head's Service.
+	DashboardURL string `json:"dashboardURL,omitempty"`
 }
 
 // Parse reads the YAML of a rayshare ConfigMap. Its error is an *InvalidError.
@@ -55,6 +59,11 @@ func Parse(text []byte) (Config, error) {
 		if profile, _ := config.Profiles[name].Decode(); profile.Profile != "" {
 			errs = append(errs, strict.FieldError(field.NewPath("profiles").Key(name).Child("profile"),
 				"a profile cannot name another; put what they share under defaults"))
+		}
+	}
+	if link := spec.FillDashboardURL(config.DashboardURL, "a", "b", "c"); link != "" {
+		if parsed, err := url.Parse(link); err != nil || parsed.Host == "" || strings.Contains(link, "{{") {
+			errs = append(errs, strict.FieldError(field.NewPath("dashboardURL"), "must be a URL with no other variables than {{namespace}}, {{cluster}} and {{job}}, such as https://{{cluster}}.ray.example.com"))
 		}
 	}
 	return config, spec.Invalid(subject, append(errs, config.Limits.validate()...)...)

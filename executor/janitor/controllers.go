@@ -9,6 +9,7 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -192,9 +193,11 @@ func (j *Janitor) watchBlockedRuns(mgr manager.Manager, kind api.RunKind, name s
 }
 
 func (j *Janitor) watchClusters(mgr manager.Manager) error {
-	return builder.ControllerManagedBy(mgr).For(&rayv1.RayCluster{}).
-		WithOptions(controller.Options{MaxConcurrentReconciles: controllerWorkers}).
-		Complete(reconcile.Func(j.ReconcileCluster))
+	watches := builder.ControllerManagedBy(mgr).For(&rayv1.RayCluster{}).WithOptions(controller.Options{MaxConcurrentReconciles: controllerWorkers})
+	if j.ProtectHeads {
+		watches = watches.Owns(&policyv1.PodDisruptionBudget{})
+	}
+	return watches.Complete(reconcile.Func(j.ReconcileCluster))
 }
 
 func (j *Janitor) sweepAndLog(ctx context.Context, namespace string) {
@@ -220,7 +223,18 @@ func (j *Janitor) ReconcileCluster(ctx context.Context, request reconcile.Reques
 	if err := j.Cached.Get(ctx, request.NamespacedName, cluster); err != nil || !sharing.Managed(cluster) {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
+	var protectErr error
+	if j.ProtectHeads {
+		if protectErr = j.protectHead(ctx, cluster); protectErr != nil {
+			j.Log.Warn("could not change the head's disruption budget", "namespace", cluster.Namespace, "cluster", cluster.Name, "error", protectErr)
+		}
+	}
 	entry, recheck := j.sweepCluster(ctx, cluster, auditor{Janitor: j})
+	if entry.Action == ActionKeep && j.clear(ctx, cluster) {
+		recheck = j.Now().Add(clearPoll)
+	} else if retry := j.Now().Add(installPoll); protectErr != nil && (recheck.IsZero() || retry.Before(recheck)) {
+		recheck = retry
+	}
 	if j.logSwept(entry); recheck.IsZero() {
 		return reconcile.Result{}, nil
 	}

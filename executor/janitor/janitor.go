@@ -20,6 +20,8 @@ type Janitor struct {
 	api.Options
 	jobs    *job.Manager
 	engines map[string]api.Engine
+	// ProtectHeads keeps drains off the heads that run jobs. Set it before Register.
+	ProtectHeads bool
 	// Observer, if set, is told what the janitor does after Register.
 	Observer Observer
 	// endings has an ending for each run that has ended and still has the finalizer.

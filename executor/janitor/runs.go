@@ -16,6 +16,7 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -55,7 +56,7 @@ func (j *Janitor) ReconcileRun(ctx context.Context, kind api.RunKind, run client
 	}
 	tried := j.sinceSeen(key, run.GetUID(), ended)
 	switch err := j.cleanUp(work, run, true, true); {
-	case err != nil && tried < record.StopTimeout:
+	case err != nil && (tried < record.StopTimeout || result.Is[*job.GraceError](err)):
 		return err
 	case err != nil:
 		j.Log.Warn("letting a run go before it is cleaned up", "namespace", run.GetNamespace(), "run", run.GetName(), "error", err)
@@ -100,6 +101,9 @@ func (j *Janitor) cleanUp(ctx context.Context, run client.Object, finalized, end
 				locked[record.NameOf(lock.Holder)] = true
 				problems = append(problems, look.releaseIfOver(ctx, cluster, lock))
 			}
+		}
+		if visit, found := sharing.VisitOf(cluster, run.GetUID()); found && ended && visit.Ended.IsZero() {
+			problems = append(problems, look.endIfOver(ctx, cluster, visit))
 		}
 		if ended && cluster.Labels[sharing.RunLabel] == string(run.GetUID()) && sharing.Managed(cluster) {
 			problems = append(problems, j.jobs.Clusters.Pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredRunEnded))
@@ -169,6 +173,13 @@ func (j runCheck) releaseIfOver(ctx context.Context, cluster *rayv1.RayCluster, 
 		return err
 	}
 	return j.jobs.AbortAndRelease(ctx, a)
+}
+
+func (j runCheck) endIfOver(ctx context.Context, cluster *rayv1.RayCluster, visit sharing.Visit) error {
+	if over, err := j.over(ctx, cluster.Namespace, visit.Holder); !over {
+		return err
+	}
+	return j.jobs.Clusters.Pool.EndVisit(ctx, sharing.RefTo(cluster), visit)
 }
 
 func (j runCheck) closeIfOver(ctx context.Context, r *record.Record) error {

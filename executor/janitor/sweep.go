@@ -67,6 +67,7 @@ func (j *Janitor) Sweep(ctx context.Context, namespace string, dryRun bool) ([]S
 	for _, cluster := range found.clusters {
 		if !dryRun {
 			j.retireIfRunEnded(ctx, cluster)
+			j.endVisits(ctx, cluster)
 		}
 		entry, _ := j.sweepCluster(ctx, cluster, auditor{Janitor: j, dryRun: dryRun, surveyed: found})
 		report = append(report, entry)

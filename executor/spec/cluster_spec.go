@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"reflect"
 	"regexp"
+	"strings"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"k8s.io/apimachinery/pkg/util/version"
@@ -71,4 +72,9 @@ func (c ClusterSpec) RayClusterSpec() (rayv1.RayClusterSpec, error) {
 		spec.AuthOptions = &rayv1.AuthOptions{Mode: rayv1.AuthModeToken, SecretName: new(TokenSecret)}
 	}
 	return spec, err
+}
+
+// FillDashboardURL replaces the variables in a platform's dashboardURL.
+func FillDashboardURL(template, namespace, cluster, job string) string {
+	return strings.NewReplacer("{{namespace}}", namespace, "{{cluster}}", cluster, "{{job}}", job).Replace(template)
 }

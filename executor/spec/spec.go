@@ -35,6 +35,10 @@ type Spec struct {
 	Driver DriverSpec `json:"driver,omitzero"`
 	// JobTimeout limits the job's own running time. Default: none.
 	JobTimeout *Duration `json:"jobTimeout,omitempty"`
+	// StallTimeout limits how long the job may wait for resources that the cluster can never have. Default: none.
+	StallTimeout *Duration `json:"stallTimeout,omitempty"`
+	// StopGracePeriod is the time between SIGTERM and SIGKILL when the job is stopped. It must be shorter than startTimeout. Default: Ray's, 3s.
+	StopGracePeriod *Duration `json:"stopGracePeriod,omitempty"`
 	// StartTimeout limits the wait for pods to start and the time that Ray calls PENDING, together. Default: 15m.
 	StartTimeout *Duration `json:"startTimeout,omitempty"`
 	// QueueTimeout limits the wait for Kueue's quota and for a job slot, together. Default: none.
@@ -225,7 +229,18 @@ type SharingSpec struct {
 	Keep KeepPolicy `json:"keep,omitempty"`
 	// KeepFor is how long a kept cluster stays, or forever. Default: 24h.
 	KeepFor *KeepDuration `json:"keepFor,omitempty"`
+	// Leftovers is what becomes of detached actors, placement groups and stray processes when the run ends: keep, or remove, so that no later run meets them. Default: keep.
+	Leftovers LeftoversPolicy `json:"leftovers,omitempty"`
 }
+
+// LeftoversPolicy says what becomes of what a run's jobs leave on a cluster.
+type LeftoversPolicy string
+
+// The values of sharing.leftovers.
+const (
+	LeftoversKeep   LeftoversPolicy = "keep"
+	LeftoversRemove LeftoversPolicy = "remove"
+)
 
 // KeepPolicy says after which steps a cluster is kept.
 type KeepPolicy string

@@ -1,16 +1,19 @@
 package spec
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -18,6 +21,12 @@ import (
 // maxJobText is what Linux allows for one argument or variable, which is how Ray passes the
 // entrypoint and the runtime environment on, less room for what Ray and rayshare add.
 const maxJobText = 120 << 10
+
+// GraceVariable tells Ray a job's grace period, in whole seconds.
+const GraceVariable = "RAY_JOB_STOP_WAIT_TIME_S"
+
+// Grace returns stopGracePeriod, or zero.
+func (s *Spec) Grace() time.Duration { return time.Duration(ptr.Deref(s.StopGracePeriod, 0)) }
 
 // Validate returns the mistakes in an effective step.
 func (s *Spec) Validate() field.ErrorList {
@@ -27,6 +36,11 @@ func (s *Spec) Validate() field.ErrorList {
 	errs.Positive(field.NewPath("queueTimeout"), s.QueueTimeout)
 	errs.Positive(field.NewPath("jobTimeout"), s.JobTimeout)
 	errs.Positive(field.NewPath("startTimeout"), s.StartTimeout)
+	errs.Positive(field.NewPath("stallTimeout"), s.StallTimeout)
+	grace := field.NewPath("stopGracePeriod")
+	_, setsGrace := s.RuntimeEnv.EnvVars[GraceVariable]
+	errs.AddIf(s.Grace() > 0 && s.Grace() >= time.Duration(*s.StartTimeout), grace, "must be shorter than startTimeout (%s), within which a retry waits for it; raise that", s.StartTimeout)
+	errs.AddIf(s.StopGracePeriod != nil && setsGrace, grace, "is also set by %s in runtimeEnv.env_vars; remove that", GraceVariable)
 	s.RuntimeEnv.validate(&errs, field.NewPath("runtimeEnv"))
 	if s.Cluster.hasKnownRay() {
 		s.RuntimeEnv.checkAgainstKnownRay(&errs, field.NewPath("runtimeEnv"))
@@ -97,6 +111,8 @@ func (d DriverSpec) validate(errs *Errors, path *field.Path) {
 func (s SharingSpec) validate(errs *Errors, path *field.Path) {
 	oneOf(errs, path.Child("scope"), s.Scope, sharing.ScopeLabels, sharing.ScopeRun, sharing.ScopeStep)
 	oneOf(errs, path.Child("keep"), s.Keep, KeepNever, KeepOnFailure, KeepAlways)
+	// The default is left unset, so that earlier records stay as they are.
+	oneOf(errs, path.Child("leftovers"), cmp.Or(s.Leftovers, LeftoversKeep), LeftoversKeep, LeftoversRemove)
 	errs.AddIf(s.MaxJobs != nil && *s.MaxJobs < 1, path.Child("maxJobs"), "must be at least 1; leave it out for no limit")
 	errs.Positive(path.Child("maxAge"), s.MaxAge)
 	errs.AddIf(*s.KeepFor == KeepDuration{}, path.Child("keepFor"), "must be longer than zero; to keep nothing, set sharing.keep to never")

@@ -32,6 +32,11 @@ type ClusterStatus struct {
 	// Deletion is when the cluster goes unless a step comes, and Reason why it goes or stays.
 	Deletion time.Time `json:"deletion,omitzero"`
 	Reason   string    `json:"reason"`
+	// Retired says why the cluster was found unfit for further steps.
+	Retired string `json:"retired,omitempty"`
+	// LeftoversUnknown is set if Ray has not said what its Leftovers are.
+	Leftovers        []inspect.Leftover `json:"leftovers,omitempty"`
+	LeftoversUnknown bool               `json:"leftoversUnknown,omitempty"`
 }
 
 // Size is a cluster's, as KubeRay reports it.
@@ -117,7 +122,7 @@ func (found inventory) describe(ctx context.Context, reasons *inspect.WaitReason
 		statuses = append(statuses, ClusterStatus{
 			Namespace: cluster.Namespace, Name: cluster.Name, Labels: d.Labels, State: d.State, Queue: queueing.QueueOf(cluster),
 			Created: cluster.CreationTimestamp.UTC(), Users: usersOf(ctx, cluster, d.State, byKey[d.KeyHash], reasons, now),
-			Deletion: d.Goes.UTC(), Reason: d.Reason,
+			Deletion: d.Goes.UTC(), Reason: d.Reason, Retired: d.Unfit,
 			Size: Size{
 				Workers: status.DesiredWorkerReplicas, ReadyWorkers: status.ReadyWorkerReplicas,
 				CPU: status.DesiredCPU.String(), Memory: status.DesiredMemory.String(), GPU: status.DesiredGPU.String(),

@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -33,6 +35,8 @@ type StatusView struct {
 	Out       io.Writer
 	Format    Format
 	Namespace string
+	// Route is that of executor.Options, for asking Ray about leftovers.
+	Route func(*rayv1.RayCluster) (string, *http.Client)
 }
 
 // Print prints them once.
@@ -80,7 +84,10 @@ func (v StatusView) read(ctx context.Context, list lister, reader client.Reader,
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
 	found, err := list(ctx, reader, v.Namespace)
-	return found.describe(ctx, inspect.NewWaitReasons(executor.Options{Client: live}), time.Now()), err
+	options := executor.Options{Client: live, Route: v.Route}
+	statuses := found.describe(ctx, inspect.NewWaitReasons(options), time.Now())
+	found.addLeftovers(ctx, options, statuses)
+	return statuses, err
 }
 
 func (v StatusView) print(statuses []ClusterStatus) error {
@@ -112,7 +119,7 @@ func (v StatusView) print(statuses []ClusterStatus) error {
 	}
 	var waits []string
 	for _, c := range statuses {
-		waits = append(waits, describeWaits(c.Users)...)
+		waits = slices.Concat(waits, describeWaits(c.Users), c.describeLeftovers())
 	}
 	if len(waits) == 0 {
 		return nil

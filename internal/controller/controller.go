@@ -39,7 +39,9 @@ type Controller struct {
 	Engines     []executor.Engine
 	Namespaces  []string
 	SweepPeriod time.Duration
-	Metrics     *telemetry.Metrics
+	// ProtectHeads is that of the janitors.
+	ProtectHeads bool
+	Metrics      *telemetry.Metrics
 }
 
 // AddTo makes leader do the work for as long as it leads.
@@ -84,7 +86,7 @@ func (c Controller) serve(ctx context.Context, leader manager.Manager, namespace
 	options := c.Options
 	options.Cached = mgr.GetClient()
 	janitor := executor.NewJanitor(options, c.Engines...)
-	janitor.Observer = reporter
+	janitor.Observer, janitor.ProtectHeads = reporter, c.ProtectHeads
 	if err := errors.Join(janitor.Register(mgr, namespaces, c.SweepPeriod), reporter.AddTo(mgr)); err != nil {
 		return err
 	}

@@ -71,6 +71,8 @@ func special(t reflect.Type) *jsonschema.Schema {
 		return enum(sharing.ScopeLabels, sharing.ScopeRun, sharing.ScopeStep)
 	case reflect.TypeFor[executor.KeepPolicy]():
 		return enum(executor.KeepNever, executor.KeepOnFailure, executor.KeepAlways)
+	case reflect.TypeFor[executor.LeftoversPolicy]():
+		return enum(executor.LeftoversKeep, executor.LeftoversRemove)
 	case reflect.TypeFor[executor.AuthMode]():
 		return enum(executor.AuthToken, executor.AuthNone)
 	case reflect.TypeFor[executor.SubmitterMode]():

@@ -102,6 +102,7 @@ func controllerNeeds(enabled []engines.Integration) []check.Need {
 	all := slices.Concat(
 		check.Needs("get list watch patch delete", "rayclusters.ray.io"), check.Needs("list patch delete", "rayjobs.ray.io"),
 		check.Needs("get list watch update patch delete", "configmaps"), check.Needs("get list", "pods"), check.Needs("get", "secrets"), check.Needs("create patch", "events.events.k8s.io"),
+		check.Needs("list watch create delete", "poddisruptionbudgets.policy"),
 		check.Everywhere(slices.Concat(check.Needs("list watch", "namespaces"),
 			check.Needs("list", "clusterqueues.kueue.x-k8s.io"), check.Needs("list", "localqueues.kueue.x-k8s.io"), check.Needs("list", "workloads.kueue.x-k8s.io"))),
 	)

@@ -15,6 +15,8 @@ namespaces: []
 lockLifetime: 2m
 # The time between sweeps.
 sweepPeriod: 1m
+# While a step holds a cluster, its head has a PodDisruptionBudget, so that no drain or node autoscaler takes it.
+protectHeads: true
 
 # The ConfigMap "rayshare" of each namespace: defaults, profiles and limits for steps.
 # If this is empty, the chart creates none, and you can manage your own.

@@ -89,6 +89,7 @@ spec:
             - controller
             - --namespaces=research
             - --sweep-period=1m
+            - --protect-heads=true
             - --engines=argo,tekton
           ports:
             - {name: metrics, containerPort: 8080}
@@ -238,6 +239,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch, create, delete]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
@@ -320,6 +324,19 @@ rules:
   - apiGroups: [argoproj.io, tekton.dev]
     resources: [workflows, pipelineruns, taskruns]
     verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "rayshare-shell"
+  namespace: "research"
+  labels:
+    app.kubernetes.io/name: rayshare
+    app.kubernetes.io/instance: "rayshare"
+rules:
+  - apiGroups: [""]
+    resources: [pods/exec]
+    verbs: [get, create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -128,11 +128,14 @@ func (m *Manager) LateWorkers(ctx context.Context, a *Attempt) (string, error) {
 		if err != nil {
 			return "", nil //nolint:nilerr // the job's own state says what has become of the cluster
 		}
+		if missing := raycluster.MissingWorkers(cluster); missing != "" {
+			return "; " + missing, nil
+		}
 		return raycluster.RefusalClause(cluster), nil
 	}
-	overdue := a.Step.StartTimeout.Passed(cmp.Or(a.Dequeued, a.Created), m.Now())
+	late := a.Step.StartTimeout.Passed(cmp.Or(a.Dequeued, a.Created), m.Now())
 	cluster, err := m.Clusters.Get(ctx, *a.Cluster)
-	if overdue && err == nil && !sharing.Started(cluster) {
+	if late && err == nil && !sharing.Started(cluster) {
 		// The cache may be behind, and this stops a job.
 		cluster, err = raycluster.Read(ctx, m.Client, *a.Cluster)
 	}
@@ -145,7 +148,7 @@ func (m *Manager) LateWorkers(ctx context.Context, a *Attempt) (string, error) {
 	switch err := m.Clusters.AwaitPods(ctx, cluster, false); {
 	case !result.Is[*result.Wait](err):
 		return "", err
-	case overdue:
+	case late:
 		return "", result.EndAs(api.Error, "job %s was stopped, since its workers did not start within startTimeout (%s): %v", a.ObjectName(), a.Step.StartTimeout, err)
 	default:
 		return "; still " + err.Error(), nil

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/raystate"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/internal/lib/bundle"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
@@ -22,6 +23,8 @@ const ReconcileTimeout = 45 * time.Second
 type Manager struct {
 	*api.Options
 	Clusters *raycluster.Manager
+	demands  looks[raystate.Demand]
+	headRoom looks[string]
 }
 
 // NewManager fills in the defaults of options, and returns a manager that uses them.
@@ -47,8 +50,10 @@ type Attempt struct {
 	fetch  *fetch
 	// codeIsFresh is set once there is no more reason to wait for Ray to drop an old download.
 	codeIsFresh bool
+	// sawClearing is set once the step has had to wait for another run's leftovers to go.
+	sawClearing bool
 	// Each fault has its own streak, or a long outage of one kind would use up the timeout of another.
-	Unreachable, outputsFailing, moverMissing Streak
+	Unreachable, outputsFailing, moverMissing, hopeless Streak
 }
 
 // Dashboard returns the client for the attempt's cluster, or sharing.ErrGone.
@@ -61,13 +66,12 @@ func (m *Manager) Dashboard(ctx context.Context, a *Attempt) (rayjobs.Client, er
 	if err != nil {
 		return rayjobs.Client{}, err
 	}
-	token, err := raycluster.ReadToken(ctx, m.Client, cluster)
+	ray, err := m.Clusters.Ray(ctx, cluster)
 	if err != nil {
 		return rayjobs.Client{}, err
 	}
-	a.Ray, a.rayOf = &rayjobs.Client{Token: token}, *a.Cluster
-	a.Ray.URL, a.Ray.HTTP = m.Route(cluster)
-	return *a.Ray, nil
+	a.Ray, a.rayOf = &ray, *a.Cluster
+	return ray, nil
 }
 
 // Streak is how long something has been failing without a break. It ends at the last failure and not

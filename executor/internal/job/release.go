@@ -82,6 +82,11 @@ func (m *Manager) endOwnerless(ctx context.Context, r *record.Record) error {
 			return err
 		}
 	}
+	if r.Cluster != nil && r.ClearsUp() {
+		if err := m.Clusters.Pool.EndVisit(ctx, *r.Cluster, sharing.Visit{Run: r.Run.UID, Holder: r.RunHolder()}); err != nil {
+			return err
+		}
+	}
 	if r.UsesPod() && !r.Bound.IsZero() {
 		if err := DeleteRayJob(ctx, m.Client, RayJobStub(r)); err != nil {
 			return err

@@ -95,8 +95,16 @@ func (m *Manager) stopJob(ctx context.Context, a *Attempt, job rayjobs.Job) erro
 			return fmt.Errorf("ending job %s, which has not started: %w", job.ID, err)
 		}
 	}
+	if job.Status == rayjobs.Running && a.Step.Grace() > 0 && !a.StopOverdue(m.Now()) {
+		return &GraceError{result.Poll(a.Stopping.At, "stopping job %s, which has %s to end (stopGracePeriod): %s", job.ID, a.Step.StopGracePeriod, a.Stopping.Message)}
+	}
 	return result.Poll(a.Stopping.At, "stopping job %s: %s", job.ID, a.Stopping.Message)
 }
+
+// GraceError is a wait for a job that is within its stopGracePeriod. Nobody gives that up.
+type GraceError struct{ error }
+
+func (e *GraceError) Unwrap() error { return e.error }
 
 // awaitTeardown returns nil once a lost job's pods have ended. Until then it may still write what its retry does.
 func (m *Manager) awaitTeardown(ctx context.Context, a *Attempt) error {

@@ -37,6 +37,9 @@ func (m *Manager) Submit(ctx context.Context, a *Attempt) error {
 	if err := ray.Submit(ctx, a.launch.Job); result.Is[*rayjobs.RejectedError](err) {
 		return result.EndAs(api.Failed, "%v", err)
 	} else if err != nil {
+		if full, retireErr := m.retireIfFull(ctx, a, rayjobs.WholeText(err)); full && retireErr == nil {
+			return result.EndAs(api.Error, "%s", diskIsFull(a))
+		}
 		return fmt.Errorf("submitting the job: %w", err)
 	}
 	return m.Observe(ctx, a, rayjobs.Job{ID: a.ObjectName(), Status: rayjobs.Pending})

@@ -12,6 +12,7 @@ import (
 	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/internal/lib/jobdir"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
@@ -37,6 +38,8 @@ func (m *Manager) Conclude(ctx context.Context, a *Attempt, job rayjobs.Job, ret
 	if job.Status == rayjobs.Succeeded {
 		fetching.Go(func() { outputs, outputsErr = fetchOutputs(ctx, ray, job) })
 	}
+	var left string
+	fetching.Go(func() { left = leftBy(ctx, a, ray, job) })
 	if a.Log != nil {
 		// Before the lock is released, since the cluster may then go at once. A long log may take
 		// longer than an advance.
@@ -54,6 +57,16 @@ func (m *Manager) Conclude(ctx context.Context, a *Attempt, job rayjobs.Job, ret
 
 	a.outputsFailing.note(outputsErr != nil, m.Now())
 	verdict := judge(a.Record, job, logTail)
+	if job.Status == rayjobs.Failed {
+		// The cluster is retired before the verdict, which a retry follows at once.
+		full, err := m.retireIfFull(ctx, a, job.Message)
+		if err != nil {
+			return err
+		}
+		if full && (job.ExitCode == nil || strings.Contains(job.Message, ": "+jobdir.NoFolder)) && a.Stopping == nil {
+			verdict.Phase, verdict.Message = api.Error, diskIsFull(a)
+		}
+	}
 	switch {
 	case result.Is[*badOutputsError](outputsErr):
 		verdict.Phase, verdict.Message = api.Failed, fmt.Sprintf("job %s succeeded, but %v", job.ID, outputsErr)
@@ -62,6 +75,7 @@ func (m *Manager) Conclude(ctx context.Context, a *Attempt, job rayjobs.Job, ret
 	case outputsErr != nil:
 		verdict.Phase, verdict.Message = api.Error, fmt.Sprintf("job %s succeeded, but its outputs could not be fetched: %v", job.ID, outputsErr)
 	}
+	verdict.Message += left
 	ended := func(r *record.Record) {
 		r.Seen, r.LogTail, r.OutputsObject = true, logTail, outputs
 		r.Submitted, r.Ended = rayTime(job.StartTime), rayTime(job.EndTime)

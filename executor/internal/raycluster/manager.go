@@ -19,6 +19,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -51,6 +52,13 @@ func (m *Manager) Get(ctx context.Context, ref sharing.ClusterRef) (*rayv1.RayCl
 	}
 	// The cache may not have seen it yet.
 	return Read(ctx, m.Client, ref)
+}
+
+// Ray returns the client for a cluster's dashboard.
+func (m *Manager) Ray(ctx context.Context, cluster *rayv1.RayCluster) (ray rayjobs.Client, err error) {
+	ray.URL, ray.HTTP = m.Route(cluster)
+	ray.Token, err = ReadToken(ctx, m.Client, cluster)
+	return ray, err
 }
 
 // Read returns the cluster, or sharing.ErrGone.

@@ -32,6 +32,8 @@ var (
 		// On a busy node the dashboard misses Ray's limits, and the head crashes.
 		{Name: "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT", Value: "100"},
 		{Name: "RAY_DASHBOARD_STARTUP_TIMEOUT_S", Value: "110"},
+		// A step looks at a used head's disk.
+		{Name: "RAY_DASHBOARD_ENABLE_K8S_DISK_USAGE", Value: "1"},
 	}
 )
 
@@ -48,6 +50,10 @@ func Template(namespace string, step spec.Spec) (*rayv1.RayCluster, error) {
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, WatchLabel, WatchedByAll)
 		// A pod that is still starting ignores SIGTERM, and would hold its GPUs for the default 30 seconds.
 		pod.Spec.TerminationGracePeriodSeconds = cmp.Or(pod.Spec.TerminationGracePeriodSeconds, new(int64(10)))
+		// Ray reaps no orphans, and each job leaves two. This makes the pod's pause process the first, which does.
+		if !pod.Spec.HostPID {
+			pod.Spec.ShareProcessNamespace = cmp.Or(pod.Spec.ShareProcessNamespace, new(true))
+		}
 		if len(pod.Spec.Containers) > 0 {
 			DefaultEnv(&pod.Spec.Containers[0], nodeEnv...)
 		}

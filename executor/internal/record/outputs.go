@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -31,7 +32,7 @@ func (r *Record) Outputs() api.Outputs {
 	}
 	if !r.Bound.IsZero() {
 		outputs.BuiltIn[api.OutputJobID] = r.ObjectName()
-		outputs.BuiltIn[api.OutputDashboardURL] = r.Dashboard
+		outputs.BuiltIn[api.OutputDashboardURL] = cmp.Or(spec.FillDashboardURL(r.DashboardURL, r.Run.Namespace, r.Cluster.Name, r.ObjectName()), r.Dashboard)
 	}
 	if r.Verdict != nil {
 		outputs.Object, outputs.Artifacts = r.OutputsObject, r.storedArtifacts()

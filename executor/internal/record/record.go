@@ -75,8 +75,10 @@ type Record struct {
 	Key  sharing.Key `json:"key,omitzero"`
 
 	// Artifacts are those of the step that are copied or go by reference.
-	Artifacts       *artifact.Set `json:"artifacts,omitempty"`
-	RequiredOutputs []string      `json:"requiredOutputs,omitempty"`
+	Artifacts *artifact.Set `json:"artifacts,omitempty"`
+	// DashboardURL is the platform's, with its variables.
+	DashboardURL    string   `json:"dashboardURL,omitempty"`
+	RequiredOutputs []string `json:"requiredOutputs,omitempty"`
 	// Elastic is set if Kueue has to be told that the cluster changes its size.
 	Elastic bool `json:"elastic,omitempty"`
 	// SubmitterLabels go on the submitter pod. SubmitterContainer is set if the engine's own
@@ -148,6 +150,11 @@ func (r *Record) OnExisting() bool { return r.Step.Cluster.Existing != "" }
 // Early reports whether the job may start before the cluster's workers. KubeRay starts no submitter pod until they are ready.
 func (r *Record) Early() bool {
 	return !ptr.Deref(r.Step.Submitter.WaitForWorkers, true) && !r.UsesPod() && !r.OnExisting() && !r.Step.Prewarm
+}
+
+// ClearsUp reports whether what the job leaves is to be removed. A cluster of one run goes with that run anyway.
+func (r *Record) ClearsUp() bool {
+	return r.Step.Sharing.Leftovers == spec.LeftoversRemove && r.Key.Run == "" && !r.OnExisting()
 }
 
 // RunHolder stands for the whole run.

@@ -53,7 +53,7 @@ func (r *Record) Active() bool { return r.State() < Stopping }
 // StopOverdue reports whether it is time to stop waiting for the job to stop. Its driver then reports
 // the verdict, and the controller deletes its cluster once nobody else uses that.
 func (r *Record) StopOverdue(now time.Time) bool {
-	return r.State() == Stopping && now.Sub(r.Stopping.At) >= StopTimeout
+	return r.State() == Stopping && now.Sub(r.Stopping.At) >= StopTimeout+r.Step.Grace()
 }
 
 // HeartbeatExpired reports whether a run that has no object counts as gone.

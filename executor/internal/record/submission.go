@@ -2,12 +2,15 @@ package record
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
+	"math"
 	"path"
 	"slices"
 
 	"k8s.io/utils/ptr"
 
+	"github.com/rayshare/rayshare/executor/internal/raystate"
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/bundle"
 	"github.com/rayshare/rayshare/internal/lib/jobdir"
@@ -43,13 +46,19 @@ func (r *Record) Submission(shipped *Shipment) submitter.Submission {
 	} else if launcher := (jobdir.Launcher{JobID: r.ObjectName(), OwnFolder: true}); environment.WorkingDir != "" {
 		entrypoint, environment.EnvVars[jobdir.HookVariable] = launcher.Guard(entrypoint), launcher.Hook()
 	}
+	if r.Step.StopGracePeriod != nil {
+		environment.EnvVars[spec.GraceVariable] = fmt.Sprintf("%.0f", math.Ceil(r.Step.Grace().Seconds()))
+	}
+	if r.ClearsUp() {
+		environment.EnvVars[raystate.RunVariable] = string(r.Run.UID)
+	}
 	maps.Copy(environment.EnvVars, r.Step.RuntimeEnv.EnvVars)
 	encoded, _ := json.Marshal(environment) //nolint:errchkjson // validation has encoded it
 	driver := r.Step.Driver
 	submission := rayjobs.Submission{
 		ID: r.ObjectName(), Entrypoint: entrypoint, RuntimeEnv: encoded,
 		CPUs: driver.CPUs, GPUs: driver.GPUs, Resources: driver.CustomResources,
-		Metadata: map[string]string{"rayshare.dev/run": r.Run.Name, "rayshare.dev/run-uid": string(r.Run.UID), "rayshare.dev/step": r.StepName},
+		Metadata: map[string]string{raystate.RunKey: r.Run.Name, raystate.RunUIDKey: string(r.Run.UID), "rayshare.dev/step": r.StepName},
 	}
 	if driver.Memory != nil {
 		submission.Memory = driver.Memory.Value()

@@ -18,6 +18,9 @@ import (
 // HookVariable is how bash exports a function called cd.
 const HookVariable = "BASH_FUNC_cd%%"
 
+// NoFolder is in the log of a job that Guard has failed. Ray's own line with the entrypoint has it too, but with no ": " before it.
+const NoFolder = "the job got no folder of its own"
+
 // The scripts travel in the job's runtime environment, so their comments are here.
 var (
 	// cdFunction leaves a descriptor of the job's folder open, which marks it as in use for as long as the process
@@ -72,7 +75,7 @@ func (l Launcher) Guard(entrypoint string) string {
 	if !l.OwnFolder {
 		return `: "${RAYSHARE_HAS_VARIABLES:?the job did not get its variables}"; ` + entrypoint
 	}
-	return `: "${RAYSHARE_JOB_DIR:?the job got no folder of its own. $RAYSHARE_JOB_DIR_ERROR}"; ` + entrypoint
+	return `: "${RAYSHARE_JOB_DIR:?` + NoFolder + `. $RAYSHARE_JOB_DIR_ERROR}"; ` + entrypoint
 }
 
 // Empty returns the working_dir of a job that has none.

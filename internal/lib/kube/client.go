@@ -7,6 +7,7 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
@@ -24,7 +25,7 @@ type Connection struct {
 // It makes no request: a step should not wait for discovery.
 func Connect(config *rest.Config, engines ...func(*runtime.Scheme) error) (Connection, error) {
 	scheme := runtime.NewScheme()
-	builder := runtime.NewSchemeBuilder(append(engines, corev1.AddToScheme, rayv1.AddToScheme, kueue.AddToScheme)...)
+	builder := runtime.NewSchemeBuilder(append(engines, corev1.AddToScheme, policyv1.AddToScheme, rayv1.AddToScheme, kueue.AddToScheme)...)
 	if err := builder.AddToScheme(scheme); err != nil {
 		return Connection{}, fmt.Errorf("registering API types: %w", err)
 	}

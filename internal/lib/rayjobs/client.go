@@ -44,6 +44,14 @@ func (e *HTTPError) Error() string {
 	return fmt.Sprintf("HTTP %d: %.500s", e.Code, lines[len(lines)-1])
 }
 
+// WholeText is err's text with all of Ray's answer, whose cause may be far up in a traceback.
+func WholeText(err error) string {
+	if answer, found := errors.AsType[*HTTPError](err); found {
+		return answer.Body
+	}
+	return err.Error()
+}
+
 // IsUnauthorized reports whether Ray refused the token, or the lack of one.
 func IsUnauthorized(err error) bool {
 	var answer *HTTPError

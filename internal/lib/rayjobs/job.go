@@ -32,6 +32,8 @@ type Job struct {
 	ExitCode   *int              `json:"driver_exit_code"`
 	DriverNode string            `json:"driver_node_id"`
 	Metadata   map[string]string `json:"metadata"`
+	// DriverID is what the job's actors and tasks call it. It has one once its driver has connected to Ray.
+	DriverID string `json:"job_id"`
 	// DriverAgent is the URL of the agent on the driver's node.
 	DriverAgent string `json:"driver_agent_http_address"`
 	// StartTime and EndTime are in milliseconds since 1970. StartTime is the submission's.

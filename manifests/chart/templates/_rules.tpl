@@ -120,6 +120,13 @@
   verbs: [get]
 {{- end }}
 
+{{/* For `rayshare shell`. Kubernetes cannot narrow it to Ray's pods, so it is a role of its own. */}}
+{{- define "rayshare.rules.shell" }}
+- apiGroups: [""]
+  resources: [pods/exec]
+  verbs: [get, create]
+{{- end }}
+
 {{- define "rayshare.rules.controller" }}
 - apiGroups: [ray.io]
   resources: [rayclusters]
@@ -133,6 +140,9 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list, watch, create, delete]
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create, patch]

@@ -40,6 +40,7 @@ spec:
             - controller
             - --namespaces={{ .Values.namespaces | uniq | join "," }}
             - --sweep-period={{ .Values.sweepPeriod }}
+            - --protect-heads={{ ne (toString .Values.protectHeads) "false" }}
             - --engines={{ include "rayshare.engines" . }}
           ports:
             - {name: metrics, containerPort: 8080}

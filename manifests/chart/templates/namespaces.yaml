@@ -25,6 +25,7 @@ data:
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-controller" "namespace" $namespace
   "rules" (include "rayshare.rules.controller" $) "accounts" (list "rayshare-controller") "accountNamespace" $.Release.Namespace) }}
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-user" "namespace" $namespace "rules" (include "rayshare.rules.user" $)) }}
+{{- include "rayshare.role" (dict "root" $ "name" "rayshare-shell" "namespace" $namespace "rules" (include "rayshare.rules.shell" $)) }}
 {{- with (get $.Values.namespaceConfig $namespace | default $.Values.config) }}
 ---
 apiVersion: v1

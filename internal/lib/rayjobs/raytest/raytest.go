@@ -57,6 +57,7 @@ func New() *Ray {
 	r.routes.HandleFunc("GET /api/v0/logs/{mode}", r.file)
 	r.routes.HandleFunc("GET /api/v0/runtime_envs", r.listEnvironments)
 	r.routes.HandleFunc("GET /api/v0/nodes", r.listNodes)
+	r.routes.HandleFunc("GET /api/v0/{kind}", listNothing)
 	r.routes.HandleFunc("/api/packages/gcs/{name}", r.pack)
 	return r
 }

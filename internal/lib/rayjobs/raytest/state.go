@@ -78,3 +78,7 @@ func (r *Ray) listEnvironments(w http.ResponseWriter, _ *http.Request) {
 func (r *Ray) listNodes(w http.ResponseWriter, _ *http.Request) {
 	reply(w, map[string]map[string]map[string][]rayjobs.Node{"data": {"result": {"result": {{ID: Node, Address: NodeAddress}}}}})
 }
+
+func listNothing(w http.ResponseWriter, _ *http.Request) {
+	reply(w, map[string]map[string]map[string][]struct{}{"data": {"result": {"result": {}}}})
+}

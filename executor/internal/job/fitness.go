@@ -1,0 +1,76 @@
+package job
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+)
+
+const (
+	// WorkersTimeout is how long a step waits for a used cluster's workers to come back.
+	WorkersTimeout = 30 * time.Second
+	// Ray kills workers once 5% of the memory is left. It stops spilling at 5% of the disk, which on a large one is still plenty.
+	leastMemory, leastDisk, enoughDisk = 0.10, 0.05, 2 << 30
+	noSpace                            = "No space left on device"
+)
+
+// Unfit says what makes a used cluster worse for a job than a fresh one, or returns "".
+func (m *Manager) Unfit(ctx context.Context, a *Attempt, cluster *rayv1.RayCluster) (string, error) {
+	if a.ColdStart || a.OnExisting() {
+		return "", nil
+	}
+	if missing := raycluster.MissingWorkers(cluster); missing != "" {
+		crashed, err := m.Clusters.CrashedWorker(ctx, cluster)
+		switch {
+		case err != nil:
+			return "", err
+		case m.Now().Sub(a.Locked) < WorkersTimeout:
+			return "", result.WaitFor("the workers of cluster %s to come back: %s", cluster.Name, missing)
+		case crashed != "":
+			return crashed, nil
+		}
+		// The rest cannot be created or scheduled, and neither could a fresh cluster's. The step says so while it runs.
+	}
+	ray, err := m.Dashboard(ctx, a)
+	if err != nil {
+		return "", err
+	}
+	return m.headRoom.get(ctx, cluster.UID, m.Now, func(ctx context.Context, _ string) string {
+		// A head that does not answer shows when the step is bound.
+		memory, disks, _ := ray.HeadRoom(ctx)
+		return lackOfRoom(memory, disks)
+	}), nil
+}
+
+func lackOfRoom(memory rayjobs.Room, disks map[string]rayjobs.Room) string {
+	if memory.Free < memory.Total*leastMemory {
+		return fmt.Sprintf("its head has %.0f of %.0f MiB of memory free", memory.Free/(1<<20), memory.Total/(1<<20))
+	}
+	for _, folder := range slices.Sorted(maps.Keys(disks)) {
+		if disk := disks[folder]; disk.Free < min(disk.Total*leastDisk, enoughDisk) {
+			return fmt.Sprintf("its head's disk at %s has %.0f of %.0f MiB free", folder, disk.Free/(1<<20), disk.Total/(1<<20))
+		}
+	}
+	return ""
+}
+
+// retireIfFull reports whether text tells of a full disk, and then keeps later steps off the cluster.
+func (m *Manager) retireIfFull(ctx context.Context, a *Attempt, text string) (bool, error) {
+	if !strings.Contains(text, noSpace) || a.OnExisting() {
+		return strings.Contains(text, noSpace), nil
+	}
+	return true, m.Clusters.Pool.RetireUnfit(ctx, *a.Cluster, "a job found its disk full")
+}
+
+func diskIsFull(a *Attempt) string {
+	return fmt.Sprintf("job %s could not be set up, since a disk of cluster %s is full (%s)", a.ObjectName(), a.Cluster.Name, noSpace)
+}

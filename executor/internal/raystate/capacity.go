@@ -1,0 +1,131 @@
+package raystate
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+)
+
+// shape is a kind of node that a cluster has or may get.
+type shape struct {
+	// offers returns an amount, which is infinite if only a running node could tell.
+	offers func(resource string) float64
+	count  float64
+}
+
+// capacity is the most that a cluster can have. In doubt it is too large, since a step may be ended by it.
+type capacity []shape
+
+func capacityOf(cluster *rayv1.RayCluster, nodes []rayjobs.Node) (c capacity) {
+	autoscales, workers := ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false), int32(0)
+	for _, node := range nodes {
+		if !node.Head {
+			workers++
+		}
+	}
+	grows := autoscales || workers < cluster.Status.DesiredWorkerReplicas
+	for _, node := range nodes {
+		count := 1.0
+		if grows && !node.Head {
+			// Its group counts it.
+			count = 0
+		}
+		c = append(c, shape{func(name string) float64 { return node.Resources[name] }, count})
+	}
+	for _, group := range cluster.Spec.WorkerGroupSpecs {
+		replicas := max(ptr.Deref(group.Replicas, 0), ptr.Deref(group.MinReplicas, 0))
+		if autoscales {
+			replicas = ptr.Deref(group.MaxReplicas, math.MaxInt32)
+		}
+		if grows && replicas > 0 && len(group.Template.Spec.Containers) > 0 {
+			c = append(c, shape{func(name string) float64 { return groupOffers(group, name) }, float64(replicas) * float64(max(group.NumOfHosts, 1))})
+		}
+	}
+	return c
+}
+
+// groupOffers follows how KubeRay starts a group's pods.
+func groupOffers(group rayv1.WorkerGroupSpec, name string) float64 {
+	pod := group.Template.Spec.Containers[0].Resources
+	if _, named := group.Resources[name]; named || len(group.Resources) > 0 && (name == "CPU" || name == "GPU") {
+		return math.Inf(1)
+	}
+	if given, err := strconv.ParseFloat(group.RayStartParams[map[string]string{"CPU": "num-cpus", "GPU": "num-gpus"}[name]], 64); err == nil {
+		return given
+	}
+	var devices float64
+	for resource, amount := range pod.Limits {
+		if strings.Contains(string(resource), "/") {
+			devices += amount.AsApproximateFloat64()
+		}
+	}
+	switch {
+	case name == "CPU":
+		limit, request := pod.Limits[corev1.ResourceCPU], pod.Requests[corev1.ResourceCPU]
+		return cmp.Or(math.Ceil(limit.AsApproximateFloat64()), math.Ceil(request.AsApproximateFloat64()), math.Inf(1))
+	case name == "GPU" && len(pod.Claims) == 0:
+		return devices
+	case name == "memory", devices > 0, len(pod.Claims) > 0, strings.Contains(group.RayStartParams["resources"], name):
+		return math.Inf(1)
+	}
+	return 0
+}
+
+// lacks says why bundles can never be placed, and what to change, or returns "".
+func (c capacity) lacks(bundles []rayjobs.Resources) string {
+	for _, bundle := range bundles {
+		names := slices.Sorted(maps.Keys(bundle))
+		for _, name := range names {
+			var most float64
+			for _, s := range c {
+				most = max(most, s.offers(name))
+			}
+			if most == 0 {
+				return fmt.Sprintf("the cluster has no %s; %s", name, cure(name))
+			} else if most < bundle[name] {
+				return fmt.Sprintf("no node has more than %s; %s", describe(rayjobs.Resources{name: most}), cure(name))
+			}
+		}
+		if !slices.ContainsFunc(c, func(s shape) bool {
+			return !slices.ContainsFunc(names, func(name string) bool { return s.offers(name) < bundle[name] })
+		}) {
+			return "no node has all of that; give one group under cluster.workers these resources together"
+		}
+	}
+	asked := sum(bundles...)
+	for _, name := range slices.Sorted(maps.Keys(asked)) {
+		var total float64
+		for _, s := range c {
+			if s.count > 0 {
+				total += s.count * s.offers(name)
+			}
+		}
+		// Fractions do not add up exactly.
+		if total+1e-6 < asked[name] {
+			return fmt.Sprintf("the cluster can have %s in all; raise replicas or maxReplicas under cluster.workers", describe(rayjobs.Resources{name: total}))
+		}
+	}
+	return ""
+}
+
+func cure(resource string) string {
+	switch resource {
+	case "CPU":
+		return "ask for less, or raise cluster.workers[].resources.limits.cpu or its rayStartParams.num-cpus"
+	case "GPU":
+		return "ask for less, or add nvidia.com/gpu to cluster.workers[].resources.limits"
+	case "memory":
+		return "ask for less, or raise cluster.workers[].resources.limits.memory"
+	}
+	return "correct its name, or offer it in cluster.workers[].rayStartParams.resources"
+}

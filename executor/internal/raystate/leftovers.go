@@ -1,0 +1,211 @@
+// Package raystate reads from Ray what holds a cluster's resources and what waits for them, and puts that into words.
+package raystate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+)
+
+// The metadata of a step's job.
+const (
+	RunKey    = "rayshare.dev/run"
+	RunUIDKey = "rayshare.dev/run-uid"
+)
+
+// The kinds of Thing.
+const (
+	KindActor = "actor"
+	KindGroup = "placement group"
+	KindServe = "Serve application"
+	kindTask  = "task"
+)
+
+const serveNamespace = "serve"
+
+// sharedNamespaces have the detached actors that Ray and its libraries keep for all jobs, under the first job's ID.
+// So do those that begin with _.
+var sharedNamespaces = []string{
+	"SUPERVISOR_ACTOR_RAY_NAMESPACE", "AutoscalingCoordinator", "AutoscalingRequester", "ActorLocationTracker", "ray.dataset", "llm_batch_telemetry", "llm_serve_telemetry",
+}
+
+// Thing is something that holds resources or asks for them.
+type Thing struct {
+	Kind, ID string
+	// Name is what its author calls it. Only an actor that has a Namespace can be found by it.
+	Name, Namespace string
+	Detached        bool
+	// Bundles must each fit on one node.
+	Bundles []rayjobs.Resources
+	// Driver is the DriverID of the job that has created it.
+	Driver string
+	// Owner is set by FindOwners.
+	Owner Owner
+}
+
+// Owner is a job.
+type Owner struct {
+	Job, Run string
+	RunUID   types.UID
+	Ended    bool
+}
+
+func (o Owner) String() string {
+	if o.Run != "" {
+		return "run " + o.Run
+	}
+	return "job " + cmp.Or(o.Job, "unknown")
+}
+
+func (t Thing) String() string {
+	text := t.Kind
+	if t.Detached && t.Kind != KindServe {
+		text = "detached " + text
+	}
+	if t.Name != "" {
+		text += fmt.Sprintf(" %.80q", t.Name)
+	}
+	if amounts := describe(sum(t.Bundles...)); amounts != "" {
+		text += " (" + amounts + ")"
+	}
+	return text
+}
+
+func sum(all ...rayjobs.Resources) rayjobs.Resources {
+	total := rayjobs.Resources{}
+	for _, resources := range all {
+		for name, amount := range resources {
+			total[name] += amount
+		}
+	}
+	return total
+}
+
+func describe(resources rayjobs.Resources) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(resources)) {
+		if amount := resources[name]; name == "memory" {
+			parts = append(parts, fmt.Sprintf("%.3g GiB of memory", amount/(1<<30)))
+		} else {
+			parts = append(parts, strconv.FormatFloat(amount, 'g', 6, 64)+" "+name)
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// outsideGroups leaves out what is taken from a placement group, which holds that itself.
+func outsideGroups(resources rayjobs.Resources) []rayjobs.Resources {
+	own := maps.Clone(resources)
+	maps.DeleteFunc(own, func(name string, amount float64) bool { return strings.Contains(name, "_group_") || amount == 0 })
+	return []rayjobs.Resources{own}
+}
+
+func ofActor(actor rayjobs.Actor) Thing {
+	t := Thing{Kind: KindActor, ID: actor.ID, Name: cmp.Or(actor.Name, actor.Class), Detached: actor.Detached, Bundles: outsideGroups(actor.Resources), Driver: actor.Driver}
+	if actor.Name != "" {
+		t.Namespace = actor.Namespace
+	}
+	if actor.Namespace == serveNamespace {
+		// A replica is called SERVE_REPLICA::<application>#<deployment>#<ID>.
+		_, replica, _ := strings.Cut(actor.Name, "SERVE_REPLICA::")
+		t.Kind, t.Detached = KindServe, true
+		t.Name, _, _ = strings.Cut(replica, "#")
+	}
+	return t
+}
+
+func ofGroup(group rayjobs.PlacementGroup) Thing {
+	t := Thing{Kind: KindGroup, ID: group.ID, Name: group.Name, Detached: group.Detached, Driver: group.Driver}
+	for _, bundle := range group.Bundles {
+		t.Bundles = append(t.Bundles, bundle.Resources)
+	}
+	return t
+}
+
+// Inventory is a cluster's actors and placement groups.
+type Inventory struct {
+	actors []rayjobs.Actor
+	groups []rayjobs.PlacementGroup
+}
+
+// ReadInventory reads those of one driver, or with "" of all.
+func ReadInventory(ctx context.Context, ray rayjobs.Client, driver string) (found Inventory, err error) {
+	var both errgroup.Group
+	both.Go(func() (err error) {
+		found.actors, err = ray.Actors(ctx, driver)
+		return err
+	})
+	both.Go(func() (err error) {
+		found.groups, err = ray.PlacementGroups(ctx, driver)
+		return err
+	})
+	err = both.Wait()
+	return found, err
+}
+
+// Detached returns what would outlast its job, but not what Ray's libraries share. Serve has one entry for each
+// application, or one without a name if it has none. All of Serve's are under the job that has started Serve.
+func (i Inventory) Detached() []Thing {
+	var things []Thing
+	applications := map[string]Thing{}
+	for _, actor := range i.actors {
+		switch t := ofActor(actor); {
+		case t.Kind == KindServe:
+			t.Bundles = append(t.Bundles, applications[t.Name].Bundles...)
+			applications[t.Name] = t
+		case t.Detached && !strings.HasPrefix(actor.Namespace, "_") && !slices.Contains(sharedNamespaces, actor.Namespace):
+			things = append(things, t)
+		}
+	}
+	if len(applications) > 1 {
+		delete(applications, "")
+	}
+	things = slices.AppendSeq(things, maps.Values(applications))
+	for _, group := range i.groups {
+		if group.Detached {
+			things = append(things, ofGroup(group))
+		}
+	}
+	slices.SortFunc(things, func(a, b Thing) int { return cmp.Compare(a.String(), b.String()) })
+	return things
+}
+
+// HasDataAutoscaler reports whether Ray Data manages the cluster's one request to the autoscaler, which it then withdraws by itself.
+func (i Inventory) HasDataAutoscaler() bool {
+	return slices.ContainsFunc(i.actors, func(actor rayjobs.Actor) bool { return strings.HasPrefix(actor.Namespace, "Autoscaling") })
+}
+
+// FindOwners sets the Owner of each, and asks once for each driver. One that was not submitted as a job has no name.
+func FindOwners(ctx context.Context, ray rayjobs.Client, things []Thing) error {
+	owners := map[string]Owner{}
+	for i, t := range things {
+		if _, known := owners[t.Driver]; !known {
+			job, err := ray.Job(ctx, t.Driver)
+			if err != nil && !errors.Is(err, rayjobs.ErrNotFound) {
+				return err
+			}
+			owners[t.Driver] = Owner{Job: cmp.Or(job.ID, t.Driver), Run: job.Metadata[RunKey], RunUID: types.UID(job.Metadata[RunUIDKey]), Ended: err != nil || job.Status.Ended()}
+		}
+		things[i].Owner = owners[t.Driver]
+	}
+	return nil
+}
+
+// List joins the first few of some descriptions.
+func List(items []string) string {
+	const most = 5
+	if len(items) > most {
+		return fmt.Sprintf("%s, and %d more", strings.Join(items[:most], ", "), len(items)-most)
+	}
+	return strings.Join(items, ", ")
+}

@@ -1,0 +1,229 @@
+package executor
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/rayshare/rayshare/executor/inspect"
+	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/raystate"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/testenv"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+const removes = anyJob + "sharing: {leftovers: remove}"
+
+// used runs a step to its end, and returns its cluster.
+func (w *world) used(text string) sharing.ClusterRef {
+	step := w.running("first", text)
+	w.ray.Exit(jobID(step), 0)
+	w.expect(step, Succeeded, "")
+	return sharing.RefTo(w.cluster())
+}
+
+func (w *world) reconcileCluster(j *Janitor, cluster sharing.ClusterRef) {
+	_, err := j.ReconcileCluster(w.Context(), reconcile.Request{NamespacedName: client.ObjectKey{Namespace: cluster.Namespace, Name: cluster.Name}})
+	require.NoError(w, err)
+}
+
+func (w *world) unfitness(ref sharing.ClusterRef) string {
+	cluster, err := raycluster.Read(w.Context(), testenv.API, ref)
+	require.NoError(w, err)
+	return sharing.Describe(cluster, w.clock.Now()).Unfit
+}
+
+// endedVisit has a run end that wants its leftovers removed, and returns a step that has to wait for that.
+func (w *world) endedVisit() (sharing.ClusterRef, Step) {
+	cluster := w.used(removes)
+	sweep := func() {
+		_, err := w.janitor().Sweep(w.Context(), w.run.Namespace, false)
+		require.NoError(w, err)
+	}
+	sweep()
+	visit := sharing.Visits(w.cluster())[0]
+	require.Zero(w, visit.Ended, "the run goes on")
+	w.engine.over.Store(visit.Holder, true)
+	sweep()
+	next := w.step("next", anyJob)
+	w.expect(next, Pending, "waiting for what run train has left to be removed")
+	return cluster, next
+}
+
+func TestNextStepWaitsUntilLeftoversAreRemovedOrTakesAFreshCluster(t *testing.T) {
+	for unfit, exitCode := range map[string]int{"": 0, "cannot be removed: a request": 1} {
+		t.Run(unfit, func(t *testing.T) {
+			w := newWorld(t)
+			cluster, next := w.endedVisit()
+			w.reconcileCluster(w.janitor(), cluster)
+			clearing := w.ray.Accepted()[1]
+			assert.Equal(t, string(w.run.UID), clearing.Metadata[raystate.ClearsKey])
+			w.expect(next, Pending, "to be removed")
+
+			w.ray.Exit(clearing.ID, exitCode)
+			w.ray.Update(clearing.ID, func(job *rayjobs.Job) { job.Message = "log:\na request" })
+			w.reconcileCluster(w.janitor(), cluster)
+			assert.Contains(t, w.unfitness(cluster), unfit)
+			w.expect(next, Pending, "")
+			assert.Equal(t, unfit == "", *w.record(next).Cluster == cluster)
+			assert.Equal(t, unfit == "", w.ray.Status(jobID(next)) != "")
+		})
+	}
+}
+
+func TestStepDoesNotWaitForAControllerThatIsDown(t *testing.T) {
+	w := newWorld(t)
+	cluster, next := w.endedVisit()
+	w.clock.Step(job.ClearTimeout)
+	w.expect(next, Pending, "")
+	w.expect(next, Pending, "")
+	assert.Contains(t, w.unfitness(cluster), "could not be removed in time")
+	assert.NotEqual(t, cluster, *w.record(next).Cluster)
+}
+
+func TestUsedClusterWithoutRoomIsReplaced(t *testing.T) {
+	for unfit, head := range map[string]string{
+		"":                                  `"mem": [1000, 500], "disk": {"/": {"total": 1, "free": 1}, "/tmp": {"total": 1e12, "free": 1e10}}`,
+		"has 50 of 1024 MiB of memory free": `"mem": [1073741824, 52428800]`,
+		"disk at /tmp has 1 of 200 MiB":     `"mem": [1000, 500], "disk": {"/tmp": {"total": 209715200, "free": 1048576}}`,
+	} {
+		t.Run(unfit, func(t *testing.T) {
+			w := newWorld(t)
+			cluster := w.used(anyJob)
+			w.ray.Intercept(func(out http.ResponseWriter, request *http.Request, next http.Handler) {
+				if request.URL.Path != "/nodes" {
+					next.ServeHTTP(out, request)
+					return
+				}
+				_, _ = fmt.Fprintf(out, `{"data": {"summary": [{"mem": [1000, 1]}, {%s, "raylet": {"isHeadNode": true, "state": "ALIVE"}}]}}`, head)
+			})
+			// The fresh cluster is taken as it is, or the step would never run.
+			next := w.bind(w.step("next", anyJob))
+			assert.Contains(t, w.unfitness(cluster), unfit)
+			assert.Equal(t, unfit == "", *w.record(next).Cluster == cluster)
+		})
+	}
+}
+
+func TestStepWaitsForAMissingWorkerAndLeavesOnlyOneThatHasCrashed(t *testing.T) {
+	for _, phase := range []corev1.PodPhase{corev1.PodRunning, corev1.PodPending} {
+		t.Run(string(phase), func(t *testing.T) {
+			w := newWorld(t)
+			ref := w.used(anyJob)
+			cluster := w.cluster()
+			cluster.Status.DesiredWorkerReplicas, cluster.Status.ReadyWorkerReplicas = 2, 1
+			cluster.Status.StateTransitionTimes = map[rayv1.ClusterState]*metav1.Time{rayv1.Ready: new(metav1.Now())}
+			require.NoError(t, testenv.API.Status().Update(t.Context(), cluster))
+			w.addPod("worker", map[string]string{raycluster.NameLabel: ref.Name, raycluster.NodeTypeLabel: "worker"}, corev1.PodStatus{Phase: phase})
+			next := w.step("next", anyJob)
+			w.expect(next, Pending, "to come back: 1 of 2 workers are ready")
+			w.clock.Step(job.WorkersTimeout)
+			if phase == corev1.PodPending {
+				w.expect(next, Pending, "; 1 of 2 workers are ready")
+			} else {
+				w.expect(next, Pending, "")
+				assert.Contains(t, w.unfitness(ref), "worker pod worker has not come back")
+			}
+		})
+	}
+}
+
+func TestFullDiskRetiresTheClusterAndIsAnErrorOnlyInTheSetUp(t *testing.T) {
+	for phase, exitCode := range map[Phase]*int{Error: nil, Failed: new(1)} {
+		t.Run(string(phase), func(t *testing.T) {
+			w := newWorld(t)
+			step := w.bind(w.step("a", anyJob))
+			w.ray.Update(jobID(step), func(job *rayjobs.Job) {
+				job.Status, job.ErrorType, job.ExitCode, job.Message = rayjobs.Failed, "RUNTIME_ENV_SETUP_FAILURE", exitCode, "OSError: [Errno 28] No space left on device"
+			})
+			w.expect(step, phase, "")
+			assert.Contains(t, w.unfitness(sharing.RefTo(w.cluster())), "disk")
+		})
+	}
+}
+
+func TestHeadHasABudgetOnlyWhileAStepHoldsIt(t *testing.T) {
+	w := newWorld(t)
+	step, j := w.running("a", anyJob), w.janitor()
+	budget := func() error {
+		w.reconcileCluster(j, sharing.RefTo(w.cluster()))
+		return testenv.API.Get(t.Context(), client.ObjectKeyFromObject(w.cluster()), &policyv1.PodDisruptionBudget{})
+	}
+	assert.True(t, apierrors.IsNotFound(budget()), "it is switched off")
+	j.ProtectHeads = true
+	require.NoError(t, budget())
+	w.ray.Exit(jobID(step), 0)
+	w.expect(step, Succeeded, "")
+	assert.True(t, apierrors.IsNotFound(budget()))
+}
+
+func TestNobodyGivesAJobUpWithinItsGracePeriod(t *testing.T) {
+	w := newWorld(t)
+	step := w.running("a", anyJob+"stopGracePeriod: 9m30.5s")
+	assert.Contains(t, string(w.ray.Accepted()[0].RuntimeEnv), `"RAY_JOB_STOP_WAIT_TIME_S":"571"`)
+	w.ray.Intercept(func(out http.ResponseWriter, request *http.Request, next http.Handler) {
+		if request.Method == http.MethodPost {
+			_, _ = fmt.Fprint(out, "{}")
+		} else {
+			next.ServeHTTP(out, request)
+		}
+	})
+	step.Cancel = "stopped"
+	w.engine.end(step)
+	require.NoError(t, testenv.API.Delete(t.Context(), w.object))
+	require.NoError(t, testenv.API.Get(t.Context(), client.ObjectKeyFromObject(w.object), w.object))
+	j := w.janitor()
+	for range 3 {
+		w.expect(step, Running, "to end (stopGracePeriod)")
+		require.Error(t, j.ReconcileRun(t.Context(), w.engine.Kinds()[0], w.object))
+		_, err := j.Sweep(t.Context(), w.run.Namespace, false)
+		require.NoError(t, err)
+		assert.Nil(t, w.cluster().DeletionTimestamp)
+		w.clock.Step(4 * time.Minute)
+	}
+	w.expect(step, Failed, "could not be seen to stop")
+	require.NoError(t, j.ReconcileRun(t.Context(), w.engine.Kinds()[0], w.object))
+}
+
+func TestPlatformNamesTheDashboardsAddress(t *testing.T) {
+	w := newWorld(t)
+	w.configure(testConfig + "dashboardURL: https://{{cluster}}.{{namespace}}.example.com/#/jobs/{{job}}")
+	step := w.running("a", anyJob)
+	w.ray.Exit(jobID(step), 0)
+	assert.Equal(t, "https://"+w.cluster().Name+"."+w.run.Namespace+".example.com/#/jobs/"+jobID(step), w.expect(step, Succeeded, "").Outputs.BuiltIn[OutputDashboardURL])
+	_, err := ParseConfig([]byte("dashboardURL: https://example.com/{{name}}"))
+	assert.ErrorContains(t, err, "dashboardURL: must be a URL with no other variables")
+}
+
+func TestDifferencesNameEachLabelAndField(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.step("a", anyJob+"cluster: {workers: [{name: gpu, replicas: 2}]}"), w.step("b", anyJob+"cluster: {workers: [{name: gpu}]}\nsharing: {maxJobs: 3, idleTimeout: 1h}")
+	b.RunLabels = nil
+	var stored []StoredStep
+	for _, step := range []Step{a, b} {
+		w.expect(step, Pending, "")
+		one, err := ReadStep(w.record(step).Stored)
+		require.NoError(t, err)
+		stored = append(stored, one)
+	}
+	differences, err := inspect.Differences(t.Context(), testenv.API, stored[0], stored[1])
+	require.NoError(t, err)
+	assert.Equal(t, []inspect.Difference{
+		{What: "cluster.workers[gpu].replicas", First: "2", Second: "1"},
+		{What: "label rayshare.dev/pool", First: "test", Second: "none, so only train"},
+		{What: "sharing.maxJobs", First: "-", Second: "3"},
+	}, differences)
+}

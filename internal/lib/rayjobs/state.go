@@ -1,0 +1,128 @@
+package rayjobs
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+)
+
+// The state API has no paging. A task's details are large, and a reply has to fit into maxReplyBody.
+const maxItems, maxTasks = 10000, 2000
+
+// Resources are amounts of Ray's resources, by name.
+type Resources map[string]float64
+
+// Node is a node of Ray's, and so a pod.
+type Node struct {
+	ID        string    `json:"node_id"`
+	Address   string    `json:"node_ip"`
+	Head      bool      `json:"is_head_node"`
+	Resources Resources `json:"resources_total"`
+}
+
+// Actor is one of Ray's actors. Its Driver is the DriverID of the job that has created it.
+type Actor struct {
+	ID        string    `json:"actor_id"`
+	State     string    `json:"state"`
+	Name      string    `json:"name"`
+	Namespace string    `json:"ray_namespace"`
+	Class     string    `json:"class_name"`
+	Driver    string    `json:"job_id"`
+	Detached  bool      `json:"is_detached"`
+	Resources Resources `json:"required_resources"`
+}
+
+// Task is a call of a remote function.
+type Task struct {
+	ID        string    `json:"task_id"`
+	Name      string    `json:"name"`
+	Type      string    `json:"type"`
+	Driver    string    `json:"job_id"`
+	Resources Resources `json:"required_resources"`
+}
+
+// PlacementGroup is a reservation of resources.
+type PlacementGroup struct {
+	ID       string `json:"placement_group_id"`
+	State    string `json:"state"`
+	Name     string `json:"name"`
+	Driver   string `json:"creator_job_id"`
+	Detached bool   `json:"is_detached"`
+	Bundles  []struct {
+		Resources Resources `json:"unit_resources"`
+	} `json:"bundles"`
+}
+
+// filter is a key, = or !=, and a value. One without a value is left out.
+type filter [3]string
+
+func list[T any](ctx context.Context, c Client, kind string, limit int, filters ...filter) ([]T, error) {
+	query := url.Values{"detail": {"true"}, "limit": {strconv.Itoa(limit)}}
+	for _, f := range filters {
+		if f[2] != "" {
+			query.Add("filter_keys", f[0])
+			query.Add("filter_predicates", f[1])
+			query.Add("filter_values", f[2])
+		}
+	}
+	var reply stateReply[struct {
+		Result []T `json:"result"`
+	}]
+	err := c.call(ctx, callTimeout, http.MethodGet, "/api/v0/"+kind+"?"+query.Encode(), nil, &reply)
+	return reply.Data.Result.Result, err
+}
+
+// Nodes returns the nodes that are alive.
+func (c Client) Nodes(ctx context.Context) ([]Node, error) {
+	return list[Node](ctx, c, "nodes", maxItems, filter{"state", "=", "ALIVE"})
+}
+
+// Actors returns the actors that are not dead: those of one driver, or with "" of all.
+func (c Client) Actors(ctx context.Context, driver string) ([]Actor, error) {
+	return list[Actor](ctx, c, "actors", maxItems, filter{"state", "!=", "DEAD"}, filter{"job_id", "=", driver})
+}
+
+// PlacementGroups returns the groups that have not been removed: those of one driver, or with "" of all.
+func (c Client) PlacementGroups(ctx context.Context, driver string) ([]PlacementGroup, error) {
+	return list[PlacementGroup](ctx, c, "placement_groups", maxItems, filter{"state", "!=", "REMOVED"}, filter{"creator_job_id", "=", driver})
+}
+
+// Tasks returns some thousands of the tasks that are in a state.
+func (c Client) Tasks(ctx context.Context, state string) ([]Task, error) {
+	return list[Task](ctx, c, "tasks", maxTasks, filter{"state", "=", state})
+}
+
+// Room is how much of something there is, in bytes.
+type Room struct {
+	Total float64 `json:"total"`
+	Free  float64 `json:"free"`
+}
+
+// HeadRoom returns the head's memory and its disks by their folders, as its agent has last reported them.
+// In a pod, Ray makes up a disk of one byte unless RAY_DASHBOARD_ENABLE_K8S_DISK_USAGE is set.
+func (c Client) HeadRoom(ctx context.Context) (memory Room, disks map[string]Room, err error) {
+	var reply struct {
+		Data struct {
+			Summary []struct {
+				// Memory begins with the total and what is free.
+				Memory []float64       `json:"mem"`
+				Disks  map[string]Room `json:"disk"`
+				Raylet struct {
+					Head  bool   `json:"isHeadNode"`
+					State string `json:"state"`
+				} `json:"raylet"`
+			} `json:"summary"`
+		} `json:"data"`
+	}
+	if err := c.call(ctx, callTimeout, http.MethodGet, "/nodes?view=summary", nil, &reply); err != nil {
+		return memory, nil, err
+	}
+	for _, node := range reply.Data.Summary {
+		if node.Raylet.Head && node.Raylet.State == "ALIVE" && len(node.Memory) > 1 {
+			return Room{Total: node.Memory[0], Free: node.Memory[1]}, node.Disks, nil
+		}
+	}
+	return memory, nil, errors.New("the head has not reported yet")
+}
