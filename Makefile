@@ -79,7 +79,7 @@ simulate: ## Run HISTORIES simulated histories of faults
 	go test ./executor -count 1 -v -timeout 3h -run '^TestSimulation$$' -rapid.checks $(HISTORIES)
 
 soak: simulate $(E2E_NEEDS) ## Run those, and the long end-to-end tests
-	$(if $(E2E_CONTEXT),,$(TOOLS) soak)
+	$(if $(E2E_CONTEXT),,$(TOOLS) soak && $(LAB) libraries)
 	$(E2E) -parallel 4 -timeout 5h -run '^TestSoak' $(ARGS)
 
 bench: export RAYSHARE_BENCH_OUT = $(abspath $(DIST))/bench

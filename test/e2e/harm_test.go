@@ -128,13 +128,15 @@ func (s *scenario) destroy(v victim) bool {
 	return len(pods) > 0
 }
 
-// evict asks the API server, as kubectl drain does.
-func (s *scenario) evict(v victim) {
+func (s *scenario) evict(v victim) { s.finish(s.eviction(v), 0) }
+
+// eviction asks the API server, as kubectl drain does.
+func (s *scenario) eviction(v victim) *exec.Cmd {
 	pods := s.pods(v)
 	require.Len(s, pods, 1)
 	command := s.command("kubectl", "create", "--filename=-", "--raw=/api/v1/namespaces/"+v.namespace+"/pods/"+pods[0].Name+"/eviction")
 	command.Stdin = strings.NewReader(`{"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "` + pods[0].Name + `"}}`)
-	s.finish(command, 0)
+	return command
 }
 
 // freeze stops processes for as long as the fault is to last.

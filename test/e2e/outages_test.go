@@ -74,7 +74,9 @@ func TestLogSurvivesTheDashboardsOutagesAndAnEvictedHeadIsAnError(t *testing.T) 
 	assert.Equal(t, 1, l.count("ran", s.succeeds(task).Job))
 	awaitNumbers(400)
 
-	s.evict(headOf(st.cluster))
+	// A drain that has run out of patience deletes the pod.
+	require.Error(t, s.eviction(headOf(st.cluster)).Run())
+	s.run("kubectl", "delete", "pod", "--wait=false", "--selector", headOf(st.cluster).selector)
 	st.checkLoss(running, "the job was lost: the head pod .* was deleted or evicted")
 }
 

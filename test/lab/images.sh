@@ -36,17 +36,17 @@ import_program_image() { # PROGRAM PATH_IN_IMAGE USER
 
 # Ray Client's server gives up if the raylet takes 30 seconds to come, and takes the head with it. Two
 # busy cores need longer, and Ray has no setting for that.
-lengthen_ray_timeout() {
-  local services=$CACHE/conda/ray/lib/python$PYTHON/site-packages/ray/_private/services.py
+lengthen_ray_timeout() { # CONDA_PREFIX
+  local services=$1/lib/python$PYTHON/site-packages/ray/_private/services.py
   sed -i '/^def get_node_with_retry(/,/^)/s/timeout_s: float = 30,/timeout_s: float = 180,/' "$services"
   grep -q 'timeout_s: float = 180,' "$services" || die "this Ray has no timeout to lengthen in $services"
-  "$CACHE/conda/ray/bin/python" -m py_compile "$services"
+  "$1/bin/python" -m py_compile "$services"
 }
 
 # KubeRay starts Ray through bash and probes it with GNU wget.
-import_ray_image() {
-  local root libc
-  lengthen_ray_timeout
+import_ray_image() { # TAG CONDA_ENVIRONMENT
+  local root libc prefix=$CACHE/conda/$2
+  lengthen_ray_timeout "$prefix"
   root=$(busybox_root)
   cp --remove-destination /bin/bash /usr/bin/wget "$root/bin/"
   libc=$(ldd /bin/bash | grep -o '/lib[^ ]*/libc\.so\.6')
@@ -56,15 +56,13 @@ import_ray_image() {
   } | sort -u | xargs cp --dereference --parents --target-directory "$root"
   mkdir -p "$root/opt/lab"
   cp "$LAB_DIR/ray" "$root/opt/lab/"
-  import_image "lab.local/ray:$RAY" "$root" \
-    "{\"Env\": [\"PATH=/opt/lab:$CACHE/conda/ray/bin:/bin\", \"RAY_USAGE_STATS_ENABLED=0\"]}" "$CACHE/conda/ray"
-  # A second name for tests of steps that ask for different images, and the name that the README uses.
-  inside ctr --namespace k8s.io images tag "lab.local/ray:$RAY" "lab.local/ray:$RAY-next" "docker.io/rayproject/ray:$RAY" >/dev/null
+  import_image "lab.local/ray:$1" "$root" "{\"Env\": [\"PATH=/opt/lab:$prefix/bin:/bin\", \"RAY_USAGE_STATS_ENABLED=0\"]}" "$prefix"
 }
 
 import_stack_images() {
   say "importing images"
-  import_image lab.local/pause:1 "$(busybox_root)" '{"Entrypoint": ["/bin/sleep", "2147483647"]}'
+  # Like the real one, it reaps orphans.
+  import_image lab.local/pause:1 "$(busybox_root)" '{"Entrypoint": ["/bin/sh", "-c", "trap exit TERM; while :; do /bin/sleep 2147483647 & wait; done"]}'
   import_image lab.local/busybox:1 "$(busybox_root)" '{"Cmd": ["/bin/sh"], "Env": ["PATH=/bin"], "User": "65532"}'
   import_program_image argoexec /bin/argoexec 8737
   import_program_image workflow-controller /bin/workflow-controller 8737
@@ -72,7 +70,9 @@ import_stack_images() {
   import_program_image kueue /manager 65532
   local part
   for part in controller webhook entrypoint nop workingdirinit; do import_program_image "tekton-$part" "/ko-app/$part" 65532; done
-  import_ray_image
+  import_ray_image "$RAY" ray
+  # A second name for tests of steps that ask for different images, and the name that the README uses.
+  inside ctr --namespace k8s.io images tag "lab.local/ray:$RAY" "lab.local/ray:$RAY-next" "docker.io/rayproject/ray:$RAY" >/dev/null
 }
 
 # The same layout as the Dockerfile's image: static binaries, and no shell.
