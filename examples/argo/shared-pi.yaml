@@ -40,3 +40,4 @@ spec:
               DARTS: "{{inputs.parameters.darts}}"
           sharing:
             idleTimeout: 20s
+            leftovers: remove

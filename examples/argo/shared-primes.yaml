@@ -43,3 +43,4 @@ spec:
           jobTimeout: 10m
           sharing:
             idleTimeout: 20s
+            leftovers: remove

@@ -12,6 +12,7 @@ data:
           resources:
             requests: {cpu: 1, memory: 4Gi}
       sharing:
+        leftovers: remove
         keep: onFailure
         keepFor: 1h
     profiles:

@@ -11,7 +11,7 @@ spec:
     serviceAccountName: workflow
   params:
     - name: step
-      value: "sharing: {idleTimeout: 20s}"
+      value: "sharing: {idleTimeout: 20s, leftovers: remove}"
   pipelineSpec:
     params: [{name: step}]
     tasks:
