@@ -3,6 +3,9 @@
 package manifests
 
 import (
+	"encoding/json"
+	"maps"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +15,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 
@@ -71,4 +76,30 @@ func TestValuesThatWouldFailSilentlyAreRefused(t *testing.T) {
 		require.Error(t, err)
 		assert.Contains(t, output, message)
 	}
+}
+
+func TestSchemaTakesEveryFieldOfTheConfiguration(t *testing.T) {
+	text, err := os.ReadFile("chart/values.schema.json")
+	require.NoError(t, err)
+	var schema struct {
+		Definitions map[string]struct{ Properties map[string]json.RawMessage }
+	}
+	require.NoError(t, json.Unmarshal(text, &schema))
+	assert.Equal(t, strict.FieldNames[executor.Config](), slices.Sorted(maps.Keys(schema.Definitions["config"].Properties)))
+}
+
+func TestEveryAccountThatDrivesStepsMayReadPriorityClasses(t *testing.T) {
+	rendered, err := testenv.RenderChart(t, "namespaces={a}", "tekton.serviceAccounts={ci}", "argo.containerServiceAccounts={script}")
+	require.NoError(t, err, rendered)
+	var accounts []string
+	for document := range strings.SplitSeq(rendered, "\n---\n") {
+		var binding rbacv1.ClusterRoleBinding
+		require.NoError(t, yaml.Unmarshal([]byte(document), &binding))
+		for _, subject := range binding.Subjects {
+			if strings.HasSuffix(binding.Name, "-priorities") {
+				accounts = append(accounts, subject.Name)
+			}
+		}
+	}
+	assert.ElementsMatch(t, []string{"rayshare-executor-plugin", "script", "ci"}, accounts)
 }

@@ -36,7 +36,8 @@ subjects:
 {{- /* These are the chart's only permissions outside its namespaces. They only read. */}}
 {{- $drivers := list }}
 {{- range $namespace := uniq .Values.namespaces }}
-{{- range concat (ternary (list "rayshare-executor-plugin") list $.Values.argo.enabled) (ternary $.Values.tekton.serviceAccounts list $.Values.tekton.enabled) }}
+{{- $argo := prepend ($.Values.argo.containerServiceAccounts | default list) "rayshare-executor-plugin" }}
+{{- range concat (ternary $argo list $.Values.argo.enabled) (ternary $.Values.tekton.serviceAccounts list $.Values.tekton.enabled) | uniq }}
 {{- $drivers = append $drivers (printf "%s/%s" $namespace .) }}
 {{- end }}
 {{- end }}
