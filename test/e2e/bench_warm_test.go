@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -119,6 +120,26 @@ func BenchmarkWarmStep(b *testing.B) {
 		inline.against(&withVariable, "One warm step, inline / the Jobs API with one variable", 0),
 		run.against(&withVariable, "One warm step, rayshare run / the Jobs API with one variable", 0),
 	)
+}
+
+// BenchmarkChecks gives an upper bound. The checks for fitness are part of the time from the lock to the binding, and
+// a step asks for what its job has left while it fetches the outputs.
+func BenchmarkChecks(b *testing.B) {
+	s := benchScenario(b)
+	ray, steps := s.nearRay(s.warm("")), s.stepper(rayshareTemplate("mode: inline"))
+	const firstDriver, lockedToReady = "02000000", 1
+	var seconds []float64
+	figures.Rounds(9, func() {
+		time.Sleep(settling)
+		var step timings
+		steps.timeStep(&step)
+		began := time.Now()
+		_, actorsErr := ray.Actors(s.Context(), firstDriver)
+		_, groupsErr := ray.PlacementGroups(s.Context(), firstDriver)
+		seconds = append(seconds, step.byStage[lockedToReady][0]+time.Since(began).Seconds())
+		require.NoError(b, errors.Join(actorsErr, groupsErr))
+	})
+	figures.Report(b, figures.Figure{Name: "The checks of a used cluster, in a warm step", Unit: "s", Ours: figures.Of(seconds), Target: 0.1})
 }
 
 func BenchmarkFiftySteps(b *testing.B) {
