@@ -34,6 +34,7 @@ type (
 	RuntimeEnvConfig = spec.RuntimeEnvConfig
 	DriverSpec       = spec.DriverSpec
 	ClusterSpec      = spec.ClusterSpec
+	ClusterMetadata  = spec.ClusterMetadata
 	ShortForm        = spec.ShortForm
 	PodOptions       = spec.PodOptions
 	GroupSpec        = spec.GroupSpec

@@ -15,7 +15,6 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/internal/lib/queueing"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -94,7 +93,10 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 		queueing.MakeElastic(template)
 	}
 	claim := sharing.Claim{Key: a.Key, Lock: a.Lock(), Template: template, MaxAge: time.Duration(ptr.Deref(a.Step.Sharing.MaxAge, 0))}
-	if template.Spec.AuthOptions != nil {
+	if claim.Patch, err = a.Step.Cluster.Patch(); err != nil {
+		return nil, err
+	}
+	if source := raycluster.TokenSource(template); source != nil && source.Name == TokenSecret {
 		// For each new cluster, since people change the token by emptying its Secret.
 		claim.BeforeCreate = func(ctx context.Context) error { return raycluster.EnsureToken(ctx, e.Client, e.run.Namespace) }
 	}
@@ -102,6 +104,12 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 		claim.MaxJobs = int(ptr.Deref(a.Step.Sharing.MaxJobs, 0))
 	}
 	cluster, err := e.clusters.Pool.Acquire(ctx, claim)
+	if lacksAuthOptions, invalid := raycluster.CRDRefusal(a.Step.Cluster, err); invalid != nil {
+		return nil, invalid
+	} else if lacksAuthOptions {
+		raycluster.PassTokenInVariables(template)
+		cluster, err = e.clusters.Pool.Acquire(ctx, claim)
+	}
 	wait, waiting := errors.AsType[*sharing.WaitError](err)
 	switch {
 	case waiting:
@@ -129,42 +137,4 @@ func (e *Executor) useExisting(ctx context.Context, a *attempt) (*rayv1.RayClust
 		err = a.Save(ctx, e.Client, func(r *record.Record) { r.Cluster = &ref })
 	}
 	return cluster, err
-}
-
-// bind binds the attempt to the Ray session that answers now.
-func (e *Executor) bind(ctx context.Context, a *attempt, cluster *rayv1.RayCluster) error {
-	ray, err := e.jobs.Dashboard(ctx, a.Attempt)
-	if err != nil {
-		return err
-	}
-	session, err := ray.Session(ctx)
-	if rayjobs.IsUnauthorized(err) {
-		return e.tokenRefused(ctx, a, cluster)
-	} else if err != nil {
-		return &result.Unreachable{Cause: err}
-	}
-	// The status may still name an earlier head, whose absence would later pass for the loss of the job.
-	if loss, err := e.clusters.HeadLoss(ctx, cluster, cluster.Status.Head.PodName); err != nil {
-		return err
-	} else if loss != "" {
-		return result.WaitFor("KubeRay to report a new head: %s", loss)
-	}
-	return a.Save(ctx, e.Client, func(r *record.Record) {
-		r.Bound, r.Session, r.HeadPod = e.Now(), session, cluster.Status.Head.PodName
-		r.Dashboard, r.LogFolder = raycluster.DashboardURL(cluster), raycluster.LogFolder(cluster)
-	})
-}
-
-// tokenRefused handles a cluster that started with another token than the Secret holds now.
-func (e *Executor) tokenRefused(ctx context.Context, a *attempt, cluster *rayv1.RayCluster) error {
-	if a.Ray = nil; a.OnExisting() {
-		return result.EndAs(Error, "cluster %s refuses the token; rayshare reads it from the Secret that the cluster's authOptions or RAY_AUTH_TOKEN name", cluster.Name)
-	}
-	if err := e.clusters.Pool.Retire(ctx, *a.Cluster, sharing.RetiredBroken); err != nil {
-		return err
-	}
-	if cluster.CreationTimestamp.Time.Before(a.Created.Truncate(time.Second)) {
-		return result.WaitFor("a fresh cluster: %s refuses the token, which has changed since it started", cluster.Name)
-	}
-	return result.EndAs(Error, "cluster %s refuses the token in the Secret %s; if its spec sets RAY_AUTH_TOKEN, remove that", cluster.Name, TokenSecret)
 }

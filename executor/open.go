@@ -57,6 +57,7 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, er
 	if err != nil {
 		return nil, err
 	}
+	step.Source.AsksCRD = true
 	effective, err := platform.Effective(step.Source)
 	if err != nil {
 		return nil, err
@@ -92,10 +93,15 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, er
 		// KubeRay wants all pods ready at one moment. An early job could ask for one that never starts.
 		r.Step.Submitter.WaitForWorkers = nil
 	}
+	patch, err := effective.Cluster.Patch()
+	if err != nil {
+		return nil, err
+	}
 	r.Key, err = sharing.NewKey(sharing.Request{
 		Namespace: e.run.Namespace, Run: e.run.UID, RunLabels: step.RunLabels, StepID: step.Holder.ID(),
 		Scope: effective.Sharing.Scope, LabelKeys: effective.Sharing.LabelKeys, MaxJobs: int(ptr.Deref(effective.Sharing.MaxJobs, 0)),
 		Queue: effective.Queue.Name, PriorityClass: effective.Queue.WorkloadPriorityClass, Spec: cluster,
+		Patch: patch, Labels: effective.Cluster.Metadata.Labels, Annotations: effective.Cluster.Metadata.Annotations,
 	})
 	if err != nil {
 		return nil, spec.Invalid("step", strict.FieldError(field.NewPath("sharing", "labelKeys"), "%v", err))

@@ -43,7 +43,7 @@ func TestRolesAreNarrow(t *testing.T) {
 				assert.Contains(t, []string{"rayshare-controller", "rayshare-user"}, role.Name)
 			}
 			if role.Kind == "ClusterRole" {
-				assert.Subset(t, []string{"namespaces", "workloadpriorityclasses", "clusterqueues", "localqueues", "workloads"}, rule.Resources)
+				assert.Subset(t, []string{"namespaces", "workloadpriorityclasses", "clusterqueues", "cohorts", "resourceflavors", "localqueues", "workloads"}, rule.Resources)
 				assert.Subset(t, []string{"get", "list", "watch"}, rule.Verbs)
 			}
 		}
@@ -64,8 +64,9 @@ func TestEachEngineCanBeLeftOut(t *testing.T) {
 
 func TestValuesThatWouldFailSilentlyAreRefused(t *testing.T) {
 	for values, message := range map[string]string{
-		"sweepPeriod=1m":    "namespaces must list",
-		"namespaces={argo}": "Argo's own namespace",
+		"controller.enabled=false,namespaces={a}":                 "only the namespace that it is installed in",
+		"controller.enabled=false,monitoring.serviceMonitor=true": "belongs in the release that has the controller",
+		"namespaces={argo}":                          "Argo's own namespace",
 		"namespaces={a},namespaceConfig.b.version=1": "which is not in namespaces",
 		"namespaces={a},argo.serviceAccount=x":       "additional properties 'serviceAccount' not allowed",
 		"namespaces=a":                               "/namespaces",

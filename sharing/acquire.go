@@ -2,6 +2,7 @@ package sharing
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,7 +10,6 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -29,6 +29,8 @@ type Claim struct {
 	Lock Lock
 	// Template gives the namespace, and the spec and further metadata if the cluster must be created.
 	Template *rayv1.RayCluster
+	// Patch, if set, is a JSON Patch that adds to a new cluster the fields which its Go type lacks.
+	Patch json.RawMessage
 	// MaxJobs, if set, is how many jobs' locks may be held on the cluster at once. It must be the key's.
 	MaxJobs int
 	// MaxAge, if set, is the age at which the cluster takes no more steps.
@@ -141,7 +143,7 @@ func (p *Pool) lockOrCreate(ctx context.Context, name string, existing *rayv1.Ra
 		cluster := newCluster(name, claim)
 		// Born with its lock, a cluster is never without protection.
 		p.grant(cluster, claim)
-		return cluster, p.client.Create(ctx, cluster, client.FieldValidation(metav1.FieldValidationStrict))
+		return cluster, p.create(ctx, cluster, claim.Patch)
 	}
 	// A step that has to wait, and has nothing to write, troubles only the cache.
 	trial := existing.DeepCopy()
@@ -183,21 +185,4 @@ func (p *Pool) grant(cluster *rayv1.RayCluster, claim Claim) {
 	if maxAge := shorterMaxAge(cluster, claim.MaxAge); maxAge > 0 {
 		cluster.Annotations[maxAgeAnnotation] = maxAge.String()
 	}
-}
-
-func newCluster(name string, claim Claim) *rayv1.RayCluster {
-	cluster := claim.Template.DeepCopy()
-	cluster.Name = name
-	// The sharing labels let people find the cluster, and cost reports attribute it.
-	labels := map[string]string{}
-	maps.Copy(labels, claim.Key.Labels)
-	maps.Copy(labels, cluster.Labels)
-	labels[ManagedByLabel], labels[keyLabel] = ManagedBy, claim.Key.short()
-	delete(labels, KeepLabel)
-	if delete(labels, RunLabel); claim.Key.Run != "" {
-		labels[RunLabel] = string(claim.Key.Run)
-	}
-	cluster.Labels = labels
-	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, keyAnnotation, claim.Key.Hash)
-	return cluster
 }

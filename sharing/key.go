@@ -45,6 +45,9 @@ type Request struct {
 	MaxJobs              int
 	Queue, PriorityClass string
 	Spec                 rayv1.RayClusterSpec
+	// Patch is the Claim's. Labels and Annotations are those that the step wants on the cluster.
+	Patch               json.RawMessage
+	Labels, Annotations map[string]string
 }
 
 // Key identifies the steps that share a cluster.
@@ -67,6 +70,11 @@ type hashed struct {
 	Queue         string            `json:"queue,omitempty"`
 	PriorityClass string            `json:"priorityClass,omitempty"`
 	Spec          json.RawMessage   `json:"spec"`
+	Patch         json.RawMessage   `json:"patch,omitempty"`
+	// GroupOrder says which groups the indexes in Patch mean.
+	GroupOrder         []string          `json:"groupOrder,omitempty"`
+	ClusterLabels      map[string]string `json:"clusterLabels,omitempty"`
+	ClusterAnnotations map[string]string `json:"clusterAnnotations,omitempty"`
 }
 
 // NewKey returns the key for request. It fails if the run lacks a label that LabelKeys lists,
@@ -87,9 +95,14 @@ func NewKey(request Request) (Key, error) {
 	if request.Scope != ScopeStep {
 		request.StepID = ""
 	}
+	var groupOrder []string
+	for i := 0; len(request.Patch) > 0 && i < len(request.Spec.WorkerGroupSpecs); i++ {
+		groupOrder = append(groupOrder, request.Spec.WorkerGroupSpecs[i].GroupName)
+	}
 	input, err := json.Marshal(hashed{
 		Namespace: request.Namespace, Labels: labels, Run: key.Run, StepID: request.StepID,
 		MaxJobs: request.MaxJobs, Queue: request.Queue, PriorityClass: request.PriorityClass, Spec: spec,
+		Patch: request.Patch, GroupOrder: groupOrder, ClusterLabels: request.Labels, ClusterAnnotations: request.Annotations,
 	})
 	if err != nil {
 		return Key{}, fmt.Errorf("encoding the sharing key: %w", err)

@@ -25,7 +25,7 @@ const (
 	pluginTypeLabel = "workflows.argoproj.io/configmap-type"
 )
 
-var workflowController = check.Operator{Name: "Argo", Suffix: "workflow-controller", Tested: "3.7", Serves: func(d check.Deployment, namespace string) bool {
+var workflowController = check.Operator{Name: "Argo", Suffix: "workflow-controller", Tested: [2]string{"3.6", "4.0"}, Serves: func(d check.Deployment, namespace string) bool {
 	if managed := argoSetting(d, "managed-namespace"); managed != "" && argoNamespaced(d) {
 		return managed == namespace
 	}
@@ -66,6 +66,7 @@ func checkArgo(ctx context.Context, e *check.Exam) []string {
 	d, found := e.CheckOperator(workflowController)
 	if found {
 		checkPluginsEnabled(e, d)
+		checkRequeueTime(e, d)
 		e.CheckPermissions(ctx, "Argo's permissions", check.AccountOf(d), taskSetStatus, fmt.Sprintf(
 			"without it workflows stall after a step; set the chart's argo.controller.namespace=%s and argo.controller.serviceAccount=%s", d.Namespace, check.AccountOf(d).Name))
 		checkMemoize(ctx, e, check.AccountOf(d))
@@ -129,6 +130,26 @@ func checkPluginsEnabled(e *check.Exam, d check.Deployment) {
 	default:
 		e.Problem(title, "not enabled in "+d.String(), fmt.Sprintf("kubectl -n %s set env deployment/%s %s=true", d.Namespace, d.Name, variable))
 	}
+}
+
+// checkRequeueTime is for Argo 4, which no change to a Workflow wakes before its tick.
+func checkRequeueTime(e *check.Exam, d check.Deployment) {
+	const title, variable, wanted = "Argo's requeue time", "DEFAULT_REQUEUE_TIME", 2 * time.Second
+	if d.Version() == nil || d.Before("4.0") {
+		return
+	}
+	tick := 10 * time.Second
+	for _, set := range d.Container().Env {
+		if parsed, err := time.ParseDuration(set.Value); set.Name == variable && err == nil {
+			tick = parsed
+		}
+	}
+	if tick <= wanted {
+		e.OK(title, tick.String())
+		return
+	}
+	e.Advise(title, fmt.Sprintf("Argo 4 looks at a workflow only every %s, unless %s comes from another object, and needs two looks after each Ray step", tick, variable),
+		fmt.Sprintf("kubectl -n %s set env deployment/%s %s=%s", d.Namespace, d.Name, variable, wanted))
 }
 
 // sidecar is a plugin that Argo adds to the agent pods of the namespace.

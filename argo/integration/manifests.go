@@ -21,7 +21,7 @@ var (
 	manifests        = &engines.Manifests{
 		Group: "argoproj.io", Embedded: true, RunKinds: []string{"Workflow", "CronWorkflow"}, RunMetadata: workflowMetadata, Finder: finder,
 		Warnings: func(document *yaml.Node) []string {
-			return append(templateLabelWarnings(document), exitWarnings(document)...)
+			return slices.Concat(templateLabelWarnings(document), exitWarnings(document), ownPluginsWarnings(document))
 		},
 	}
 )
@@ -33,6 +33,19 @@ func templateLabelWarnings(document *yaml.Node) []string {
 		return []string{"metadata.labels[" + sharing.PoolLabel + "]: has no effect here; put it under spec.workflowMetadata.labels"}
 	}
 	return nil
+}
+
+// ownPluginsWarnings finds a workflow with Ray steps whose own list of plugins, from Argo 4.1 on, lacks ours.
+func ownPluginsWarnings(document *yaml.Node) []string {
+	spec := cmp.Or(yamlnode.Get(document, "spec", "workflowSpec"), yamlnode.Get(document, "spec"))
+	plugins := yamlnode.Items(yamlnode.Get(spec, "executorPlugins"))
+	ours := func(plugin *yaml.Node) bool {
+		return strings.Contains(yamlnode.Text(plugin, "metadata", "name"), executor.PluginKey)
+	}
+	if len(plugins) == 0 || slices.ContainsFunc(plugins, ours) || len(templatesWithSteps(yamlnode.Items(yamlnode.Get(spec, "templates")))) == 0 {
+		return nil
+	}
+	return []string{"spec.executorPlugins: replaces the namespace's plugins, so none runs the Ray steps; install those plugins as ConfigMaps instead"}
 }
 
 // templateTypes are the keys that make a template do something.

@@ -30,7 +30,7 @@ func newCleanupCommand() *cobra.Command {
 		Example: "  rayshare cleanup research --controller-namespace rayshare-system",
 		GroupID: peopleGroup,
 		RunE: func(command *cobra.Command, namespaces []string) error {
-			if len(namespaces) == 0 && *kubernetes.Namespace == "" {
+			if len(namespaces) == 0 && *kubernetes.Namespace == "" && controllerNamespace == "" {
 				return errors.New("name the namespaces to clean up")
 			} else if *kubernetes.Namespace != "" {
 				namespaces = append(namespaces, *kubernetes.Namespace)

@@ -25,7 +25,7 @@ func newControllerCommand() *cobra.Command {
 		kubernetes              kubeFlags
 		namespaces, engineNames []string
 		sweepPeriod             time.Duration
-		protectHeads            bool
+		protectHeads, labelled  bool
 		options                 = manager.Options{
 			LeaderElectionID: controller.Name, LeaderElectionReleaseOnCancel: true,
 			// Longer than the defaults, for a busy API server, and short enough for a successor within half a minute.
@@ -38,7 +38,7 @@ func newControllerCommand() *cobra.Command {
 		GroupID: clusterGroup,
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if len(namespaces) == 0 {
+			if len(namespaces) == 0 && !labelled {
 				return errors.New("--namespaces must list the namespaces that run steps")
 			}
 			if sweepPeriod < time.Second {
@@ -59,7 +59,7 @@ func newControllerCommand() *cobra.Command {
 			}
 			work := controller.Controller{
 				Connection: t.Connection, Options: t.Options, Engines: enabled, Namespaces: namespaces, SweepPeriod: sweepPeriod, Metrics: controllerMetrics(),
-				ProtectHeads: protectHeads,
+				ProtectHeads: protectHeads, Labelled: labelled,
 			}
 			if err := errors.Join(
 				work.AddTo(mgr),
@@ -74,6 +74,7 @@ func newControllerCommand() *cobra.Command {
 	flags := command.Flags()
 	kubernetes.addTo(flags)
 	flags.StringSliceVar(&namespaces, "namespaces", nil, "namespaces that run steps")
+	flags.BoolVar(&labelled, "labelled-namespaces", true, "also serve each namespace that has the label "+controller.EnabledLabel+"=true and the controller's role")
 	flags.StringSliceVar(&engineNames, "engines", nil, "engines to serve, once they are installed (default: all)")
 	flags.DurationVar(&sweepPeriod, "sweep-period", time.Minute, "time between sweeps")
 	flags.BoolVar(&protectHeads, "protect-heads", false, "give a head a disruption budget while a step holds its cluster")

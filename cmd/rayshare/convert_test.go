@@ -123,6 +123,13 @@ func TestConvertDropsWhatAnExistingClusterExcludes(t *testing.T) {
 	assert.Equal(t, 3, strings.Count(warnings, "is dropped, since clusterSelector"), warnings)
 }
 
+func TestConvertPutsARayJobsMetadataOnItsCluster(t *testing.T) {
+	stdout, warnings := converted(t, "metadata: {labels: {volcano.sh/queue-name: a, rayshare.dev/pool: b}, annotations: {ray.io/ft-enabled: 'true'}}\n"+
+		rayJobWith("entrypoint: x, shutdownAfterJobFinishes: true, rayClusterSpec: "+headOnly))
+	assert.YAMLEq(t, "{entrypoint: x, cluster: {spec: "+headOnly+", metadata: {labels: {volcano.sh/queue-name: a}, annotations: {ray.io/ft-enabled: 'true'}}}}", stdout)
+	assert.Contains(t, warnings, "metadata.labels[rayshare.dev/pool]: is dropped, since rayshare sets it; put it on the run")
+}
+
 func TestConvertSaysWhyItLeavesARayJob(t *testing.T) {
 	manifest := "kind: ConfigMap\n---\n" + rayJobWith("entrypoint: x, "+selector)
 	_, warnings, err := call(t, newConvertCommand(), workflowWith(fmt.Sprintf("  - resource: {action: create, manifest: %q}", manifest)), "-")

@@ -183,16 +183,15 @@ spec:
         sharing: {keep: always, keepFor: 60s}
         queue: {name: research}
         cluster:
-          auth: none
           spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, image: "corp/app:1"}]}}}}
   - name: community
     plugin:
       rayshare: {entrypoint: python b.py, runtimeEnv: "env_vars: {A: 007}", cluster: {existing: standing}}
 `, stdout)
-	for _, warning := range []string{"spec.jobId: is dropped", "rayVersion: is not given", "outputs.parameters[id]"} {
+	for _, warning := range []string{"spec.jobId: is dropped", "outputs.parameters[id]"} {
 		assert.Contains(t, warnings, warning)
 	}
-	assert.Equal(t, 3, strings.Count(warnings, "\n"), warnings)
+	assert.Equal(t, 2, strings.Count(warnings, "\n"), warnings)
 	stdout, _, err = call(t, newValidateCommand(), stdout, "-")
 	require.NoError(t, err, stdout)
 

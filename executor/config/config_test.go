@@ -90,6 +90,7 @@ func TestTokenAuthenticationIsOnWhereRayHasIt(t *testing.T) {
 		`{image: "rayproject/ray:2.54.0-py311-gpu"}`:         true,
 		`{image: "mirror.example/ray-ml:2.52.0.abc123-gpu"}`: true,
 		`{image: "corp/trainer:7", rayVersion: 2.54.0}`:      true,
+		`{image: "corp/trainer:2.1.0"}`:                      true,
 		`{` + wholeSpec + `}`:                                true,
 		// The profile's rayVersion describes the profile's image.
 		`{image: "rayproject/ray:2.46.0"}`:             false,
@@ -184,7 +185,7 @@ func TestMistakesNameTheFieldAndTheFix(t *testing.T) {
 
 func TestAllMistakesAreListedAtOnce(t *testing.T) {
 	var paths []string
-	step := `{entrypoint: x, colour: red, driver: {cpus: -1}, cluster: {image: "corp/app:2.1.0"}}`
+	step := `{entrypoint: x, colour: red, driver: {cpus: -1}, cluster: {image: "corp/app:7", rayVersion: 2.1.0}}`
 	for _, mistake := range errorsIn(t, Config{}, spec.Source{Text: []byte(step)}) {
 		path, _, _ := strings.Cut(mistake, ":")
 		paths = append(paths, path)
@@ -278,4 +279,29 @@ template:
     containers: [{name: ray-worker, image: "corp/ray-base:7", resources: {}, env: [{name: A, value: own}, {name: B, value: all}]}]
 `, merged.WorkerGroupSpecs[0])
 	assert.Equal(t, "all", merged.HeadGroupSpec.Template.Spec.Containers[0].Env[0].Value)
+}
+
+func TestWithoutACRDOnlyLikelySlipsInAWholeSpecAreMistakes(t *testing.T) {
+	review := func(fields string) (Review, error) {
+		return Config{}.Review(Draft{Source: spec.Source{Text: []byte(
+			"{entrypoint: x, cluster: {spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, image: a, resources: {limits: {cpu: 1}}}]}}}, " + fields + "}}}")}})
+	}
+	for fields, mistake := range map[string]string{"rayVerson: a": `did you mean "rayVersion"?`, "image: a": "cluster.spec.image: unknown field", "idleSuspend: true": "knows nothing of locks"} {
+		_, err := review(fields)
+		require.ErrorContains(t, err, mistake)
+	}
+	known, err := review("gcsFaultToleranceOptions: {activePassiveHeadOptions: {enabled: true}}")
+	require.NoError(t, err)
+	assert.Empty(t, known.Warnings)
+	novel, err := review("teleport: true")
+	require.NoError(t, err)
+	assert.Contains(t, strings.Join(novel.Warnings, ""), "cluster.spec.teleport: is no field of KubeRay 1.8")
+}
+
+func TestClusterWithoutResourcesGetsAWarning(t *testing.T) {
+	for cluster, warnings := range map[string]int{"{image: a}": 1, "{image: a, head: {resources: {limits: {cpu: 1}}}}": 0, "{existing: a}": 0, "{workers: []}": 0} {
+		review, err := Config{}.Review(Draft{UnknownConfig: true, Source: spec.Source{Text: []byte("{entrypoint: x, cluster: " + cluster + "}")}})
+		require.NoError(t, err)
+		assert.Equal(t, warnings, strings.Count(strings.Join(review.Warnings, ""), "cluster.head.resources: is not given"), cluster)
+	}
 }

@@ -65,7 +65,12 @@ func (c Config) Review(draft Draft) (Review, error) {
 	merged, read, err := c.check(draft)
 	review := Review{Spec: merged, Unresolved: read.Unresolved, Size: read.Size}
 	if err == nil {
-		warnings := slices.DeleteFunc(merged.Warnings(draft.FilesAtHand, draft.NoPool), func(warning *field.Error) bool { return consequence(warning, read) })
+		warnings := merged.Warnings(draft.FilesAtHand, draft.NoPool)
+		// Without the configuration, a step that names no image is taken to have the platform's cluster.
+		if !read.Partial && len(merged.Cluster.Forms()) > 0 && (!draft.UnknownConfig || merged.Profile == "" && (merged.Cluster.Image != "" || !merged.Cluster.Spec.IsZero())) {
+			warnings = append(warnings, merged.Cluster.WarnOfNoResources()...)
+		}
+		warnings = slices.DeleteFunc(warnings, func(warning *field.Error) bool { return consequence(warning, read) })
 		review.Warnings = strict.Describe(append(warnings, draft.joinedPython()...))
 	}
 	return review, err
@@ -115,7 +120,12 @@ func (c Config) complete(merged *spec.Spec, source spec.Source) field.ErrorList 
 		return field.ErrorList{strict.FieldError(field.NewPath("cluster"),
 			"is larger than %d MiB once each group has the options for all pods; use fewer groups", strict.MaxExpanded>>20)}
 	}
-	return slices.Concat(merged.Validate(), merged.ValidateTransfers(source), c.Limits.check(*merged))
+	errs := slices.Concat(merged.Validate(), merged.ValidateTransfers(source), c.Limits.check(*merged))
+	// A step that fails anyway does not get to the CRD, and a typo may be why.
+	if !source.AsksCRD || len(errs) > 0 {
+		errs = append(merged.Cluster.Typos(), errs...)
+	}
+	return errs
 }
 
 // dependencies say, for the path of a mistake, which other values could make it right.
@@ -123,7 +133,7 @@ var dependencies = []struct{ mistake, others *regexp.Regexp }{
 	{regexp.MustCompile(`^entrypoint$`), regexp.MustCompile(`^(python|prewarm)$`)},
 	{regexp.MustCompile(`^sharing\.labelKeys$`), regexp.MustCompile(`^sharing\.labelKeys`)},
 	{regexp.MustCompile(`^cluster\.image$`), regexp.MustCompile(`^cluster\.(spec|existing)$`)},
-	{regexp.MustCompile(`rayVersion$`), regexp.MustCompile(`(image|auth)$`)},
+	{regexp.MustCompile(`\.resources$`), regexp.MustCompile(`\.resources\.`)},
 	{regexp.MustCompile(`(autoscaling|eplicas)$`), regexp.MustCompile(`(autoscaling|eplicas|workers\[\d+\])$`)},
 	{regexp.MustCompile(`\.packages$`), regexp.MustCompile(`^runtimeEnv\.(pip|uv)\[`)},
 	{regexp.MustCompile(`\.artifacts\[`), regexp.MustCompile(`^files`)},

@@ -68,7 +68,7 @@ func factsOf(r *record.Record, asWritten bool) (map[string]string, error) {
 			return nil, err
 		}
 	}
-	text, err := json.Marshal(map[string]any{name: cluster, "queue": r.Step.Queue, "sharing.maxJobs": r.Step.Sharing.MaxJobs})
+	text, err := json.Marshal(map[string]any{name: cluster, "cluster.metadata": r.Step.Cluster.Metadata, "queue": r.Step.Queue, "sharing.maxJobs": r.Step.Sharing.MaxJobs})
 	var tree map[string]any
 	if err == nil {
 		err = json.Unmarshal(text, &tree)

@@ -15,9 +15,16 @@ const (
 	TokenSecret = "rayshare-ray-token"
 	// TokenVariable gives Ray its token.
 	TokenVariable = "RAY_AUTH_TOKEN" //nolint:gosec // a name, not a credential
+	// AuthModeVariable makes Ray ask for it.
+	AuthModeVariable = "RAY_AUTH_MODE"
 )
 
-const firstTokenVersion = "2.52.0"
+const (
+	// OldestRay is the first version whose APIs rayshare is known to read rightly.
+	OldestRay = "2.37.0"
+	// FirstTokenVersion is the first Ray with token authentication.
+	FirstTokenVersion = "2.52.0"
+)
 
 // officialImage matches the names that Ray's makers use. The tag of any other image may be its own
 // version, and taking that for Ray's could switch authentication off.
@@ -31,7 +38,10 @@ func VersionOfImage(image string) string {
 	return ""
 }
 
-func hasTokenAuth(rayVersion string) bool { return RayAtLeast(rayVersion, firstTokenVersion) }
+// RayBefore reports whether rayVersion is known, and older than first.
+func RayBefore(rayVersion, first string) bool {
+	return RayAtLeast(rayVersion, "0.0") && !RayAtLeast(rayVersion, first)
+}
 
 // RayAtLeast reports whether rayVersion is known, and no older than first.
 func RayAtLeast(rayVersion, first string) bool {
@@ -68,7 +78,8 @@ func (c ClusterSpec) RayClusterSpec() (rayv1.RayClusterSpec, error) {
 		spec = c.expand()
 	}
 	spec.RayVersion = cmp.Or(spec.RayVersion, VersionOfImage(headImage(spec)))
-	if c.Auth != AuthNone && hasTokenAuth(spec.RayVersion) {
+	// A Ray of unknown version is offered the token, which an old one ignores.
+	if c.Auth != AuthNone && !RayBefore(spec.RayVersion, FirstTokenVersion) {
 		spec.AuthOptions = &rayv1.AuthOptions{Mode: rayv1.AuthModeToken, SecretName: new(TokenSecret)}
 	}
 	return spec, err

@@ -132,17 +132,27 @@ type ClusterSpec struct {
 	ShortForm
 	// Auth is how Ray checks its callers: token or none. Default: token, where the Ray version has it (2.52 and later).
 	Auth AuthMode `json:"auth,omitempty"`
-	// Spec is a whole KubeRay RayClusterSpec, in place of the short form.
+	// Metadata goes on the RayCluster object itself, where batch schedulers look for their queue.
+	Metadata ClusterMetadata `json:"metadata,omitzero"`
+	// Spec is a whole KubeRay RayClusterSpec, in place of the short form. It may have any field of the installed CRD.
 	Spec strict.Deferred[rayv1.RayClusterSpec] `json:"spec,omitzero"`
 	// Existing names somebody's RayCluster in this namespace, which is used and never changed or deleted.
 	Existing string `json:"existing,omitempty"`
+}
+
+// ClusterMetadata is on a RayCluster. Steps share a cluster only if it is equal.
+type ClusterMetadata struct {
+	// Labels are the RayCluster's, such as volcano.sh/queue-name.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Annotations are the RayCluster's, up to 16 KiB.
+	Annotations map[string]string `json:"annotations,omitempty"`
 }
 
 // ShortForm describes a cluster in a few fields.
 type ShortForm struct {
 	// Image is the image of all Ray pods.
 	Image string `json:"image,omitempty"`
-	// RayVersion is the version of Ray in the image. Default: the tag of an image named ray, ray-ml or ray-llm.
+	// RayVersion is the version of Ray in the image. Default: the tag of an image named ray, ray-ml or ray-llm, or else what the running cluster says.
 	RayVersion string `json:"rayVersion,omitempty"`
 	// Head is the head pod. If there are workers, it offers no CPUs to tasks.
 	Head GroupSpec `json:"head,omitzero"`
@@ -284,6 +294,8 @@ type Source struct {
 	Entrypoint string
 	// LocalFiles is set if the runtime environment may name this process's files. It takes a Step.JobLog.
 	LocalFiles bool
+	// AsksCRD is set if the API server will see the cluster, and so find the typos in cluster.spec.
+	AsksCRD bool
 	// Artifacts, if set, are the files that the engine declares beside the step.
 	Artifacts *artifact.Set
 }

@@ -177,6 +177,7 @@ func (s *Spec) DropWhatExistingExcludes(own Spec) field.ErrorList {
 	errs.AddIf(!reflect.ValueOf(own.Sharing).IsZero(), field.NewPath("sharing"), advice)
 	errs.AddIf(own.Queue != QueueSpec{}, field.NewPath("queue"), advice)
 	errs.AddIf(own.Cluster.Auth != "", field.NewPath("cluster", "auth"), advice)
-	s.Sharing, s.Queue, s.Cluster.Auth = SharingSpec{}, QueueSpec{}, ""
+	errs.AddIf(!own.Cluster.Metadata.IsZero(), field.NewPath("cluster", "metadata"), advice)
+	s.Sharing, s.Queue, s.Cluster.Auth, s.Cluster.Metadata = SharingSpec{}, QueueSpec{}, "", ClusterMetadata{}
 	return field.ErrorList(errs)
 }

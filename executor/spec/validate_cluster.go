@@ -40,16 +40,17 @@ func (c ClusterSpec) validate(errs *Errors, path *field.Path) {
 		versionPath = path.Child("spec", "rayVersion")
 		given, _ := c.Spec.Decode()
 		validateWholeSpec(errs, path.Child("spec"), given)
+		c.refuseIdleTermination(errs)
 	}
 	if c.Auth != "" {
 		oneOf(errs, path.Child("auth"), c.Auth, AuthToken, AuthNone)
 	}
 	_, err = version.ParseGeneric(spec.RayVersion)
 	errs.AddIf(spec.RayVersion != "" && err != nil, versionPath, "must be a version, such as 2.54.0")
-	errs.RequireIf(spec.RayVersion == "" && c.Auth != AuthNone && headImage(spec) != "", versionPath,
-		"is needed to know whether the image's Ray has token authentication; give it, or set cluster.auth to none")
-	errs.AddIf(err == nil && c.Auth == AuthToken && !hasTokenAuth(spec.RayVersion), path.Child("auth"),
-		"token needs Ray %s or later, not %s; use a newer image, or set it to none", firstTokenVersion, spec.RayVersion)
+	errs.AddIf(RayBefore(spec.RayVersion, OldestRay), versionPath, "is %s, and rayshare needs Ray %s or later; use a newer image", spec.RayVersion, OldestRay)
+	errs.AddIf(c.Auth == AuthToken && RayBefore(spec.RayVersion, FirstTokenVersion), path.Child("auth"),
+		"token needs Ray %s or later, not %s; use a newer image, or set it to none", FirstTokenVersion, spec.RayVersion)
+	c.Metadata.validate(errs, path.Child("metadata"))
 }
 
 func (s ShortForm) validate(errs *Errors, path *field.Path) {

@@ -10,11 +10,8 @@ import (
 	"github.com/rayshare/rayshare/sharing"
 )
 
-const (
-	authModeVariable = "RAY_AUTH_MODE"
-	// implausibleCPUs is more than any node has.
-	implausibleCPUs = 10_000
-)
+// implausibleCPUs is more than any node has.
+const implausibleCPUs = 10_000
 
 // rayPods is what a step says about some of a cluster's pods, in either form.
 type rayPods struct {
@@ -56,6 +53,22 @@ func (c ClusterSpec) warn(errs *Errors, path *field.Path) {
 		warnOfResources(errs, pod.containerPath.Child("resources"), pod.resources)
 	}
 	c.warnOfAuth(errs, pods)
+	c.warnOfForeignFields(errs)
+}
+
+// WarnOfNoResources finds a cluster whose head asks for nothing.
+func (c ClusterSpec) WarnOfNoResources() field.ErrorList {
+	var errs Errors
+	path := field.NewPath("cluster", "head", "resources")
+	if !c.Spec.IsZero() {
+		path = wholeSpecPath.Child("headGroupSpec", "template", "spec", "containers").Index(0).Child("resources")
+	}
+	spec, _ := c.RayClusterSpec()
+	if containers := spec.HeadGroupSpec.Template.Spec.Containers; c.Existing == "" && len(containers) > 0 {
+		errs.AddIf(len(containers[0].Resources.Requests)+len(containers[0].Resources.Limits) == 0, path,
+			"is not given, so unless the platform has defaults, Ray takes all of its node's CPUs and memory for its own; give limits, such as {cpu: 2, memory: 8Gi}")
+	}
+	return field.ErrorList(errs)
 }
 
 func warnOfReplicas(errs *Errors, path *field.Path, replicas, least, most *int32) {
@@ -78,7 +91,7 @@ func warnOfResources(errs *Errors, path *field.Path, resources corev1.ResourceRe
 // warnOfAuth finds variables that win over those which KubeRay sets for cluster.auth.
 func (c ClusterSpec) warnOfAuth(errs *Errors, pods []rayPods) {
 	spec, _ := c.RayClusterSpec()
-	hasOurToken := spec.AuthOptions != nil || spec.RayVersion == "" && c.Auth != AuthNone
+	hasOurToken := spec.AuthOptions != nil
 	fromSecret := func(variable corev1.EnvVar) string {
 		if variable.Name != TokenVariable || variable.ValueFrom == nil || variable.ValueFrom.SecretKeyRef == nil {
 			return ""
@@ -90,7 +103,7 @@ func (c ClusterSpec) warnOfAuth(errs *Errors, pods []rayPods) {
 	})
 	for _, pod := range pods {
 		for i, variable := range pod.env {
-			at, isMode := pod.containerPath.Child("env").Index(i), variable.Name == authModeVariable
+			at, isMode := pod.containerPath.Child("env").Index(i), variable.Name == AuthModeVariable
 			asksForToken := AuthMode(cmp.Or(variable.Value, string(AuthToken))) == AuthToken
 			errs.AddIf(hasOurToken && variable.Name == TokenVariable && fromSecret(variable) != TokenSecret, at,
 				"replaces the token in the Secret %s, so Ray may refuse rayshare or its own pods; remove it", TokenSecret)

@@ -8,11 +8,13 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,14 +36,18 @@ const (
 
 // Controller is the work of rayshare's Deployment.
 type Controller struct {
-	Connection  kube.Connection
-	Options     executor.Options
-	Engines     []executor.Engine
-	Namespaces  []string
+	Connection kube.Connection
+	Options    executor.Options
+	Engines    []executor.Engine
+	Namespaces []string
+	// Labelled makes it serve the namespaces with EnabledLabel too.
+	Labelled    bool
 	SweepPeriod time.Duration
 	// ProtectHeads is that of the janitors.
 	ProtectHeads bool
 	Metrics      *telemetry.Metrics
+
+	mapper meta.RESTMapper
 }
 
 // AddTo makes leader do the work for as long as it leads.
@@ -49,20 +55,28 @@ func (c Controller) AddTo(leader manager.Manager) error {
 	if _, err := apiutil.IsObjectNamespaced(&rayv1.RayCluster{}, leader.GetScheme(), leader.GetRESTMapper()); err != nil {
 		return fmt.Errorf("the controller needs KubeRay's resources installed: %w", err)
 	}
-	err := leader.Add(manager.RunnableFunc(c.releaseDeletedNamespaces))
+	c.mapper = forgetfulMapper{leader.GetRESTMapper(), cache.NewExpiring()}
+	err := leader.Add(manager.RunnableFunc(func(ctx context.Context) error { return c.followNamespaces(ctx, leader) }))
 	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(c.Namespaces))) {
 		err = errors.Join(err, leader.Add(manager.RunnableFunc(func(ctx context.Context) error {
-			reporter := c.Metrics.Reporter(namespace, leader.GetEventRecorder(Name), c.Engines)
-			go reporter.FollowCache(ctx)
-			wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
-				if err := c.serve(ctx, leader, namespace, reporter); err != nil && ctx.Err() == nil {
-					slog.Error("cannot serve the namespace; if it is gone, take it out of the chart's namespaces", "namespace", namespace, "error", err)
-				}
-			}, restartDelay, 1, true)
+			c.keepServing(ctx, leader, namespace)
 			return nil
 		})))
 	}
 	return err
+}
+
+// keepServing returns when ctx has ended.
+func (c Controller) keepServing(ctx context.Context, leader manager.Manager, namespace string) {
+	reporter := c.Metrics.Reporter(namespace, leader.GetEventRecorder(Name), c.Engines)
+	var follower sync.WaitGroup
+	defer follower.Wait()
+	follower.Go(func() { reporter.FollowCache(ctx) })
+	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
+		if err := c.serve(ctx, leader, namespace, reporter); err != nil && ctx.Err() == nil {
+			slog.Error("cannot serve the namespace; if it is gone, take it out of the chart's namespaces", "namespace", namespace, "error", err)
+		}
+	}, restartDelay, 1, true)
 }
 
 // serve gives a namespace a cache and workers of its own. A cache for all would never fill once one
@@ -73,7 +87,7 @@ func (c Controller) serve(ctx context.Context, leader manager.Manager, namespace
 	cacheOptions.DefaultWatchErrorHandler = reporter.WatchFailed
 	mgr, err := manager.New(c.Connection.Config, manager.Options{
 		Scheme:         leader.GetScheme(),
-		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return leader.GetRESTMapper(), nil },
+		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return c.mapper, nil },
 		Cache:          cacheOptions,
 		// Few steps make the controller look at a pod, and it may not watch them.
 		Client:     client.Options{Cache: &client.CacheOptions{DisableFor: []client.Object{&corev1.Pod{}}, Unstructured: true}},

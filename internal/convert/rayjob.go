@@ -6,10 +6,11 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 
-	"github.com/rayshare/rayshare/argo"
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/internal/lib/yamlnode"
 )
@@ -140,14 +141,26 @@ func (c converter) metadata(step, metadata *yaml.Node) {
 		case constants.WorkloadPriorityClassLabel:
 			yamlnode.Set(step, value, "queue", "workloadPriorityClass")
 		default:
-			c.warn("metadata.labels["+key+"]", "is dropped; put it on the run, or on the pods in cluster.spec")
+			c.clusterMetadata(step, "labels", key, value)
 		}
 	}
-	for key := range yamlnode.Entries(yamlnode.Get(metadata, "annotations")) {
-		c.warn("metadata.annotations["+key+"]", "is dropped")
+	for key, value := range yamlnode.Entries(yamlnode.Get(metadata, "annotations")) {
+		c.clusterMetadata(step, "annotations", key, value)
 	}
 	if namespace := yamlnode.Text(metadata, "namespace"); namespace != "" && !strings.Contains(namespace, "workflow.namespace") {
 		c.warn("metadata.namespace", "is dropped; a step always runs in its run's namespace")
+	}
+}
+
+// clusterMetadata moves a label or an annotation to the cluster, as KubeRay copies a RayJob's to the one that it starts.
+func (c converter) clusterMetadata(step *yaml.Node, kind, key string, value *yaml.Node) {
+	switch path := "metadata." + kind + "[" + key + "]"; {
+	case spec.Reserved(key) != "":
+		c.warn(path, "is dropped, since rayshare sets it; %s", spec.Reserved(key))
+	case key == corev1.LastAppliedConfigAnnotation, yamlnode.Get(step, "cluster", "spec") == nil:
+		c.warn(path, "is dropped")
+	default:
+		yamlnode.Set(step, value, "cluster", "metadata", kind, key)
 	}
 }
 
@@ -184,11 +197,6 @@ func (c converter) cluster(step, spec *yaml.Node) {
 		c.warn("spec.rayClusterSpec.headGroupSpec.headService.metadata.name", "is dropped; use the output ray-dashboard-url")
 	}
 	yamlnode.Set(step, spec, "cluster", "spec")
-	_, _, err := executor.Config{}.Check(executor.Draft{Node: step, Parameter: argo.Parameter})
-	if err != nil && strings.Contains(err.Error(), "cluster.spec.rayVersion: is needed") {
-		yamlnode.Set(step, yamlnode.String(string(executor.AuthNone)), "cluster", "auth")
-		c.warn("spec.rayClusterSpec.rayVersion", "is not given, so cluster.auth is none as before; give it, and remove auth, to have a token")
-	}
 }
 
 func (c converter) submitter(step, template *yaml.Node) {

@@ -19,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/controller"
 	"github.com/rayshare/rayshare/internal/engines"
 	"github.com/rayshare/rayshare/internal/engines/check"
 	"github.com/rayshare/rayshare/internal/lib/kube"
@@ -47,6 +48,8 @@ type exam struct {
 	// known are the engines that have checks, and enabled those of them that the controller serves.
 	known, enabled []engines.Integration
 	config         executor.Config
+	// labelled is set if the namespace has the label to join.
+	labelled bool
 	// runAs has an account for each engine that can run steps, by its title.
 	runAs map[string]string
 }
@@ -68,9 +71,11 @@ func Examine(ctx context.Context, config *rest.Config, options Options) ([]check
 	if err := e.Discover(connection.Config); err != nil {
 		return nil, fmt.Errorf("asking the API server: %w", err)
 	}
-	if err := e.Get(ctx, client.ObjectKey{Name: e.Namespace}, &corev1.Namespace{}); apierrors.IsNotFound(err) {
+	var namespace corev1.Namespace
+	if err := e.Get(ctx, client.ObjectKey{Name: e.Namespace}, &namespace); apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("there is no namespace %s; name yours with -n", e.Namespace)
 	}
+	e.labelled = controller.Enabled(&namespace)
 	var deployments appsv1.DeploymentList
 	e.DeploymentsErr = e.List(ctx, &deployments)
 	e.Deployments = deployments.Items

@@ -120,7 +120,7 @@ func (s *site) expect(patterns ...string) {
 		require.Len(c, results, len(patterns))
 		for i, result := range results {
 			assert.Regexp(c, patterns[i], fmt.Sprintf("%s %s: %s; fix: %s", result.Status, result.Check, result.Detail, result.Fix))
-			assert.Equal(c, result.Status == check.Problem, result.Fix != "")
+			assert.Equal(c, result.Status != check.Unknown, result.Fix != "")
 		}
 	}, testenv.Patience, testenv.Tick)
 }
@@ -179,10 +179,28 @@ func stopping(deployment, finding string) fault {
 	return fault{func(s *site) { s.setAvailable(s.patch("Deployment "+deployment, "{}"), 0) }, []string{finding}}
 }
 
-const noPlugins = `env: [{name: ARGO_EXECUTOR_PLUGINS, value: ""}]`
+const (
+	noPlugins    = `env: [{name: ARGO_EXECUTOR_PLUGINS, value: ""}]`
+	onlyLabelled = "spec: {template: {spec: {containers: [{name: controller, args: [--labelled-namespaces=true]}]}}}"
+)
 
 var faults = map[string]fault{
-	"KubeRay is old":              starting("kuberay-operator", "image: operator:v1.5.1", "problem KubeRay: version 1.5.1 is too old; fix: upgrade .* to 1.7"),
+	"KubeRay is old":                starting("kuberay-operator", "image: operator:v1.3.2", "problem KubeRay: version 1.3.2 is too old; fix: upgrade .* to 1.4"),
+	"KubeRay lacks tokens":          starting("kuberay-operator", "image: operator:v1.5.1", "advice KubeRay's tokens: .*fix: upgrade KubeRay to 1.6"),
+	"KubeRay is newer":              starting("kuberay-operator", "image: operator:v1.9.0", "advice KubeRay: .*not been tested with .tested: 1.4 to 1.8"),
+	"Argo 4 is slow":                starting("argo-workflow-controller", "image: controller:v4.0.5", "advice Argo's requeue time: .*every 10s.*fix: kubectl .* DEFAULT_REQUEUE_TIME=2s"),
+	"Argo 4 is quick":               starting("argo-workflow-controller", "image: controller:v4.0.5, env: [{name: DEFAULT_REQUEUE_TIME, value: 1s}]"),
+	"the namespace lacks its label": patching("Deployment rayshare-controller", onlyLabelled, "problem controller: no Deployment.*fix: .*label namespace research rayshare.dev/enabled=true"),
+	"the namespace has joined": {func(s *site) {
+		s.patch("Deployment rayshare-controller", onlyLabelled)
+		s.add(operatorManifest("default", "rayshare-controller", "x", "args: [--labelled-namespaces=true]"))
+		label := func(value string) {
+			patch := fmt.Appendf(nil, `{"metadata": {"labels": {"rayshare.dev/enabled": %q}}}`, value)
+			require.NoError(s, s.api.Patch(s.Context(), s.objects["Namespace research"].DeepCopy(), client.RawPatch(types.MergePatchType, patch)))
+		}
+		label("true")
+		s.Cleanup(func() { label("false") })
+	}, nil},
 	"KubeRay watches elsewhere":   starting("kuberay-operator", "args: [--watch-namespace, other]", "problem KubeRay: .* does not watch namespace research"),
 	"KubeRay watches here":        starting("kuberay-operator", `args: ["--watch-namespace=other,research"]`),
 	"KubeRay is down":             stopping("kuberay-operator", "problem KubeRay: .* no available pod"),

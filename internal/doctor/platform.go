@@ -23,11 +23,11 @@ import (
 const staleLease = 2 * time.Minute
 
 var (
-	kubeRay = check.Operator{Name: "KubeRay", Suffix: "kuberay-operator", Oldest: "1.7", Tested: "1.8", Serves: func(d check.Deployment, namespace string) bool {
+	kubeRay = check.Operator{Name: "KubeRay", Suffix: "kuberay-operator", Oldest: "1.4", Tested: [2]string{"1.4", "1.8"}, Serves: func(d check.Deployment, namespace string) bool {
 		watched := d.Flag("watch-namespace")
 		return watched == "" || slices.Contains(strings.Split(watched, ","), namespace)
 	}}
-	kueue = check.Operator{Name: "Kueue", Suffix: "kueue-controller-manager", Tested: "0.17"}
+	kueue = check.Operator{Name: "Kueue", Suffix: "kueue-controller-manager", Oldest: "0.15", Tested: [2]string{"0.15", "0.17"}}
 )
 
 func (e *exam) checkKubeRay() {
@@ -35,7 +35,11 @@ func (e *exam) checkKubeRay() {
 		e.Problem(kubeRay.Name, "the resources RayCluster and RayJob are not installed", "install KubeRay "+kubeRay.Oldest+" or later")
 		return
 	}
-	if d, found := e.CheckOperator(kubeRay); found && d.Flag("config") != "" {
+	d, found := e.CheckOperator(kubeRay)
+	if found && d.Before("1.6") && !d.Before(kubeRay.Oldest) {
+		e.Advise("KubeRay's tokens", "clusters have Ray's token, but KubeRay cannot use it, so it shows a step's RayJob as Failed whatever the verdict", "upgrade KubeRay to 1.6 or later")
+	}
+	if found && d.Flag("config") != "" {
 		e.Unknown(kubeRay.Name, fmt.Errorf("%s reads a configuration file; check that its watchNamespace is empty or has %s", d, e.Namespace))
 	}
 }
@@ -45,7 +49,7 @@ func (e *exam) checkKueue() {
 	case !e.Served["kueue.x-k8s.io"]:
 		e.OK(kueue.Name, "not installed, so steps cannot name a queue")
 	case !e.Served["kueue.x-k8s.io/v1beta2/workloads"]:
-		e.Problem(kueue.Name, "it lacks the API version v1beta2", "upgrade Kueue (tested: "+kueue.Tested+")")
+		e.Problem(kueue.Name, "it lacks the API version v1beta2", "upgrade Kueue to "+kueue.Oldest+" or later")
 	default:
 		e.CheckOperator(kueue)
 	}
@@ -58,14 +62,10 @@ func (e *exam) checkController(ctx context.Context) {
 		e.inferEngines(ctx)
 		return
 	}
-	var serving []check.Deployment
-	for i := range e.Deployments {
-		if d := (check.Deployment{Deployment: &e.Deployments[i]}); d.Name == controller.Name && slices.Contains(strings.Split(d.Flag("namespaces"), ","), e.Namespace) {
-			serving = append(serving, d)
-		}
-	}
+	serving := e.controllers(ctx)
 	if len(serving) == 0 {
-		e.Problem(title, "no Deployment "+controller.Name+" serves this namespace, so nothing deletes its clusters", check.Reinstall)
+		e.Problem(title, "no Deployment "+controller.Name+" serves this namespace, so nothing deletes its clusters",
+			fmt.Sprintf("if the namespace has a release of its own: kubectl label namespace %s %s=true; else add it to the chart's namespaces", e.Namespace, controller.EnabledLabel))
 		return
 	}
 	d := serving[0]
@@ -91,6 +91,29 @@ func (e *exam) checkController(ctx context.Context) {
 	e.CheckPermissions(ctx, "controller's permissions", check.AccountOf(d), controllerNeeds(e.enabled), check.Reinstall)
 }
 
+// controllers returns the Deployments that serve the namespace.
+func (e *exam) controllers(ctx context.Context) []check.Deployment {
+	var serving, lackRole []check.Deployment
+	for i := range e.Deployments {
+		switch d := (check.Deployment{Deployment: &e.Deployments[i]}); {
+		case d.Name != controller.Name:
+		case slices.Contains(strings.Split(d.Flag("namespaces"), ","), e.Namespace):
+			serving = append(serving, d)
+		case e.labelled && d.Flag("labelled-namespaces") == "true":
+			// All controllers see the label, and the namespace's role picks one.
+			if allowed, _ := e.Allowed(ctx, check.AccountOf(d), check.Needs("list", "rayclusters.ray.io")[0]); allowed {
+				serving = append(serving, d)
+			} else {
+				lackRole = append(lackRole, d)
+			}
+		}
+	}
+	if len(serving) == 0 && len(lackRole) > 0 {
+		return lackRole[:1]
+	}
+	return serving
+}
+
 // inferEngines is for a namespace's administrator, who cannot see the controller.
 func (e *exam) inferEngines(ctx context.Context) {
 	e.enabled = slices.DeleteFunc(e.enabled, func(engine engines.Integration) bool {
@@ -104,6 +127,7 @@ func controllerNeeds(enabled []engines.Integration) []check.Need {
 		check.Needs("get list watch update patch delete", "configmaps"), check.Needs("get list", "pods"), check.Needs("get", "secrets"), check.Needs("create patch", "events.events.k8s.io"),
 		check.Needs("list watch create delete", "poddisruptionbudgets.policy"),
 		check.Everywhere(slices.Concat(check.Needs("list watch", "namespaces"),
+			check.Needs("list", "cohorts.kueue.x-k8s.io"), check.Needs("list", "resourceflavors.kueue.x-k8s.io"),
 			check.Needs("list", "clusterqueues.kueue.x-k8s.io"), check.Needs("list", "localqueues.kueue.x-k8s.io"), check.Needs("list", "workloads.kueue.x-k8s.io"))),
 	)
 	for _, engine := range enabled {

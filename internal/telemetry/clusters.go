@@ -87,6 +87,10 @@ func (r *Reporter) announce(old, cluster *rayv1.RayCluster) {
 		return
 	}
 	created := old == nil || old.UID != cluster.UID
+	if head := cluster.Spec.HeadGroupSpec.Template.Spec.Containers; created && len(head) > 0 && len(head[0].Resources.Requests)+len(head[0].Resources.Limits) == 0 {
+		r.events.Eventf(cluster, nil, corev1.EventTypeWarning, "NoResources", "Create",
+			"Unless a LimitRange gives the head limits, Ray takes all of its node's CPUs and memory for its own; set cluster.head.resources")
+	}
 	holding, kept := map[types.UID]bool{}, map[sharing.Holder]bool{}
 	if !created {
 		before, _ := sharing.Locks(old)

@@ -41,3 +41,12 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 		lastSweep:     gauge("rayshare_last_sweep_timestamp_seconds", "When the last sweep that did not fail ended, or else when this controller began to lead."),
 	}
 }
+
+// Forget removes the series of a namespace that has left, whose stale values would raise alerts.
+func (m *Metrics) Forget(namespace string) {
+	for _, metric := range []interface{ DeletePartialMatch(prometheus.Labels) int }{
+		m.clusters, m.sweepProblems, m.lastSweep, m.cacheStopped, m.idle, m.steps, m.starts, m.sweeps, m.swept, m.waits,
+	} {
+		metric.DeletePartialMatch(prometheus.Labels{"namespace": namespace})
+	}
+}

@@ -56,7 +56,7 @@ var (
 	Kueue = CRDs{"sigs.k8s.io/kueue", []string{
 		"config/components/crd/bases/kueue.x-k8s.io_workloads.yaml", "config/components/crd/bases/kueue.x-k8s.io_localqueues.yaml",
 		"config/components/crd/bases/kueue.x-k8s.io_clusterqueues.yaml", "config/components/crd/bases/kueue.x-k8s.io_resourceflavors.yaml",
-		"config/components/crd/bases/kueue.x-k8s.io_workloadpriorityclasses.yaml",
+		"config/components/crd/bases/kueue.x-k8s.io_workloadpriorityclasses.yaml", "config/components/crd/bases/kueue.x-k8s.io_cohorts.yaml",
 	}}
 	Tekton      = CRDs{"github.com/tektoncd/pipeline", []string{"config/300-crds/300-pipelinerun.yaml", "config/300-crds/300-taskrun.yaml"}}
 	TektonTasks = CRDs{Tekton.module, []string{"config/300-crds/300-task.yaml", "config/300-crds/300-stepaction.yaml"}}

@@ -8,7 +8,7 @@ image:
   # the controller and submitter pods. Argo's agent pod and Tekton's pods use those of the run's account.
   pullSecrets: []
 
-# Required. The namespaces that run steps. They must exist, and none may be Argo's own.
+# The namespaces that run steps. They must exist, and none may be Argo's own. Others can join later: see controller.enabled.
 namespaces: []
 
 # How long a lock lives unless it is renewed. An expired lock is looked into, never just dropped.
@@ -59,6 +59,10 @@ tekton:
   resultsLimit: 3800
 
 controller:
+  # With false, this is a team's release: it prepares the namespace that it is installed in, which needs the
+  # label rayshare.dev/enabled=true, for the controller in `controller.namespace`.
+  enabled: true
+  namespace: rayshare-system
   # With more than one, one leads; they get a disruption budget and prefer different nodes.
   replicas: 1
   resources:

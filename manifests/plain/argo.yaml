@@ -8,6 +8,9 @@ metadata:
   labels:
     app.kubernetes.io/name: rayshare
     app.kubernetes.io/instance: "rayshare"
+# Argo takes the first for the token, and OpenShift adds a pull Secret.
+secrets:
+  - name: rayshare-executor-plugin.service-account-token
 ---
 # Argo's agent pod mounts tokens from Secrets of this name, unless the account lists secrets of its own.
 apiVersion: v1

@@ -88,6 +88,7 @@ spec:
           args:
             - controller
             - --namespaces=research
+            - --labelled-namespaces=true
             - --sweep-period=1m
             - --protect-heads=true
             - --engines=argo,tekton
@@ -124,7 +125,7 @@ metadata:
     app.kubernetes.io/instance: "rayshare"
 rules:
   - apiGroups: ["kueue.x-k8s.io"]
-    resources: ["clusterqueues","localqueues","workloads"]
+    resources: ["clusterqueues","cohorts","resourceflavors","localqueues","workloads"]
     verbs: ["list"]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

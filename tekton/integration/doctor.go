@@ -26,7 +26,7 @@ const stepRole = "rayshare-tekton-step"
 
 var (
 	// Before 1.0, StepActions were behind a feature flag.
-	pipelinesController = check.Operator{Name: "Tekton", Suffix: "tekton-pipelines-controller", Oldest: "1.0", Tested: "1.16"}
+	pipelinesController = check.Operator{Name: "Tekton", Suffix: "tekton-pipelines-controller", Oldest: "1.0", Tested: [2]string{"1.16", "1.19"}}
 	taskNeeds           = slices.Concat(check.StepNeeds, check.Needs("get patch", "pipelineruns.tekton.dev"), check.Needs("get patch", "taskruns.tekton.dev"))
 
 	doctor = &check.Engine{

@@ -33,6 +33,7 @@ func (m *Manager) Find(ctx context.Context, a *Attempt) (rayjobs.Job, error) {
 	}
 	answered := err == nil || errors.Is(err, rayjobs.ErrNotFound) || errors.Is(err, submitter.ErrSessionChanged)
 	a.Unreachable.note(!answered && !cutOff, m.Now())
+	newHead := err == nil && job.Status != rayjobs.Succeeded && m.wakeNewHead(ctx, a, ray)
 	switch {
 	case err == nil && job.Metadata[submitter.FenceKey] != "":
 		return job, result.EndAs(api.Failed, "the step was ended before its job was submitted")
@@ -51,6 +52,8 @@ func (m *Manager) Find(ctx context.Context, a *Attempt) (rayjobs.Job, error) {
 	switch {
 	case loss != "":
 		return job, result.EndAs(api.Error, "the job was lost: %s", loss)
+	case newHead && job.ExitCode == nil && !ownFault(job):
+		return job, result.EndAs(api.Error, "the job was lost: cluster %s has a new head, and Ray says: %s", a.Cluster.Name, excerpt(job.Message))
 	case err == nil:
 		return job, lossErr
 	case errors.Is(err, submitter.ErrSessionChanged):

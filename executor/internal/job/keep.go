@@ -48,7 +48,7 @@ func KeepNotice(r *record.Record, until time.Time) string {
 		service, _, _ := strings.Cut(dashboard.Hostname(), ".")
 		notice += fmt.Sprintf("\nIts dashboard: kubectl -n %s port-forward service/%s %s", r.Run.Namespace, service, dashboard.Port())
 	}
-	if cluster, _ := r.Step.Cluster.RayClusterSpec(); cluster.AuthOptions != nil {
+	if cluster, _ := r.Step.Cluster.RayClusterSpec(); cluster.AuthOptions != nil && r.RayWithoutToken == "" {
 		notice += fmt.Sprintf(" (the token is in the Secret %s)", spec.TokenSecret)
 	}
 	return notice + fmt.Sprintf("\nTo delete it now: rayshare release -n %s %s", r.Run.Namespace, r.Cluster.Name)

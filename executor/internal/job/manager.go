@@ -52,6 +52,8 @@ type Attempt struct {
 	codeIsFresh bool
 	// sawClearing is set once the step has had to wait for another run's leftovers to go.
 	sawClearing bool
+	// wokenHead is the last new head that wakeNewHead has seen to.
+	wokenHead string
 	// Each fault has its own streak, or a long outage of one kind would use up the timeout of another.
 	Unreachable, outputsFailing, moverMissing, hopeless Streak
 }

@@ -136,6 +136,15 @@ func CloseRayJob(ctx context.Context, c client.Client, rayJob *rayv1.RayJob) err
 	return client.IgnoreNotFound(c.Patch(ctx, rayJob, client.RawPatch(types.MergePatchType, []byte(`{"spec": {"activeDeadlineSeconds": 1}}`))))
 }
 
+// closeHiddenRayJob keeps KubeRay from asking about the job for as long as the cluster lives. If it fails, that is all the harm.
+func (m *Manager) closeHiddenRayJob(ctx context.Context, a *Attempt) {
+	if a.HiddenFromKubeRay && a.UsesPod() {
+		if err := CloseRayJob(ctx, m.Client, RayJobStub(a.Record)); err != nil {
+			a.Logger(m.Log).Warn("could not close the RayJob", "error", err)
+		}
+	}
+}
+
 // RayJobEnded reports whether KubeRay is done with a RayJob.
 func RayJobEnded(rayJob *rayv1.RayJob) bool {
 	status := rayJob.Status.JobDeploymentStatus

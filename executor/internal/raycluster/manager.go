@@ -107,7 +107,7 @@ func (m *Manager) RetireIfBroken(ctx context.Context, ref sharing.ClusterRef) er
 // HeadLoss says what has become of a head pod that has taken its jobs with it, or returns "".
 func (m *Manager) HeadLoss(ctx context.Context, cluster *rayv1.RayCluster, pod string) (string, error) {
 	// With fault tolerance a job can outlive its head, and only Ray can tell.
-	if pod == "" || cluster.Spec.GcsFaultToleranceOptions != nil {
+	if pod == "" || FaultTolerant(cluster) {
 		return "", nil
 	}
 	var head corev1.Pod

@@ -2,6 +2,7 @@ package raycluster
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
 
@@ -43,6 +44,11 @@ func Template(namespace string, step spec.Spec) (*rayv1.RayCluster, error) {
 	clusterSpec, err := step.Cluster.RayClusterSpec()
 	cluster := &rayv1.RayCluster{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}, Spec: *clusterSpec.DeepCopy()}
 	cluster.Labels = queueing.Labels(step.Queue.Name, step.Queue.WorkloadPriorityClass)
+	maps.Copy(cluster.Labels, step.Cluster.Metadata.Labels)
+	cluster.Annotations = maps.Clone(step.Cluster.Metadata.Annotations)
+	if cluster.Spec.AuthOptions != nil && cluster.Spec.RayVersion == "" {
+		PassTokenInVariables(cluster)
+	}
 	if step.Cluster.Spec.IsZero() {
 		probePromptly(&cluster.Spec)
 	}

@@ -49,6 +49,29 @@ func (m *Manager) RefillToken(ctx context.Context, namespace string, reason erro
 	return cmp.Or(EnsureToken(ctx, m.Client, namespace), reason)
 }
 
+// PassTokenInVariables does in place of authOptions what KubeRay would. Before 1.6 it cannot take a token from our
+// Secret, and no version does without rayVersion. Its init container copies the variables of Ray's.
+func PassTokenInVariables(cluster *rayv1.RayCluster) {
+	variables := []corev1.EnvVar{
+		{Name: spec.AuthModeVariable, Value: string(rayv1.AuthModeToken)},
+		{Name: spec.TokenVariable, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{
+			LocalObjectReference: corev1.LocalObjectReference{Name: spec.TokenSecret}, Key: TokenKey,
+		}}},
+	}
+	cluster.Spec.AuthOptions = nil
+	for _, pod := range podTemplates(&cluster.Spec) {
+		if len(pod.Spec.Containers) > 0 {
+			DefaultEnv(&pod.Spec.Containers[0], variables...)
+		}
+	}
+	if ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false) {
+		cluster.Spec.AutoscalerOptions = cmp.Or(cluster.Spec.AutoscalerOptions, &rayv1.AutoscalerOptions{})
+		autoscaler := corev1.Container{Env: cluster.Spec.AutoscalerOptions.Env}
+		DefaultEnv(&autoscaler, variables...)
+		cluster.Spec.AutoscalerOptions.Env = autoscaler.Env
+	}
+}
+
 // TokenSource returns where a cluster's token is, or nil if it has none.
 func TokenSource(cluster *rayv1.RayCluster) *corev1.SecretKeySelector {
 	for _, variable := range HeadContainer(cluster).Env {

@@ -104,6 +104,12 @@ type Record struct {
 	HeadPod   string    `json:"headPod,omitempty"`
 	Dashboard string    `json:"dashboard,omitempty"`
 	LogFolder string    `json:"logFolder,omitempty"`
+	// HeadProcess is the head's container, if the cluster is fault-tolerant and so keeps its session with a new one.
+	HeadProcess string `json:"headProcess,omitempty"`
+	// RayWithoutToken is Ray's version, if the cluster was given a token that this version ignores.
+	RayWithoutToken string `json:"rayWithoutToken,omitempty"`
+	// HiddenFromKubeRay is set if its operator lacks the cluster's token, and so never learns that the job has ended.
+	HiddenFromKubeRay bool `json:"hiddenFromKubeRay,omitempty"`
 	// Shipped is set if a submitter pod submits what the driver has uploaded.
 	Shipped *Shipment `json:"shipped,omitempty"`
 	// Seen is set once Ray has listed the job, and Started once it has called it running.

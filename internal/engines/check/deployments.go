@@ -15,8 +15,10 @@ type Operator struct {
 	Name string
 	// Suffix is how its Deployment's name ends, with any of the project's own ways of installing it.
 	Suffix string
-	// Oldest is the first version that can work, if one is known, and Tested the one that the lab runs.
-	Oldest, Tested string
+	// Oldest is the first version that can work, if one is known.
+	Oldest string
+	// Tested are the oldest and the newest minor version that the lab runs.
+	Tested [2]string
 	// Serves reports whether a Deployment is responsible for a namespace. Default: for all.
 	Serves func(d Deployment, namespace string) bool
 }
@@ -46,8 +48,8 @@ func (d Deployment) Flag(name string) string {
 	return ""
 }
 
-// version prefers the image's tag: a label may give the version of a chart.
-func (d Deployment) version() *version.Version {
+// Version returns nil if the Deployment names none. It prefers the image's tag: a label may give the version of a chart.
+func (d Deployment) Version() *version.Version {
 	image, _, _ := strings.Cut(d.Container().Image, "@")
 	for _, text := range []string{image[strings.LastIndex(image, ":")+1:], d.Labels["app.kubernetes.io/version"]} {
 		if parsed, err := version.ParseGeneric(text); err == nil && !strings.Contains(text, "/") {
@@ -83,16 +85,24 @@ func (e *Exam) CheckOperator(o Operator) (Deployment, bool) {
 }
 
 func (e *Exam) checkRunning(o Operator, d Deployment) {
-	switch found := d.version(); {
+	tested := o.Tested[0] + " to " + o.Tested[1]
+	switch found := d.Version(); {
 	case d.Status.AvailableReplicas == 0:
 		e.NotAvailable(o.Name, d)
 	case found == nil:
-		e.OK(o.Name, fmt.Sprintf("%s runs; its image names no version (tested: %s)", d, o.Tested))
-	case o.Oldest != "" && found.LessThan(version.MustParseGeneric(o.Oldest)):
+		e.OK(o.Name, fmt.Sprintf("%s runs; its image names no version (tested: %s)", d, tested))
+	case o.Oldest != "" && d.Before(o.Oldest):
 		e.Problem(o.Name, fmt.Sprintf("version %s is too old", found), fmt.Sprintf("upgrade %s and its CRDs to %s or later", o.Name, o.Oldest))
+	case d.Before(o.Tested[0]), version.MajorMinor(found.Major(), found.Minor()).GreaterThan(version.MustParseGeneric(o.Tested[1])):
+		e.Advise(o.Name, fmt.Sprintf("%s runs version %s, which rayshare has not been tested with (tested: %s)", d, found, tested), "see whether it works with: rayshare doctor --smoke")
 	default:
-		e.OK(o.Name, fmt.Sprintf("%s runs version %s (tested: %s)", d, found, o.Tested))
+		e.OK(o.Name, fmt.Sprintf("%s runs version %s (tested: %s)", d, found, tested))
 	}
+}
+
+// Before reports whether the Deployment names a version that is older than first.
+func (d Deployment) Before(first string) bool {
+	return d.Version() != nil && d.Version().LessThan(version.MustParseGeneric(first))
 }
 
 // NotAvailable notes that d has no pod.

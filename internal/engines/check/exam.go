@@ -15,7 +15,7 @@ import (
 )
 
 // Reinstall is the fix for an object that the chart should have created.
-const Reinstall = "upgrade the release with this namespace in the chart's namespaces, or apply the plain YAML again"
+const Reinstall = "upgrade the release with this namespace in the chart's namespaces, upgrade the namespace's own release, or apply the plain YAML again"
 
 // Engine has the checks of one workflow engine.
 type Engine struct {
@@ -62,6 +62,8 @@ type Status string
 const (
 	OK      Status = "ok"
 	Problem Status = "problem"
+	// Advice is about something that works, but could be better.
+	Advice Status = "advice"
 	// Unknown means that the check could not be made, usually for lack of a permission.
 	Unknown Status = "unknown"
 )
@@ -80,6 +82,11 @@ func (e *Exam) OK(title, detail string) { e.Results = append(e.Results, Result{t
 // Problem notes a check that has failed, with its fix.
 func (e *Exam) Problem(title, detail, fix string) {
 	e.Results = append(e.Results, Result{title, Problem, detail, fix})
+}
+
+// Advise notes a check that has passed with a reservation.
+func (e *Exam) Advise(title, detail, fix string) {
+	e.Results = append(e.Results, Result{title, Advice, detail, fix})
 }
 
 // Unknown notes a check that could not be made.

@@ -40,7 +40,7 @@ func Connect(config *rest.Config, engines ...func(*runtime.Scheme) error) (Conne
 }
 
 var clusterScoped = map[string]bool{
-	"Namespace": true, "Node": true, "SubjectAccessReview": true, "ClusterQueue": true, "WorkloadPriorityClass": true, "ResourceFlavor": true,
+	"Namespace": true, "Node": true, "SubjectAccessReview": true, "ClusterQueue": true, "Cohort": true, "WorkloadPriorityClass": true, "ResourceFlavor": true,
 }
 
 func staticMapper(scheme *runtime.Scheme) meta.RESTMapper {

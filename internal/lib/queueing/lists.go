@@ -10,17 +10,23 @@ import (
 	"github.com/rayshare/rayshare/internal/lib/kube"
 )
 
-// Only a cluster's own Workloads are read with quantities, which the CRDs accept in forms that Go's type refuses.
+// A Workload's pods are read without their quantities, which the CRD accepts in forms that Go's type refuses.
 var (
 	ownWorkloads = kube.Projection{Kind: kueue.GroupVersion.WithKind("Workload"), Fields: kube.Fields{
 		"status": {"conditions": nil, "admission": nil, "admissionChecks": nil},
 	}}
 	otherWorkloads = kube.Projection{Kind: ownWorkloads.Kind, Fields: kube.Fields{
-		"spec": {"queueName": nil, "active": nil}, "status": {"conditions": nil},
+		"spec": {
+			"queueName": nil, "active": nil,
+			"podSets": {"name": nil, "count": nil, "template": {"spec": {"nodeSelector": nil, "tolerations": nil}}},
+		},
+		"status": {"conditions": nil, "resourceRequests": nil},
 	}}
 	clusterQueues = kube.Projection{Kind: kueue.GroupVersion.WithKind("ClusterQueue"), Fields: kube.Fields{
-		"spec": {"cohortName": nil}, "status": {"pendingWorkloads": nil},
+		"spec": {"cohortName": nil, "resourceGroups": nil}, "status": {"pendingWorkloads": nil, "conditions": nil, "flavorsReservation": nil},
 	}}
+	cohorts         = kube.Projection{Kind: kueue.GroupVersion.WithKind("Cohort"), Fields: kube.Fields{"spec": {"parentName": nil, "resourceGroups": nil}}}
+	resourceFlavors = kube.Projection{Kind: kueue.GroupVersion.WithKind("ResourceFlavor"), Fields: kube.Fields{"spec": nil}}
 	localQueues     = kube.Projection{Kind: kueue.GroupVersion.WithKind("LocalQueue"), Fields: kube.Fields{"spec": {"clusterQueue": nil}}}
 	priorityClasses = kube.Projection{Kind: kueue.GroupVersion.WithKind("WorkloadPriorityClass"), Fields: kube.Fields{}}
 )
@@ -34,7 +40,7 @@ func Trim(item any) (any, error) {
 	return item, nil
 }
 
-// list returns the projected objects of a kind. It pages, so reader must not be a cache.
+// list returns the projected objects of a kind, without those that Kueue could not decode either. It pages, so reader must not be a cache.
 func list[T any, P interface {
 	*T
 	client.Object
@@ -43,9 +49,11 @@ func list[T any, P interface {
 		projection.Trim(object)
 		return true
 	}, options...)
-	items := make([]T, len(objects))
-	for i := 0; i < len(objects) && err == nil; i++ {
-		err = projection.Decode(objects[i], P(&items[i]))
+	var items []T
+	for _, object := range objects {
+		if item := new(T); projection.Decode(object, P(item)) == nil {
+			items = append(items, *item)
+		}
 	}
 	return items, err
 }

@@ -75,7 +75,7 @@ func check(ctx context.Context, reader client.Reader, key client.ObjectKey, kind
 	existing := kind.NewList()
 	// A list is not found only if the API server lacks the whole resource.
 	if err := reader.List(ctx, existing, client.InNamespace(key.Namespace)); apierrors.IsNotFound(err) {
-		return &MissingError{"needs Kueue, whose API " + kueue.GroupVersion.String() + " is not installed; install Kueue, or remove the field"}
+		return &MissingError{"needs Kueue, whose API " + kueue.GroupVersion.String() + " is not installed; install Kueue 0.15 or later, or remove the field"}
 	} else if err != nil {
 		return err
 	}

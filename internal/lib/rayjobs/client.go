@@ -73,18 +73,28 @@ var direct = &http.Client{Transport: &http.Transport{
 	MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second, DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext,
 }}
 
-// Session returns the name of Ray's session. It changes when the head restarts and forgets its jobs.
+// Version is what a head says about itself.
+type Version struct {
+	Ray string `json:"ray_version"`
+	// Session changes when the head restarts and forgets its jobs.
+	Session string `json:"session_name"`
+}
+
+// Version asks the head. A Ray that is far too old names no session.
+func (c Client) Version(ctx context.Context) (version Version, err error) {
+	if err = c.call(ctx, callTimeout, http.MethodGet, "/api/version", nil, &version); err == nil && version == (Version{}) {
+		err = errors.New("the dashboard's answer has no version")
+	}
+	return version, err
+}
+
+// Session returns the name of Ray's session.
 func (c Client) Session(ctx context.Context) (string, error) {
-	var version struct {
-		Session string `json:"session_name"`
+	version, err := c.Version(ctx)
+	if err == nil && version.Session == "" {
+		err = errors.New("the dashboard reports no session name; use a newer Ray")
 	}
-	if err := c.call(ctx, callTimeout, http.MethodGet, "/api/version", nil, &version); err != nil {
-		return "", err
-	}
-	if version.Session == "" {
-		return "", errors.New("the dashboard reports no session name; use a newer Ray")
-	}
-	return version.Session, nil
+	return version.Session, err
 }
 
 // Job returns the job with the given submission ID, or ErrNotFound.

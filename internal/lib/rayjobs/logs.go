@@ -1,6 +1,7 @@
 package rayjobs
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -31,13 +32,36 @@ func (j Job) LogFile() string { return "job-driver-" + j.ID + ".log" }
 func (c Client) OpenFile(ctx context.Context, node, name string, lines int) (io.ReadCloser, error) {
 	// Ray cuts the transfer off after its timeout, by default 30 seconds. ctx is the real limit.
 	query := url.Values{"node_id": {node}, "filename": {name}, "lines": {strconv.Itoa(lines)}, "timeout": {"3600"}}
+	// Without this, an older Ray puts a status byte before each chunk.
+	query.Set("format", "text")
 	body, err := c.open(ctx, http.MethodGet, "/api/v0/logs/file?"+query.Encode(), nil)
+	if err == nil {
+		body, err = unlessError(body)
+	}
 	// A missing file is a 500 like any other fault, and only the text tells them apart.
 	var answer *HTTPError
 	if errors.As(err, &answer) && strings.Contains(answer.Body, "A file is not found") {
 		return nil, ErrNoFile
 	}
 	return body, err
+}
+
+// unlessError finds the error of a Ray before about 2.45, which answers 200 and then writes it in place of the file.
+func unlessError(body io.ReadCloser) (io.ReadCloser, error) {
+	const prefix = "[get_logs] Fetch log error"
+	buffered := bufio.NewReader(body)
+	start, err := buffered.Peek(len(prefix))
+	switch {
+	case string(start) == prefix:
+		text, _ := io.ReadAll(io.LimitReader(buffered, maxErrorBody))
+		return nil, errors.Join(&HTTPError{Code: http.StatusInternalServerError, Body: string(text)}, body.Close())
+	case err != nil && !errors.Is(err, io.EOF):
+		return nil, errors.Join(err, body.Close())
+	}
+	return struct {
+		io.Reader
+		io.Closer
+	}{buffered, body}, nil
 }
 
 // LogTail returns at most the last limit bytes of a job's log, from the start of a line where one is in reach.

@@ -111,6 +111,8 @@ type walker struct {
 	Document
 	depth  int
 	result *Result
+	// keepsForeign is set below a type that AllowForeign was called for.
+	keepsForeign bool
 }
 
 // spend takes bytes from the budget, and reports whether the walk may go on. Aliases can expand a
@@ -161,6 +163,7 @@ func (w walker) value(node *yaml.Node, t reflect.Type, path *field.Path) json.Ra
 	}
 	target := reflect.New(t).Interface()
 	if wrapper, isDeferred := target.(deferred); isDeferred {
+		w.keepsForeign = w.keepsForeign || extensible[wrapper.checkedAs()] != nil
 		return w.value(node, wrapper.checkedAs(), path)
 	}
 	if node.Style == yaml.FlowStyle && len(node.Content) == 2 && node.Content[0].Kind == yaml.MappingNode && node.Kind == yaml.MappingNode {
@@ -259,7 +262,7 @@ func (w walker) object(node *yaml.Node, t reflect.Type, path *field.Path) json.R
 			value = w.mapValue(entries[key], t.Elem(), path.Key(key))
 		} else if fieldType, known := fieldsOf(t)[key]; known {
 			value = w.value(entries[key], fieldType, path.Child(key))
-		} else if isOpen(t) {
+		} else if isOpen(t) || w.keepsForeign {
 			value = w.value(entries[key], reflect.TypeFor[json.RawMessage](), path.Child(key))
 		} else {
 			w.fail(path.Child(key), "unknown field; %s", Suggest(key, slices.Sorted(maps.Keys(fieldsOf(t)))))

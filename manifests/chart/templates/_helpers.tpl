@@ -93,3 +93,35 @@ securityContext:
 {{- define "rayshare.hasTekton" -}}
 {{ or (.Capabilities.APIVersions.Has "tekton.dev/v1beta1/StepAction") (not (.Capabilities.APIVersions.Has "apps/v1/Deployment")) }}
 {{- end }}
+
+{{/* "true" in a team's release, which has no controller and serves the namespace that it is in. */}}
+{{- define "rayshare.isMember" -}}
+{{ if eq (toString .Values.controller.enabled) "false" }}true{{ end }}
+{{- end }}
+
+{{/* The namespaces that this release prepares for steps, as JSON. */}}
+{{- define "rayshare.namespaces" -}}
+{{ include "rayshare.isMember" . | empty | ternary (.Values.namespaces | default list | uniq) (list .Release.Namespace) | toJson }}
+{{- end }}
+
+{{- define "rayshare.controllerNamespace" -}}
+{{ include "rayshare.isMember" . | empty | ternary .Release.Namespace (.Values.controller.namespace | default "rayshare-system") }}
+{{- end }}
+
+{{/*
+The accounts of argo.serviceAccounts that are known not to exist, as JSON with items "namespace/account". Rendered
+offline, Helm finds no namespace. A chart that has this one as a dependency may bring the accounts itself.
+*/}}
+{{- define "rayshare.missingAccounts" -}}
+{{- $missing := list }}
+{{- if and .Chart.IsRoot .Values.argo.enabled .Values.argo.createTokenSecrets }}
+{{- range $namespace := include "rayshare.namespaces" . | fromJsonArray }}
+{{- range without $.Values.argo.serviceAccounts "default" }}
+{{- if and (not (lookup "v1" "ServiceAccount" $namespace .)) (lookup "v1" "Namespace" "" $namespace) }}
+{{- $missing = append $missing (printf "%s/%s" $namespace .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- toJson $missing }}
+{{- end }}

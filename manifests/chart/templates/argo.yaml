@@ -1,11 +1,16 @@
 {{- if .Values.argo.enabled }}
 {{- $argo := .Values.argo }}
-{{- if has $argo.controller.namespace .Values.namespaces }}
+{{- if has $argo.controller.namespace (include "rayshare.namespaces" . | fromJsonArray) }}
 {{- if not $argo.controller.namespaced }}
 {{- fail (printf "namespaces has %q, Argo's own namespace. Argo would add the plugin to the agent pods of all namespaces, and break those that lack its account. Use another namespace, or set argo.controller.namespaced if Argo runs workflows only there." $argo.controller.namespace) }}
 {{- end }}
 {{- end }}
-{{- range $namespace := uniq .Values.namespaces }}
+{{- /* Kubernetes deletes the token Secret of a missing account at once, and helm --wait then waits for it. */}}
+{{- $missing := include "rayshare.missingAccounts" . | fromJsonArray }}
+{{- if and $missing .Release.IsInstall }}
+{{- fail (printf "argo.serviceAccounts: there is no ServiceAccount %s. Create it first, or list the accounts that your workflows run as." (join ", " $missing)) }}
+{{- end }}
+{{- range $namespace := include "rayshare.namespaces" . | fromJsonArray }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -45,7 +50,11 @@ data:
 apiVersion: v1
 kind: ServiceAccount
 {{ include "rayshare.metadata" (list $ "rayshare-executor-plugin" $namespace) }}
+# Argo takes the first for the token, and OpenShift adds a pull Secret.
+secrets:
+  - name: rayshare-executor-plugin.service-account-token
 {{- range concat (list "rayshare-executor-plugin") (ternary $argo.serviceAccounts list $argo.createTokenSecrets) }}
+{{- if not (has (printf "%s/%s" $namespace .) $missing) }}
 ---
 # Argo's agent pod mounts tokens from Secrets of this name, unless the account lists secrets of its own.
 apiVersion: v1
@@ -54,6 +63,7 @@ kind: Secret
   annotations:
     kubernetes.io/service-account.name: {{ . | quote }}
 type: kubernetes.io/service-account-token
+{{- end }}
 {{- end }}
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-executor-plugin" "namespace" $namespace
   "rules" (include "rayshare.rules.argoPlugin" $) "accounts" (list "rayshare-executor-plugin")) }}

@@ -1,7 +1,7 @@
 {{- /*
 These objects exist only during an uninstall. They come after the rest has gone, so that no step can add
 a finalizer behind them. The role is a ClusterRole since a Role cannot be created in a namespace
-that somebody has deleted, which would fail the hook for all.
+that somebody has deleted, which would fail the hook for all. A team's release has a Role, since the team could use the account.
 */}}
 {{- define "rayshare.cleanup.annotations" -}}
 annotations:
@@ -12,15 +12,20 @@ annotations:
 {{- /* After `helm upgrade --reuse-values`, a value that an earlier chart lacked has no default. */}}
 {{- if dig "cleanup" "enabled" true .Values.AsMap }}
 {{- $name := printf "%s-%s-cleanup" .Release.Namespace .Release.Name }}
+{{- $member := include "rayshare.isMember" . }}
+{{- $role := empty $member | ternary "ClusterRole" "Role" }}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "rayshare.metadata" (list . "rayshare-cleanup" .Release.Namespace) }}
   {{- include "rayshare.cleanup.annotations" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+kind: {{ $role }}
 metadata:
   name: {{ $name }}
+  {{- if $member }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- end }}
   {{- include "rayshare.cleanup.annotations" . | nindent 2 }}
 rules:
   - apiGroups: [argoproj.io, tekton.dev]
@@ -46,13 +51,16 @@ rules:
     verbs: [delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
+kind: {{ $role }}Binding
 metadata:
   name: {{ $name }}
+  {{- if $member }}
+  namespace: {{ .Release.Namespace | quote }}
+  {{- end }}
   {{- include "rayshare.cleanup.annotations" . | nindent 2 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
+  kind: {{ $role }}
   name: {{ $name }}
 subjects:
   - kind: ServiceAccount
@@ -76,5 +84,5 @@ spec:
       containers:
         - name: cleanup
           {{- include "rayshare.container" . | nindent 10 }}
-          args: {{ concat (list "cleanup" "--controller-namespace" .Release.Namespace) (uniq .Values.namespaces) | toJson }}
+          args: {{ concat (list "cleanup") (empty $member | ternary (list "--controller-namespace" .Release.Namespace) list) (include "rayshare.namespaces" . | fromJsonArray) | toJson }}
 {{- end }}

@@ -35,7 +35,7 @@ subjects:
 
 {{- /* These are the chart's only permissions outside its namespaces. They only read. */}}
 {{- $drivers := list }}
-{{- range $namespace := uniq .Values.namespaces }}
+{{- range $namespace := include "rayshare.namespaces" . | fromJsonArray }}
 {{- $argo := prepend ($.Values.argo.containerServiceAccounts | default list) "rayshare-executor-plugin" }}
 {{- range concat (ternary $argo list $.Values.argo.enabled) (ternary $.Values.tekton.serviceAccounts list $.Values.tekton.enabled) | uniq }}
 {{- $drivers = append $drivers (printf "%s/%s" $namespace .) }}
@@ -44,9 +44,11 @@ subjects:
 {{- /* A step checks the name of its priority class. */}}
 {{- include "rayshare.clusterRole" (dict "root" . "name" "priorities" "subjects" $drivers
   "group" "kueue.x-k8s.io" "resources" (list "workloadpriorityclasses") "verbs" (list "get" "list")) }}
+{{- if not (include "rayshare.isMember" .) }}
 {{- /* An idle cluster yields to work that waits in any namespace. */}}
 {{- include "rayshare.clusterRole" (dict "root" . "name" "queues" "subjects" (list (printf "%s/rayshare-controller" .Release.Namespace))
-  "group" "kueue.x-k8s.io" "resources" (list "clusterqueues" "localqueues" "workloads") "verbs" (list "list")) }}
-{{- /* The controller takes its finalizers off the runs in a namespace that is being deleted. */}}
+  "group" "kueue.x-k8s.io" "resources" (list "clusterqueues" "cohorts" "resourceflavors" "localqueues" "workloads") "verbs" (list "list")) }}
+{{- /* The controller sees namespaces join, and takes its finalizers off the runs in one that is being deleted. */}}
 {{- include "rayshare.clusterRole" (dict "root" . "name" "namespaces" "subjects" (list (printf "%s/rayshare-controller" .Release.Namespace))
   "group" "" "resources" (list "namespaces") "verbs" (list "list" "watch")) }}
+{{- end }}

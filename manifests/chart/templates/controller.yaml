@@ -1,9 +1,7 @@
-{{- if not .Values.namespaces }}
-{{- fail "namespaces must list the namespaces that run steps, as in: --set 'namespaces={research}'" }}
-{{- end }}
 {{- if not (include "rayshare.engines" .) }}
 {{- fail "argo.enabled and tekton.enabled are both false; enable the engine that you use" }}
 {{- end }}
+{{- if not (include "rayshare.isMember" .) }}
 apiVersion: v1
 kind: ServiceAccount
 {{ include "rayshare.metadata" (list . "rayshare-controller" .Release.Namespace) }}
@@ -38,7 +36,8 @@ spec:
           {{- include "rayshare.container" . | nindent 10 }}
           args:
             - controller
-            - --namespaces={{ .Values.namespaces | uniq | join "," }}
+            - --namespaces={{ include "rayshare.namespaces" . | fromJsonArray | join "," }}
+            - --labelled-namespaces=true
             - --sweep-period={{ .Values.sweepPeriod }}
             - --protect-heads={{ ne (toString .Values.protectHeads) "false" }}
             - --engines={{ include "rayshare.engines" . }}
@@ -64,4 +63,5 @@ spec:
   selector:
     matchLabels:
       {{- include "rayshare.labels" . | nindent 6 }}
+{{- end }}
 {{- end }}

@@ -5,6 +5,10 @@
 {{- end }}
 {{- end }}
 
+{{- if and (include "rayshare.isMember" .) (or (.Values.monitoring).serviceMonitor (.Values.monitoring).prometheusRule (.Values.monitoring).grafanaDashboard) }}
+{{- fail "monitoring belongs in the release that has the controller" }}
+{{- end }}
+
 {{- if (.Values.monitoring).serviceMonitor }}
 ---
 apiVersion: v1

@@ -1,9 +1,18 @@
+{{- if include "rayshare.isMember" . }}
+{{- if without (.Values.namespaces | default list) .Release.Namespace }}
+{{- fail "without a controller, a release serves only the namespace that it is installed in; remove namespaces" }}
+{{- end }}
+{{- $found := lookup "v1" "Namespace" "" .Release.Namespace }}
+{{- if and $found (ne (dig "metadata" "labels" "rayshare.dev/enabled" "" $found) "true") }}
+{{- fail (printf "no controller would delete this namespace's clusters. First run: kubectl label namespace %s rayshare.dev/enabled=true" .Release.Namespace) }}
+{{- end }}
+{{- end }}
 {{- range $name, $_ := .Values.namespaceConfig }}
-{{- if not (has $name $.Values.namespaces) }}
+{{- if not (has $name (include "rayshare.namespaces" $ | fromJsonArray)) }}
 {{- fail (printf "namespaceConfig has %q, which is not in namespaces" $name) }}
 {{- end }}
 {{- end }}
-{{- range $namespace := uniq .Values.namespaces }}
+{{- range $namespace := include "rayshare.namespaces" . | fromJsonArray }}
 ---
 # Ray's token. It is empty so that no rendered manifest holds a secret; the first step fills it.
 apiVersion: v1
@@ -23,7 +32,7 @@ data:
   pullPolicy: {{ $.Values.image.pullPolicy }}
   pullSecrets: {{ join " " $.Values.image.pullSecrets | quote }}
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-controller" "namespace" $namespace
-  "rules" (include "rayshare.rules.controller" $) "accounts" (list "rayshare-controller") "accountNamespace" $.Release.Namespace) }}
+  "rules" (include "rayshare.rules.controller" $) "accounts" (list "rayshare-controller") "accountNamespace" (include "rayshare.controllerNamespace" $)) }}
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-user" "namespace" $namespace "rules" (include "rayshare.rules.user" $)) }}
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-shell" "namespace" $namespace "rules" (include "rayshare.rules.shell" $)) }}
 {{- with (get $.Values.namespaceConfig $namespace | default $.Values.config) }}

@@ -1,5 +1,5 @@
 {{- if (.Values.networkPolicy).enabled }}
-{{- range $namespace := uniq .Values.namespaces }}
+{{- range $namespace := include "rayshare.namespaces" . | fromJsonArray }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -19,10 +19,9 @@ spec:
         # Any pod of the namespace may be a step.
         - podSelector: {}
         - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}}
+            matchLabels: {kubernetes.io/metadata.name: {{ include "rayshare.controllerNamespace" $ | quote }}}
           podSelector:
-            matchLabels:
-              {{- include "rayshare.labels" $ | nindent 14 }}
+            matchLabels: {app.kubernetes.io/name: rayshare}
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: {{ $.Values.networkPolicy.kuberayNamespace | default "default" | quote }}}
           podSelector:

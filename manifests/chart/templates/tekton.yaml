@@ -17,7 +17,7 @@
   "exit-code" "The entrypoint's exit code." }}
 
 {{- if .Values.tekton.enabled }}
-{{- range $namespace := uniq .Values.namespaces }}
+{{- range $namespace := include "rayshare.namespaces" . | fromJsonArray }}
 {{- include "rayshare.role" (dict "root" $ "name" "rayshare-tekton-step" "namespace" $namespace
   "rules" (include "rayshare.rules.tektonStep" $) "accounts" $.Values.tekton.serviceAccounts) }}
 {{- if eq (include "rayshare.hasTekton" $) "true" }}

@@ -3,6 +3,7 @@
 package raytest
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -41,6 +42,7 @@ type Ray struct {
 	accepted     []rayjobs.Submission
 	atOnce       bool
 	holdKills    bool
+	older        string
 	// streams counts the requests that Ray never frees.
 	streams   int
 	intercept func(http.ResponseWriter, *http.Request, http.Handler)
@@ -118,6 +120,13 @@ func (r *Ray) SucceedAtOnce() {
 	r.atOnce = true
 }
 
+// BeOlder makes it a Ray from before 2.45, whose log API answers 200 whatever happens.
+func (r *Ray) BeOlder(version string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.older = version
+}
+
 // Restart makes the head forget everything, and begin a new session.
 func (r *Ray) Restart() {
 	r.mu.Lock()
@@ -183,7 +192,7 @@ func reply(w http.ResponseWriter, value any) {
 }
 
 func (r *Ray) version(w http.ResponseWriter, _ *http.Request) {
-	reply(w, map[string]string{"session_name": "session_" + strconv.Itoa(r.session)})
+	reply(w, rayjobs.Version{Ray: cmp.Or(r.older, "2.54.0"), Session: "session_" + strconv.Itoa(r.session)})
 }
 
 func (r *Ray) submit(w http.ResponseWriter, request *http.Request) {

@@ -41,6 +41,11 @@ func (r *Ray) file(w http.ResponseWriter, request *http.Request) {
 	name := request.URL.Query().Get("filename")
 	text, found := r.files[name]
 	switch {
+	case r.older != "" && request.URL.Query().Get("format") != "text":
+		text = "1" + text
+	case r.older != "" && !found:
+		text = "[get_logs] Fetch log error: A file is not found at: /tmp/ray/session_latest/logs/" + name
+	case r.older != "":
 	case !found:
 		http.Error(w, "A file is not found at: /tmp/ray/session_latest/logs/"+name, http.StatusInternalServerError)
 		return

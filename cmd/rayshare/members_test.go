@@ -1,0 +1,40 @@
+package main
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/controller"
+	"github.com/rayshare/rayshare/internal/testenv"
+)
+
+func (m *team) label(value string) {
+	patch := fmt.Appendf(nil, `{"metadata": {"labels": {%q: %q}}}`, controller.EnabledLabel, value)
+	require.NoError(m, testenv.API.Patch(m.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: m.namespace}}, client.RawPatch(types.MergePatchType, patch)))
+}
+
+func TestNamespaceJoinsByItsLabelAndIsSeenOffBeforeItLeaves(t *testing.T) {
+	startController(t, testenv.Namespace(t), "--sweep-period=1s")
+	m := newTeam(t)
+	for range 2 {
+		m.label("true")
+		m.awaitMetrics(`rayshare_sweeps_total{.*"ok"} [1-9]`)
+		step := m.begin(nil, "a", "entrypoint: x, sharing: {idleTimeout: 0s}").run()
+
+		m.label("false")
+		m.awaitMetrics(`rayshare_clusters{.*"busy"} 1`, `rayshare_sweeps_total{.*"ok"} ([5-9]|\d\d)`)
+		step.exit(0)
+		require.EventuallyWithT(t, func(c *assert.CollectT) {
+			assert.NotNil(c, testenv.Clusters(t, m.namespace)[0].DeletionTimestamp)
+		}, testenv.Patience, testenv.Tick)
+		testenv.FinishDeletion(t, &testenv.Clusters(t, m.namespace)[0])
+		m.awaitMetrics(`^$`)
+	}
+}

@@ -1,0 +1,86 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// bind binds the attempt to the Ray session that answers now.
+func (e *Executor) bind(ctx context.Context, a *attempt, cluster *rayv1.RayCluster) error {
+	ray, err := e.jobs.Dashboard(ctx, a.Attempt)
+	if err != nil {
+		return err
+	}
+	head, err := ray.Version(ctx)
+	if rayjobs.IsUnauthorized(err) {
+		return e.tokenRefused(ctx, a, cluster)
+	} else if err != nil {
+		return &result.Unreachable{Cause: err}
+	}
+	if err := e.checkRay(ctx, a, head); err != nil {
+		return err
+	}
+	// The status may still name an earlier head, whose absence would later pass for the loss of the job.
+	if loss, err := e.clusters.HeadLoss(ctx, cluster, cluster.Status.Head.PodName); err != nil {
+		return err
+	} else if loss != "" {
+		return result.WaitFor("KubeRay to report a new head: %s", loss)
+	}
+	var process string
+	if raycluster.FaultTolerant(cluster) {
+		if process, err = raycluster.HeadProcess(ctx, e.Client, cluster.Namespace, cluster.Name); err != nil {
+			return err
+		} else if process == "" {
+			return result.WaitFor("the head of cluster %s to be ready", cluster.Name)
+		}
+	}
+	return a.Save(ctx, e.Client, func(r *record.Record) {
+		r.Bound, r.Session, r.HeadPod, r.HeadProcess = e.Now(), head.Session, cluster.Status.Head.PodName, process
+		r.Dashboard, r.LogFolder = raycluster.DashboardURL(cluster), raycluster.LogFolder(cluster)
+		if hasToken := raycluster.TokenSource(cluster) != nil; hasToken && spec.RayBefore(head.Ray, spec.FirstTokenVersion) {
+			r.RayWithoutToken = head.Ray
+		} else {
+			r.HiddenFromKubeRay = hasToken && cluster.Spec.AuthOptions == nil
+		}
+	})
+}
+
+// checkRay ends a step whose cluster has a Ray that will not do. Its image need not have told.
+func (e *Executor) checkRay(ctx context.Context, a *attempt, head rayjobs.Version) error {
+	switch {
+	case spec.RayBefore(head.Ray, spec.OldestRay):
+		// No step can use it, so it should not idle.
+		e.retireIfBroken(ctx, a)
+		return result.EndAs(Failed, "cluster %s has Ray %s, and rayshare needs %s or later; use a newer image", a.Cluster.Name, head.Ray, spec.OldestRay)
+	case a.Step.Cluster.Auth == AuthToken && spec.RayBefore(head.Ray, spec.FirstTokenVersion):
+		return result.EndAs(Failed, "cluster.auth: token needs Ray %s or later, and cluster %s has %s; use a newer image, or set it to none",
+			spec.FirstTokenVersion, a.Cluster.Name, head.Ray)
+	case head.Session == "":
+		return &result.Unreachable{Cause: errors.New("the dashboard reports no session name")}
+	}
+	return nil
+}
+
+// tokenRefused handles a cluster that started with another token than the Secret holds now.
+func (e *Executor) tokenRefused(ctx context.Context, a *attempt, cluster *rayv1.RayCluster) error {
+	if a.Ray = nil; a.OnExisting() {
+		return result.EndAs(Error, "cluster %s refuses the token; rayshare reads it from the Secret that the cluster's authOptions or RAY_AUTH_TOKEN name", cluster.Name)
+	}
+	if err := e.clusters.Pool.Retire(ctx, *a.Cluster, sharing.RetiredBroken); err != nil {
+		return err
+	}
+	if cluster.CreationTimestamp.Time.Before(a.Created.Truncate(time.Second)) {
+		return result.WaitFor("a fresh cluster: %s refuses the token, which has changed since it started", cluster.Name)
+	}
+	return result.EndAs(Error, "cluster %s refuses the token in the Secret %s; if its spec sets RAY_AUTH_TOKEN, remove that", cluster.Name, TokenSecret)
+}
