@@ -12,11 +12,16 @@ ROUNDS ?=
 # Further arguments for `go test`, such as ARGS='-run TestRetry'.
 ARGS ?=
 PACKAGES ?= ./...
+# The lab's versions: oldest, default or newest. Default: those of the lab that runs, or else default.
+export STACK
 
 # Docker sets this itself. Without it, buildah 1.28 looks for a Go image of the target's architecture.
-ifneq ($(BUILDER),docker)
 BUILD_PLATFORM = --build-arg BUILDPLATFORM=linux/$(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
-endif
+
+# The compiler and the linters spend much of their time collecting garbage.
+FAST_BUILD := GOGC=400
+# Arguments: flags, packages. Vetting is left to `make lint`.
+go_test = $(if $(2),go test -vet=off $(1) $(2) $(ARGS),true)
 
 LAB := test/lab/lab
 TOOLS := test/lab/tools
@@ -29,10 +34,10 @@ else
 E2E := CGO_ENABLED=0 go test -exec '$(CURDIR)/$(LAB) exec'
 E2E_NEEDS := lab-up
 endif
-E2E += -tags e2e -count 1 -v ./test/e2e
+E2E += -vet=off -tags e2e -count 1 -v ./test/e2e
 BENCH = -timeout 3h -run '^$$' -bench '^Benchmark($(ROW))$$' -benchtime 1x $(ARGS)
 
-.PHONY: help build image push dist generate test lint e2e simulate soak bench demo lab-up lab-install lab-down
+.PHONY: help build image push push-all dist generate test lint e2e simulate soak bench demo lab-up lab-install lab-down
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -41,10 +46,17 @@ build: ## Build bin/rayshare
 	CGO_ENABLED=0 go build -o bin/rayshare ./cmd/rayshare
 
 image: ## Build the image named IMAGE
-	$(BUILDER) build $(BUILD_PLATFORM) $(IMAGE_FLAGS) --build-arg 'VERSION=$(VERSION)' --tag '$(IMAGE)' .
+	$(BUILDER) build $(if $(filter docker,$(BUILDER)),,$(BUILD_PLATFORM)) $(IMAGE_FLAGS) --build-arg 'VERSION=$(VERSION)' --tag '$(IMAGE)' .
 
 push: image ## Build it, and push it
 	$(BUILDER) push '$(IMAGE)'
+
+push-all: ## Build it for amd64 and arm64 with buildah, and push both under the one name
+	buildah manifest rm '$(IMAGE)' >/dev/null 2>&1 || true
+	for arch in amd64 arm64; do \
+	  buildah build $(BUILD_PLATFORM) $(IMAGE_FLAGS) --platform linux/$$arch --build-arg 'VERSION=$(VERSION)' --manifest '$(IMAGE)' . || exit; \
+	done
+	buildah manifest push --all --rm '$(IMAGE)' 'docker://$(IMAGE)'
 
 dist: ## Build the chart package, the plain YAML and the CLI's binaries, with checksums
 	mkdir -p '$(DIST)'
@@ -60,11 +72,16 @@ generate: ## Write the JSON Schemas, the field reference and the plain YAML
 	go run ./internal/docgen
 	tools=$$($(TOOLS) helm) && PATH="$$tools:$$PATH" manifests/render manifests/plain
 
+# The mover is tested without the race detector, for which its cloud SDKs would take minutes to compile again.
+test: listed = $(shell go list $(PACKAGES))
 test: ## Run the unit, property and API server tests
-	tools=$$($(TOOLS) test) && KUBEBUILDER_ASSETS="$$tools" go test -race $(PACKAGES) $(ARGS)
+	@go list $(PACKAGES) >/dev/null
+	@tools=$$($(TOOLS) test) && export KUBEBUILDER_ASSETS="$$tools" $(FAST_BUILD) && \
+	$(call go_test,-race -gcflags=all=-dwarf=false,$(filter-out %mover,$(listed))) && \
+	export CGO_ENABLED=0 && $(call go_test,,$(filter %mover,$(listed)))
 
 lint: ## Run the linters
-	tools=$$($(TOOLS) lint) && export PATH="$$tools:$$PATH" CGO_ENABLED=0 && \
+	tools=$$($(TOOLS) lint) && export PATH="$$tools:$$PATH" CGO_ENABLED=0 $(FAST_BUILD) && \
 	go vet -tags e2e ./... && \
 	golangci-lint run && \
 	shellcheck --external-sources $(SCRIPTS) && \
@@ -79,12 +96,13 @@ simulate: ## Run HISTORIES simulated histories of faults
 	go test ./executor -count 1 -v -timeout 3h -run '^TestSimulation$$' -rapid.checks $(HISTORIES)
 
 soak: simulate $(E2E_NEEDS) ## Run those, and the long end-to-end tests
-	$(if $(E2E_CONTEXT),,$(TOOLS) soak && $(LAB) libraries)
+	$(if $(E2E_CONTEXT),,$(TOOLS) soak && $(LAB) extras)
 	$(E2E) -parallel 4 -timeout 5h -run '^TestSoak' $(ARGS)
 
 bench: export RAYSHARE_BENCH_OUT = $(abspath $(DIST))/bench
 bench: export RAYSHARE_BENCH_ROUNDS = $(ROUNDS)
 bench: lab-up ## Measure all rows, or ROW, into DIST/bench
+	$(LAB) baseline
 	tools=$$($(TOOLS) test) && KUBEBUILDER_ASSETS="$$tools" CGO_ENABLED=0 go test -tags e2e -count 1 -v ./test/scale $(BENCH)
 	$(E2E) $(BENCH)
 

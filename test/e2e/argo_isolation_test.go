@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
@@ -103,11 +104,15 @@ func TestRequestsWithoutTheirTokenAreRefused(t *testing.T) {
 	running := s.awaitRunning(wf)
 	plugin := "http://" + s.forwardPort(s.agentPod(wf).Name, "4368") + executor.ExecutePath
 
+	head, err := s.ray(running.Cluster).Version(t.Context())
+	require.NoError(t, err)
+	hasTokens := spec.RayAtLeast(head.Ray, spec.FirstTokenVersion)
+
 	for _, token := range []string{"", "wrong"} {
 		ray := s.ray(running.Cluster)
 		ray.Token = token
 		_, err := ray.Job(t.Context(), running.Job)
-		assert.True(t, rayjobs.IsUnauthorized(err), "Ray, with token %q: %v", token, err)
+		assert.Equal(t, hasTokens, rayjobs.IsUnauthorized(err), "Ray, with token %q: %v", token, err)
 
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, plugin, strings.NewReader(`{"template": {}}`))
 		require.NoError(t, err)

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -91,18 +92,51 @@ func BenchmarkArgo(b *testing.B) {
 	)
 }
 
+// changeArgo runs kubectl commands on Argo's controller, and waits until the new one works.
+func (s *scenario) changeArgo(commands ...[]string) {
+	for _, args := range append(commands, []string{"rollout", "status", argoController}) {
+		s.program("kubectl", append(args, "--namespace=argo")...)
+	}
+	s.eventually("the earlier controller has gone", func(c *assert.CollectT) { assert.Len(c, s.pods(victim{"argo", "app=workflow-controller", ""}), 1) })
+	// The new one has to be elected first.
+	s.awaitSuccess(s.submit("", `spec: {templates: [{name: main, suspend: {duration: "0"}}]}`))
+}
+
+const argoController = "deployment/workflow-controller"
+
+// requeue sets Argo's DEFAULT_REQUEUE_TIME. Empty is its default.
+func requeue(value string) []string {
+	return []string{"set", "env", argoController, "DEFAULT_REQUEUE_TIME=" + value}
+}
+
+// BenchmarkArgo4 swaps the controller and the agent, and keeps Argo 4's CRDs.
+func BenchmarkArgo4(b *testing.B) {
+	s := benchScenario(b)
+	if !strings.Contains(s.program("kubectl", "get", argoController, "--namespace=argo", "--output=wide"), ":v4.0.5") {
+		b.Skip("this row needs STACK=newest")
+	}
+	use := func(version, requeueTime string) {
+		s.changeArgo(requeue(requeueTime), []string{"patch", argoController, "--patch", fmt.Sprintf(`spec: {template: {spec: {containers: [
+  {name: workflow-controller, image: "lab.local/workflow-controller:%s", args: [--executor-image, "lab.local/argoexec:%[1]s"]}]}}}`, version)})
+	}
+	b.Cleanup(func() { use("v4.0.5", "2s") })
+	side := func(into *timings, version, requeueTime string) func() {
+		return func() {
+			use(version, requeueTime)
+			s.fiveSteps(into, rayshareTemplate("mode: pod"))()
+		}
+	}
+	var three, four timings
+	figures.Rounds(3, side(&four, "v4.0.5", "2s"), side(&three, "v3.7.18", ""))
+	figures.Report(b, four.against(&three, "Five steps on Argo 4, requeue 2 s / on Argo 3.7", 1.15))
+}
+
 func BenchmarkArgoFastRequeue(b *testing.B) {
 	s := benchScenario(b)
 	s.allowRayJobs()
-	set := func(variable string) {
-		s.program("kubectl", "set", "env", "--namespace=argo", "deployment/workflow-controller", variable)
-		s.program("kubectl", "rollout", "status", "--namespace=argo", "deployment/workflow-controller")
-		s.eventually("the earlier controller has gone", func(c *assert.CollectT) { assert.Len(c, s.pods(victim{"argo", "app=workflow-controller", ""}), 1) })
-		// The new one has to be elected first.
-		s.awaitSuccess(s.submit("", `spec: {templates: [{name: main, suspend: {duration: "0"}}]}`))
-	}
-	b.Cleanup(func() { set("DEFAULT_REQUEUE_TIME-") })
-	set("DEFAULT_REQUEUE_TIME=1s")
+	before := s.program("kubectl", "get", argoController, "--namespace=argo", `--output=jsonpath={..env[?(@.name=="DEFAULT_REQUEUE_TIME")].value}`)
+	b.Cleanup(func() { s.changeArgo(requeue(before)) })
+	s.changeArgo(requeue("1s"))
 	var pod, perStep timings
 	figures.Rounds(3, s.fiveSteps(&pod, rayshareTemplate("mode: pod")), s.fiveSteps(&perStep, resourceTemplate(rayJobWithCluster)))
 	figures.Report(b, pod.against(&perStep, "Five Argo steps, requeue 1 s / a cluster per step", 0.33))

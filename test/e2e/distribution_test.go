@@ -77,13 +77,23 @@ func (s *scenario) background(program string, args ...string) {
 
 const localRegistry = "localhost:5000"
 
-func TestSoakImageIsStaticFilesAndNotRoot(t *testing.T) {
+func (w *workshop) startRegistry() {
+	config := filepath.Join(w.folder, "registry.yaml")
+	require.NoError(w, os.WriteFile(config, []byte("{version: 0.1, storage: {inmemory: {}}, http: {addr: '"+localRegistry+"'}}"), 0o600))
+	w.background("docker-registry", "serve", config)
+}
+
+// The release workflow pushes its image with the same command.
+func TestSoakReleasedImageIsStaticFilesAndNotRootOnBothArchitectures(t *testing.T) {
+	const image = localRegistry + "/rayshare:1"
 	w := alone(t).workshop()
 	w.useBuildah()
+	w.startRegistry()
+	w.shell("make -C rayshare push-all IMAGE=" + image + " && buildah rmi --all --force")
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
-		w.shell(`make -C rayshare image IMAGE=localhost/` + arch + ` IMAGE_FLAGS="$IMAGE_FLAGS --platform linux/` + arch + `"`)
-		assert.Equal(t, arch+" 65532:65532", strings.TrimSpace(w.shell("buildah inspect --type image --format '{{.OCIv1.Architecture}} {{.OCIv1.Config.User}}' localhost/"+arch)))
-		root := strings.TrimSpace(w.shell("buildah mount $(buildah from --pull-never --arch " + arch + " localhost/" + arch + ")"))
+		container := strings.TrimSpace(w.shell("buildah from --quiet --pull-always --arch " + arch + " " + image))
+		assert.Equal(t, arch+" 65532:65532", strings.TrimSpace(w.shell("buildah inspect --format '{{.OCIv1.Architecture}} {{.OCIv1.Config.User}}' "+container)))
+		root := strings.TrimSpace(w.shell("buildah mount " + container))
 		files, err := fs.Glob(os.DirFS(root), "*")
 		require.NoError(t, err)
 		require.Equal(t, []string{"rayshare", "rayshare-mover"}, files)
@@ -102,9 +112,7 @@ func TestSoakImageIsStaticFilesAndNotRoot(t *testing.T) {
 func TestSoakReadmeWordForWord(t *testing.T) {
 	w := alone(t).workshop()
 	w.useBuildah()
-	config := filepath.Join(w.folder, "registry.yaml")
-	require.NoError(t, os.WriteFile(config, []byte("{version: 0.1, storage: {inmemory: {}}, http: {addr: '"+localRegistry+"'}}"), 0o600))
-	w.background("docker-registry", "serve", config)
+	w.startRegistry()
 
 	// The README's release has the name of the lab's own.
 	w.shell("helm get values rayshare -n rayshare-system -o yaml >lab.yaml && helm uninstall rayshare -n rayshare-system")

@@ -30,8 +30,10 @@ func (s *scenario) inNewNamespace() *scenario {
 	s.namespace = s.pool
 	manifest, err := os.ReadFile("../lab/demo-namespace.yaml")
 	require.NoError(s, err)
+	// The namespace, its account and its LimitRange come first. The rest is for artifacts and workspaces.
+	basics := strings.Join(strings.Split(string(manifest), "---\n")[:3], "---\n")
 	command := s.command("kubectl", "create", "--filename=-")
-	command.Stdin = strings.NewReader(strings.ReplaceAll(string(manifest), demoNamespace, s.namespace))
+	command.Stdin = strings.NewReader(strings.ReplaceAll(basics, demoNamespace, s.namespace))
 	s.finish(command, 0)
 	s.Cleanup(func() { s.removeNamespace(s.namespace) })
 	return s

@@ -21,7 +21,7 @@ import (
 const (
 	removing = "sharing: {leftovers: remove}"
 	// withLibraries has Ray Data and Serve. `make soak` adds it to the lab.
-	withLibraries = "cluster: {image: $IMAGE-libraries}"
+	withLibraries = "cluster: {image: " + newestRay + "-libraries}"
 )
 
 func python(lines ...string) string {

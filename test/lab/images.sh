@@ -27,17 +27,20 @@ busybox_root() {
   echo "$root"
 }
 
-import_program_image() { # PROGRAM PATH_IN_IMAGE USER
+# The tag is the module's version, which rayshare doctor reads.
+import_program_image() { # MODULE@VERSION PROGRAM PATH_IN_IMAGE USER
   local root
   root=$(busybox_root)
-  cp "$BIN/$1" "$root$2"
-  import_image "lab.local/$1:1" "$root" "{\"Entrypoint\": [\"$2\"], \"Env\": [\"PATH=/bin\"], \"User\": \"$3\"}"
+  cp "$(programs_of "$1")/$2" "$root$3"
+  import_image "lab.local/$2:${1#*@}" "$root" "{\"Entrypoint\": [\"$3\"], \"Env\": [\"PATH=/bin\"], \"User\": \"$4\"}"
 }
 
 # Ray Client's server gives up if the raylet takes 30 seconds to come, and takes the head with it. Two
 # busy cores need longer, and Ray has no setting for that.
 lengthen_ray_timeout() { # CONDA_PREFIX
   local services=$1/lib/python$PYTHON/site-packages/ray/_private/services.py
+  # The oldest Ray has no such timeout.
+  [[ $1 != *-$OLDEST_RAY ]] || return 0
   sed -i '/^def get_node_with_retry(/,/^)/s/timeout_s: float = 30,/timeout_s: float = 180,/' "$services"
   grep -q 'timeout_s: float = 180,' "$services" || die "this Ray has no timeout to lengthen in $services"
   "$1/bin/python" -m py_compile "$services"
@@ -59,29 +62,33 @@ import_ray_image() { # TAG CONDA_ENVIRONMENT
   import_image "lab.local/ray:$1" "$root" "{\"Env\": [\"PATH=/opt/lab:$prefix/bin:/bin\", \"RAY_USAGE_STATS_ENABLED=0\"]}" "$prefix"
 }
 
+import_argo_images() {
+  import_program_image "$ARGO" argoexec /bin/argoexec 8737
+  import_program_image "$ARGO" workflow-controller /bin/workflow-controller 8737
+}
+
 import_stack_images() {
   say "importing images"
   # Like the real one, it reaps orphans.
   import_image lab.local/pause:1 "$(busybox_root)" '{"Entrypoint": ["/bin/sh", "-c", "trap exit TERM; while :; do /bin/sleep 2147483647 & wait; done"]}'
   import_image lab.local/busybox:1 "$(busybox_root)" '{"Cmd": ["/bin/sh"], "Env": ["PATH=/bin"], "User": "65532"}'
-  import_program_image argoexec /bin/argoexec 8737
-  import_program_image workflow-controller /bin/workflow-controller 8737
-  import_program_image kuberay /manager 65532
-  import_program_image kueue /manager 65532
+  import_argo_images
+  import_program_image "$KUBERAY" kuberay /manager 65532
+  import_program_image "$KUEUE" kueue /manager 65532
   local part
-  for part in controller webhook entrypoint nop workingdirinit; do import_program_image "tekton-$part" "/ko-app/$part" 65532; done
-  import_ray_image "$RAY" ray
-  # A second name for tests of steps that ask for different images, and the name that the README uses.
-  inside ctr --namespace k8s.io images tag "lab.local/ray:$RAY" "lab.local/ray:$RAY-next" "docker.io/rayproject/ray:$RAY" >/dev/null
+  for part in controller webhook entrypoint nop workingdirinit; do import_program_image "$TEKTON" "tekton-$part" "/ko-app/$part" 65532; done
+  import_ray_image "$NEWEST_RAY" "ray-$NEWEST_RAY"
+  [[ $RAY == "$NEWEST_RAY" ]] || import_ray_image "$RAY" "ray-$RAY"
+  # A second name for tests of steps that ask for different images, the name that the README uses, and one that tells no version.
+  inside ctr --namespace k8s.io images tag "lab.local/ray:$RAY" "lab.local/ray:$RAY-next" >/dev/null
+  inside ctr --namespace k8s.io images tag "lab.local/ray:$NEWEST_RAY" "docker.io/rayproject/ray:$NEWEST_RAY" lab.local/team/train:abc >/dev/null
 }
 
 # The same layout as the Dockerfile's image: static binaries, and no shell.
-import_rayshare_image() { # NAME
+import_rayshare_image() { # NAME PROGRAMS_FOLDER
   local root=$RUN/root
   rm -rf "$root"
   mkdir -p "$root"
-  cp "$RUN"/bin/rayshare{,-mover} "$root/"
+  cp "$2"/rayshare* "$root/"
   import_image "$1" "$root" '{"Entrypoint": ["/rayshare"], "User": "65532:65532"}'
-  # The name that the sidecar example uses.
-  inside ctr --namespace k8s.io images tag --force "$1" lab.local/rayshare:current >/dev/null
 }

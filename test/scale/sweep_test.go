@@ -96,7 +96,7 @@ func BenchmarkControllerMemory(b *testing.B) {
 		require.NoError(b, testenv.API.Create(b.Context(), ours))
 		require.NoError(b, testenv.API.Delete(b.Context(), ours))
 		metrics := freeAddress(b)
-		controller, stop := start(b, program, testenv.API.Config, "controller", "--namespaces", namespace, "--sweep-period=2s",
+		controller, stop := start(b, program, testenv.API.Config, "controller", "--namespaces", namespace, "--labelled-namespaces=false", "--sweep-period=2s",
 			"--leader-elect=false", "--probe-address=0", "--metrics-address", metrics)
 		defer stop()
 		require.EventuallyWithT(b, func(c *assert.CollectT) {

@@ -1,0 +1,67 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+func TestSoakTeamJoinsAndLeavesWithoutTheControllersRestart(t *testing.T) {
+	s := parallel(t).inNewNamespace()
+	before := s.pods(ourController)[0]
+	s.program("kubectl", "label", "namespace", s.namespace, "rayshare.dev/enabled=true")
+	s.program("helm", "install", "rayshare", chartInTheCheckout, "--namespace", s.namespace, "--wait", "--values", labValues(),
+		"--set", "image.tag=current,controller.enabled=false,namespaces=null")
+	assert.Contains(t, s.run("rayshare", "doctor"), "Problems: 0")
+	s.mainJob("workflow")
+	s.checkNothingLeft()
+	s.runs = nil
+
+	assert.Contains(t, s.program("helm", "uninstall", "rayshare", "--namespace", s.namespace), "no cluster of rayshare's remains")
+	s.eventually("the controller has let go", func(c *assert.CollectT) {
+		assert.Regexp(c, "a namespace has left.*"+s.namespace, s.program("kubectl", "logs", "--namespace", before.Namespace, before.Name))
+	})
+	assert.NotContains(t, s.program("kubectl", "get", "clusterroles,clusterrolebindings", "--output=name"), s.namespace+"-rayshare")
+	assert.Equal(t, before.Status.ContainerStatuses, s.pods(ourController)[0].Status.ContainerStatuses)
+}
+
+func TestSoakUpgradeFromTheLastReleaseWithStepsInFlight(t *testing.T) {
+	s := parallel(t).inNewNamespace()
+	released := filepath.Join(os.Getenv("RAYSHARE_LAB"), "released/manifests/chart")
+	// The released chart refuses a value that it does not know.
+	installed := s.install(released, "image.tag=released", "argo.containerServiceAccounts=null")
+	l := s.ledger()
+	start := func(frontEnd frontEnd, gate string) client.Object {
+		return frontEnd(s, s.pool, l.job(gate), headOnly, "sharing: {idleTimeout: 30s}")
+	}
+	var runs []client.Object
+	for _, frontEnd := range []frontEnd{argoPod, argoInline, tektonAction} {
+		runs = append(runs, start(frontEnd, "upgraded"))
+	}
+	cancelled := start(argoInline, "never")
+	for _, run := range append(runs, cancelled) {
+		l.awaitRan(s.awaitRunning(run))
+	}
+
+	s.program("helm", "upgrade", "rayshare", chartInTheCheckout, "--namespace", installed.home, "--wait", "--reuse-values", "--set", "image.tag=current")
+	assert.Contains(t, s.run("rayshare", "doctor"), "Problems: 0")
+	// A new agent pod has the new plugin, which carries on from the old one's record.
+	require.True(t, s.destroy(podOf(runs[1])))
+	runs = append(runs, start(argoPod, "upgraded"))
+	l.awaitRan(s.awaitRunning(runs[3]))
+	s.run("argo", "terminate", cancelled.GetName())
+	s.fails(cancelled)
+	l.open("upgraded")
+	for _, run := range runs {
+		s.succeeds(run)
+	}
+	used := s.clustersUsed(runs...)
+	require.Len(t, used, 1, "the new release shares the old one's cluster")
+	s.awaitGone(clusterStub(used[0]))
+}
