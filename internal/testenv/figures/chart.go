@@ -36,7 +36,7 @@ func draw(figures []Figure) ([]byte, error) {
 		if f.Target == 0 {
 			continue
 		}
-		judged, label := f.Judged(), fmt.Sprintf("%.0f of %g %s", f.Ours.Median, f.Target, f.Unit)
+		judged, label := f.Judged(), fmt.Sprintf("%.3g of %g %s", f.Ours.Median, f.Target, f.Unit)
 		if len(f.Ratio.Samples) > 0 {
 			label = fmt.Sprintf("%.2f of %.2f", judged.Median, f.Target)
 		}
