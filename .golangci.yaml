@@ -141,6 +141,10 @@ linters:
     testifylint:
       # Test helpers are also called from polling goroutines, where require must not end the test.
       disable: [require-error]
+  exclusions:
+    rules:
+      # No browser reads what the tests' servers send.
+      - {path: '_test\.go$|/raytest/', linters: [gosec], text: G705}
 formatters:
   enable: [gofmt, goimports]
   settings:

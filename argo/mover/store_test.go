@@ -37,7 +37,7 @@ func newShelf(t *testing.T) *shelf {
 			body, _ := io.ReadAll(request.Body)
 			s.files.Store(request.URL.Path, body)
 		case found:
-			_, _ = w.Write(stored.([]byte)) //nolint:gosec // no browser reads it
+			_, _ = w.Write(stored.([]byte))
 		default:
 			http.NotFound(w, request)
 		}

@@ -91,7 +91,7 @@ func newShellCommand() *cobra.Command {
 			}
 			// Ctrl-C is for the shell.
 			kubectl := exec.CommandContext(context.WithoutCancel(command.Context()), "kubectl", slices.Concat([]string{"exec"}, kubernetes.given(), []string{
-				"--namespace=" + step.Cluster.Namespace, head.Pod, "--container=" + head.Container, "--stdin", fmt.Sprint("--tty=", term.IsTerminal(int(os.Stdin.Fd()))), "--", //nolint:gosec // a descriptor is small
+				"--namespace=" + step.Cluster.Namespace, head.Pod, "--container=" + head.Container, "--stdin", fmt.Sprint("--tty=", term.IsTerminal(int(os.Stdin.Fd()))), "--",
 			}, program)...)
 			kubectl.Stdin, kubectl.Stdout, kubectl.Stderr = command.InOrStdin(), command.OutOrStdout(), command.ErrOrStderr()
 			err = kubectl.Run()

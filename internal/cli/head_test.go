@@ -14,7 +14,7 @@ import (
 
 func TestDashboardGetsTheTokenOnlyForItsOwnPage(t *testing.T) {
 	ray := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		_, _ = io.WriteString(w, request.URL.Path+" "+request.Header.Get("X-Ray-Authorization")) //nolint:gosec // no browser reads it
+		_, _ = io.WriteString(w, request.URL.Path+" "+request.Header.Get("X-Ray-Authorization"))
 	}))
 	t.Cleanup(ray.Close)
 	proxy, err := DashboardProxy(inspect.Head{Dashboard: ray.URL + "/proxy", Token: "t"})

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// EnabledLabel, with the value true, makes a namespace join.
+	// EnabledLabel makes a namespace join when its value is true.
 	EnabledLabel = "rayshare.dev/enabled"
 	// rolePoll is how often a labelled namespace is asked for our role, which no permission lets us watch.
 	rolePoll = 4 * time.Second

@@ -34,7 +34,7 @@ func rayWith(t *testing.T, lists map[string]string) rayjobs.Client {
 		}
 		text, err := yaml.YAMLToJSON([]byte(answer))
 		assert.NoError(t, err)
-		_, _ = w.Write(text) //nolint:gosec // no browser reads it
+		_, _ = w.Write(text)
 	}))
 	t.Cleanup(server.Close)
 	return rayjobs.Client{URL: server.URL}
