@@ -44,7 +44,7 @@ func TestRayThatWillNotDoGetsNoJob(t *testing.T) {
 			w.startClusters()
 			w.expect(step, Failed, tc.message)
 			assert.Empty(t, w.ray.Accepted())
-			assert.Equal(t, tc.retired, sharing.Retired(w.cluster()))
+			assert.Equal(t, tc.retired, string(sharing.Retired(w.cluster())))
 
 			w.expect(w.step("b", "{entrypoint: x, cluster: {image: 'rayproject/ray:2.9.0'}}"), Failed, "cluster.rayVersion: is 2.9.0, and rayshare needs Ray 2.37.0")
 		})

@@ -229,7 +229,7 @@ func checkTokenSecret(ctx context.Context, e *check.Exam, title string, stored *
 	create := fmt.Sprintf(`echo '{"apiVersion": "v1", "kind": "Secret", "type": "%s", "metadata": {"name": "%s", "annotations": {"%s": "%s"}}}' | kubectl -n %s create -f -`,
 		corev1.SecretTypeServiceAccountToken, name, corev1.ServiceAccountNameKey, stored.Name, e.Namespace)
 	replace := fmt.Sprintf("kubectl -n %s delete secret %s; %s", e.Namespace, name, create)
-	if len(stored.Secrets) > 0 {
+	if len(stored.Secrets) > 0 && stored.Secrets[0].Name != name {
 		create = fmt.Sprintf("Argo takes the first of an account's secrets for its token; put %s first: kubectl -n %s edit serviceaccount %s", name, e.Namespace, stored.Name)
 		name, replace = stored.Secrets[0].Name, create
 	}

@@ -87,7 +87,7 @@ spec:
       rayshare: &step
         entrypoint: "{{inputs.parameters.command}}"
         jobTimeout: "{{workflow.parameters.hours}}h"
-        cluster: {image: "{{workflow.parameters.image}}", workers: [{replicas: "{{inputs.parameters.n}}"}]}
+        cluster: {image: "{{workflow.parameters.image}}", head: {resources: {limits: {cpu: 1}}}, workers: [{replicas: "{{inputs.parameters.n}}"}]}
   - name: bad
     plugin:
       rayshare:

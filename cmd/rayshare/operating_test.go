@@ -242,10 +242,10 @@ func TestControllerReportsAClustersLife(t *testing.T) {
 			assert.NotEmpty(c, event.InvolvedObject.UID)
 			said += event.Reason + ": " + event.Message + "\n"
 		}
-		assert.Len(c, events.Items, 5, said)
+		assert.Len(c, events.Items, 7, said)
 		for _, pattern := range []string{
 			"ClusterCreated: Created for Terminal run-", "ClusterReused: Reused for Terminal run-",
-			`ClusterKept: Kept until \d{4}-`, "ClusterDeleted: Deleted: it has not started",
+			`ClusterKept: Kept until \d{4}-`, "ClusterDeleted: Deleted: it has not started", "NoResources: .*set cluster.head.resources",
 		} {
 			assert.Regexp(c, pattern, said)
 		}

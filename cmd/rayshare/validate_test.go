@@ -19,13 +19,16 @@ func workflowWith(templates string) string {
 	return "apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nspec:\n  templates:\n" + templates + "\n"
 }
 
+// sized spares a cluster the warning that it has no resources.
+const sized = "resources: {limits: {cpu: 1}}"
+
 // onRay returns a step with further fields, whose cluster has the given version of Ray.
 func onRay(version, fields string) string {
-	return "entrypoint: x\ncluster: {image: 'rayproject/ray:" + version + "'}\n" + fields
+	return "entrypoint: x\ncluster: {image: 'rayproject/ray:" + version + "', head: {" + sized + "}}\n" + fields
 }
 
 func withGroup(group string) string {
-	const pod = "template: {spec: {containers: [{name: ray, image: 'rayproject/ray:2.54.0'}]}}"
+	const pod = "template: {spec: {containers: [{name: ray, image: 'rayproject/ray:2.54.0', " + sized + "}]}}"
 	return "{entrypoint: x, cluster: {spec: {headGroupSpec: {" + pod + "}, workerGroupSpecs: [{groupName: a, " + group + ", " + pod + "}]}}}"
 }
 
@@ -101,7 +104,7 @@ func TestValidateRefusesWhatCannotWork(t *testing.T) {
 func TestValidateWarnsOfWhatMayBeMeant(t *testing.T) {
 	const (
 		token     = "{name: RAY_AUTH_TOKEN, value: s3cret}" //nolint:gosec // made up, for a warning
-		image     = "image: 'rayproject/ray:2.54.0'"
+		image     = "image: 'rayproject/ray:2.54.0', head: {" + sized + "}"
 		tidy      = "  - {name: tidy, plugin: {rayshare: {entrypoint: x}}}\n"
 		stale     = "runtimeEnv.pip[1]: may install old code"
 		reference = "apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nspec: {workflowTemplateRef: {name: a}}\n"
@@ -123,8 +126,9 @@ func TestValidateWarnsOfWhatMayBeMeant(t *testing.T) {
 		"{entrypoint: x, cluster: {" + image + ", auth: none, env: [{name: RAY_AUTH_MODE, value: token}, " + token + "]}}": "cluster.env[0]: makes Ray ask for a token",
 		"{entrypoint: x, cluster: {labels: {rayshare.dev/pool: a}}}":                                                       "cluster.labels[rayshare.dev/pool]: has no effect here",
 
-		"python: import ray\n  ray.init()":   "python: has its lines joined",
-		"python: 'import ray\n  ray.init()'": "python: has its lines joined",
+		"{entrypoint: x, cluster: {image: a}}": "cluster.head.resources: is not given",
+		"python: import ray\n  ray.init()":     "python: has its lines joined",
+		"python: 'import ray\n  ray.init()'":   "python: has its lines joined",
 		workflowWith("  - plugin:\n      rayshare:\n        python:\n          import ray\n          ray.init()"): "python: has its lines joined",
 		workflowWith("  - {plugin: {rayshare: {entrypoint: x}}, jobTimeout: 1h}"):                                 "jobTimeout: is ignored",
 		workflowWith("  - {plugin: {rayshare: {entrypoint: x}}, metadata: {labels: {rayshare.dev/pool: a}}}"):     "labels[rayshare.dev/pool]: has no effect here",
@@ -174,7 +178,7 @@ func TestValidateIsQuietAboutWhatWorks(t *testing.T) {
 		workflowWith("  - {name: a, retryStrategy: {}, plugin: {rayshare: {entrypoint: x}}}\n  - {name: b, steps: [[{template: a}]]}\n  onExit: b"),
 		onRay("2.54.0", "runtimeEnv: {working_dir: 'https://files.example/a.zip?signature=b', pip: {packages: /app/requirements.txt}}"),
 		onRay("2.54.0", "runtimeEnv: {working_dir: ., conda: base}"),
-		"{entrypoint: x, cluster: {image: 'rayproject/ray:2.54.0', auth: none, env: [{name: RAY_AUTH_MODE, value: token}, " +
+		"{entrypoint: x, cluster: {image: 'rayproject/ray:2.54.0', head: {" + sized + "}, auth: none, env: [{name: RAY_AUTH_MODE, value: token}, " +
 			"{name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: a, key: b}}}]}}",
 		"python: print('é', 1) # one line\n\n\njobTimeout: 1h",
 		"python: \"print(1,\\t\\\"a\\\")\"\r\njobTimeout: 1h",

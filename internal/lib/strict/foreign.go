@@ -23,7 +23,7 @@ func AllowForeign[T any]() {
 	var collect func(t reflect.Type)
 	collect = func(t reflect.Type) {
 		switch {
-		case seen[t]:
+		case seen[t], decodesItself(t):
 		case t.Kind() == reflect.Pointer, t.Kind() == reflect.Slice, t.Kind() == reflect.Map:
 			collect(t.Elem())
 		case t.Kind() == reflect.Struct:
@@ -39,6 +39,10 @@ func AllowForeign[T any]() {
 		collect(reflect.TypeFor[T]())
 		return names
 	})
+}
+
+func decodesItself(t reflect.Type) bool {
+	return reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]())
 }
 
 // ForeignField is a field that the Go type lacks.
@@ -68,7 +72,7 @@ func (d Deferred[T]) Foreign(root *field.Path) (found []ForeignField) {
 		for t.Kind() == reflect.Pointer {
 			t = t.Elem()
 		}
-		if reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]()) {
+		if decodesItself(t) {
 			return
 		}
 		items, _ := value.([]any)
