@@ -3,6 +3,7 @@ package executor
 import (
 	"fmt"
 	"net/http"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -165,6 +166,11 @@ func TestHeadHasABudgetOnlyWhileAStepHoldsIt(t *testing.T) {
 	assert.True(t, apierrors.IsNotFound(budget()), "it is switched off")
 	j.ProtectHeads = true
 	require.NoError(t, budget())
+	j.ProtectHeads = false
+	require.NoError(t, j.UnprotectHeads(t.Context(), w.run.Namespace))
+	assert.True(t, apierrors.IsNotFound(budget()), "it is switched off again")
+	j.ProtectHeads = true
+	require.NoError(t, budget())
 	w.ray.Exit(jobID(step), 0)
 	w.expect(step, Succeeded, "")
 	assert.True(t, apierrors.IsNotFound(budget()))
@@ -174,8 +180,11 @@ func TestNobodyGivesAJobUpWithinItsGracePeriod(t *testing.T) {
 	w := newWorld(t)
 	step := w.running("a", anyJob+"stopGracePeriod: 9m30.5s")
 	assert.Contains(t, string(w.ray.Accepted()[0].RuntimeEnv), `"RAY_JOB_STOP_WAIT_TIME_S":"571"`)
+	var down atomic.Bool
 	w.ray.Intercept(func(out http.ResponseWriter, request *http.Request, next http.Handler) {
-		if request.Method == http.MethodPost {
+		if down.Load() {
+			out.WriteHeader(http.StatusBadGateway)
+		} else if request.Method == http.MethodPost {
 			_, _ = fmt.Fprint(out, "{}")
 		} else {
 			next.ServeHTTP(out, request)
@@ -189,6 +198,9 @@ func TestNobodyGivesAJobUpWithinItsGracePeriod(t *testing.T) {
 	for range 3 {
 		w.expect(step, Running, "to end (stopGracePeriod)")
 		require.Error(t, j.ReconcileRun(t.Context(), w.engine.Kinds()[0], w.object))
+		down.Store(true)
+		require.Error(t, j.ReconcileRun(t.Context(), w.engine.Kinds()[0], w.object))
+		down.Store(false)
 		_, err := j.Sweep(t.Context(), w.run.Namespace, false)
 		require.NoError(t, err)
 		assert.Nil(t, w.cluster().DeletionTimestamp)

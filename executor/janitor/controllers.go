@@ -204,6 +204,9 @@ func (j *Janitor) sweepAndLog(ctx context.Context, namespace string) {
 	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
 	report, err := j.Sweep(ctx, namespace, false)
+	if !j.ProtectHeads {
+		err = errors.Join(err, j.UnprotectHeads(ctx, namespace))
+	}
 	if err != nil {
 		j.Log.Error("the sweep failed", "namespace", namespace, "error", err)
 	}

@@ -2,6 +2,7 @@ package janitor
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -39,4 +40,20 @@ func (j *Janitor) protectHead(ctx context.Context, cluster *rayv1.RayCluster) er
 			Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{raycluster.NameLabel: cluster.Name, raycluster.NodeTypeLabel: "head"}},
 		},
 	}))
+}
+
+// UnprotectHeads deletes the disruption budgets that nobody would any more, and that would block drains of idle clusters.
+func (j *Janitor) UnprotectHeads(ctx context.Context, namespace string) error {
+	var budgets policyv1.PodDisruptionBudgetList
+	err := j.Client.List(ctx, &budgets, client.InNamespace(namespace), raycluster.Managed)
+	// A role without the right has never made one.
+	if apierrors.IsForbidden(err) {
+		return nil
+	}
+	for i := range budgets.Items {
+		if owner := metav1.GetControllerOf(&budgets.Items[i]); owner != nil && owner.Kind == "RayCluster" {
+			err = errors.Join(err, client.IgnoreNotFound(j.Client.Delete(ctx, &budgets.Items[i])))
+		}
+	}
+	return err
 }

@@ -2,6 +2,7 @@ package janitor
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -10,24 +11,34 @@ import (
 	"github.com/rayshare/rayshare/sharing"
 )
 
-// clearPoll is short, since steps wait for the clearing.
-const clearPoll = 200 * time.Millisecond
+const (
+	// clearPoll is short, since steps wait for the clearing.
+	clearPoll = 200 * time.Millisecond
+	// maxClearings keeps runs that end together from filling the head's memory with drivers.
+	maxClearings = 2
+)
 
 // clear removes what runs that have ended have left on a cluster. It reports whether there is more to do.
 func (j *Janitor) clear(ctx context.Context, cluster *rayv1.RayCluster) (more bool) {
 	ctx, cancel := context.WithTimeout(ctx, job.ReconcileTimeout)
 	defer cancel()
-	for _, visit := range sharing.Visits(cluster) {
-		if visit.Ended.IsZero() || cluster.DeletionTimestamp != nil {
+	// The earliest come first, so that those in progress stay so.
+	visits, unfinished := sharing.Visits(cluster), 0
+	slices.SortStableFunc(visits, func(a, b sharing.Visit) int { return a.Ended.Compare(b.Ended) })
+	for _, visit := range visits {
+		if visit.Ended.IsZero() || cluster.DeletionTimestamp != nil || unfinished == maxClearings {
 			continue
 		}
 		done, err := j.jobs.Clear(ctx, cluster, visit)
-		if more = more || !done; err != nil {
+		if !done {
+			unfinished++
+		}
+		if err != nil {
 			j.Log.Warn("could not remove a run's leftovers", "namespace", cluster.Namespace, "cluster", cluster.Name, "run", visit.Holder.Name, "error", err)
 			return true
 		}
 	}
-	return more
+	return unfinished > 0
 }
 
 // endVisits is for the runs whose end the finalizer could not see to.

@@ -3,6 +3,7 @@ package janitor
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -56,7 +57,7 @@ func (j *Janitor) ReconcileRun(ctx context.Context, kind api.RunKind, run client
 	}
 	tried := j.sinceSeen(key, run.GetUID(), ended)
 	switch err := j.cleanUp(work, run, true, true); {
-	case err != nil && (tried < record.StopTimeout || result.Is[*job.GraceError](err)):
+	case err != nil && (tried < record.StopTimeout || result.Is[*job.GraceError](err) || j.inGrace(ctx, run)):
 		return err
 	case err != nil:
 		j.Log.Warn("letting a run go before it is cleaned up", "namespace", run.GetNamespace(), "run", run.GetName(), "error", err)
@@ -70,6 +71,16 @@ func (j *Janitor) ReconcileRun(ctx context.Context, kind api.RunKind, run client
 		// A run that has been retried meanwhile needs its finalizer.
 		return current.GetUID() == run.GetUID() && !kind.Ended(current).IsZero() && controllerutil.RemoveFinalizer(current, api.Finalizer)
 	}))
+}
+
+// inGrace reports whether a job of run may still be saving its checkpoint, which one failed request must not cut short.
+func (j *Janitor) inGrace(ctx context.Context, run client.Object) bool {
+	var records corev1.ConfigMapList
+	err := j.Cached.List(ctx, &records, client.InNamespace(run.GetNamespace()), client.MatchingLabels{record.StateLabel: record.Open, sharing.RunLabel: string(run.GetUID())})
+	return err == nil && slices.ContainsFunc(records.Items, func(stored corev1.ConfigMap) bool {
+		r, err := record.Decode(&stored)
+		return err == nil && r.State() == record.Stopping && r.Step.Grace() > 0 && !r.StopOverdue(j.Now())
+	})
 }
 
 func (j *Janitor) cleanUp(ctx context.Context, run client.Object, finalized, ended bool) error {

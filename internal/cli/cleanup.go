@@ -21,8 +21,9 @@ import (
 // CleanUp does for a namespace what no controller will any more, and says what remains. It leaves the
 // clusters that are in use or kept: only a person can know that their work may be lost.
 func CleanUp(ctx context.Context, out io.Writer, c client.Client, namespace string) error {
-	released, err := executor.NewJanitor(executor.Options{Client: c}, engines.Engines()...).ReleaseRuns(ctx, namespace)
-	problems := []error{err, deleteOwnerlessRecords(ctx, c, namespace)}
+	janitor := executor.NewJanitor(executor.Options{Client: c}, engines.Engines()...)
+	released, err := janitor.ReleaseRuns(ctx, namespace)
+	problems := []error{err, janitor.UnprotectHeads(ctx, namespace), deleteOwnerlessRecords(ctx, c, namespace)}
 	say := func(format string, args ...any) {
 		_, err := fmt.Fprintf(out, "%s: %s\n", namespace, fmt.Sprintf(format, args...))
 		problems = append(problems, err)

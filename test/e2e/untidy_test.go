@@ -34,6 +34,15 @@ var (
 	leavesServe   = python("from ray import serve", `serve.run(serve.deployment(ray_actor_options={"num_cpus": 0.5})(type("Hello", (), {"__call__": lambda *_: "hi"})).bind(), name="hello")`)
 	leavesServers = python(`serve = lambda: subprocess.run("setsid python -m http.server 18080 >/dev/null 2>&1 </dev/null & until nc -z 127.0.0.1 18080; do sleep 0.1; done", shell=True, check=True).returncode`,
 		"serve(), ray.get(ray.remote(serve).remote())")
+	leavesAFork = python(`def daemon():
+    with socket.create_server(("", 18080)):
+        if not os.fork():
+            os.setsid()
+            if not os.fork():
+                time.sleep(600)
+            os._exit(0)
+        os.wait()
+ray.get(ray.remote(daemon).remote())`)
 
 	// probe needs the whole cluster, and reports all that it can see.
 	probe = python(`def look():
@@ -82,6 +91,7 @@ func TestSoakProbeFindsAUsedClusterAsAFreshOne(t *testing.T) {
 		{leavesAnActor, `"model"`, false},
 		{leavesAGroup, `detached placement group "slots" (0.5 CPU)`, false},
 		{leavesServers, "", false},
+		{leavesAFork, "", false},
 		{leavesServe, `Serve application "hello"`, true},
 	} {
 		_, said, _ := s.runOnPool(untidy.job, removing, withLibraries)
@@ -128,6 +138,20 @@ func TestSoakStepsOfOneRunShareALeftoverThatTheNextRunDoesNotMeet(t *testing.T) 
 	third := tektonAction(s, s.pool, leavesAnActor, removing)
 	s.awaitSuccess(third)
 	assert.Len(t, s.clustersUsed(first, second, third), 1)
+}
+
+func TestSoakServeLastsUntilTheEndOfTheRunThatStartedIt(t *testing.T) {
+	s := parallel(t)
+	s.releasePool()
+	l := s.ledger()
+	serving := argoInline(s, s.pool, leavesServe+indent(2, "os.system('"+l.write("serves")+" && "+l.wait("end")+"')"), removing, withLibraries)
+	s.eventually("it serves", func(c *assert.CollectT) { assert.Len(c, l.lines(), 1) })
+	_, _, first := s.runOnPool("entrypoint: 'true'", removing, withLibraries)
+	_, _, second := s.runOnPool("entrypoint: 'true'", removing, withLibraries)
+	assert.Equal(t, first, second)
+	l.open("end")
+	s.awaitSuccess(serving)
+	s.awaitGone(clusterStub(first))
 }
 
 func TestSoakRayDataIsNotDisturbedByTheEndOfTheRunThatStartedIt(t *testing.T) {

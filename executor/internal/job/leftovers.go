@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
@@ -78,8 +80,9 @@ func overdue(visit sharing.Visit) string {
 // Clear removes the leftovers of a run that has ended, or else retires the cluster. It reports whether that is done.
 func (m *Manager) Clear(ctx context.Context, cluster *rayv1.RayCluster, visit sharing.Visit) (bool, error) {
 	var unfit string
+	locks, _ := sharing.Locks(cluster)
 	switch {
-	case sharing.Retired(cluster) == sharing.RetiredBroken:
+	case sharing.Retired(cluster) == sharing.RetiredBroken && !slices.ContainsFunc(locks, sharing.Lock.Held):
 	case m.Now().Sub(visit.Ended) >= ClearTimeout:
 		unfit = overdue(visit)
 	default:
@@ -87,8 +90,14 @@ func (m *Manager) Clear(ctx context.Context, cluster *rayv1.RayCluster, visit sh
 		if err != nil {
 			return false, err
 		}
+		var later []types.UID
+		for _, other := range sharing.Visits(cluster) {
+			if other.Ended.IsZero() {
+				later = append(later, other.Run)
+			}
+		}
 		done, err := raystate.Clearing{
-			Ray: ray, JobID: fmt.Sprintf("rayshare-clear-%s-%d", visit.Run, visit.Ended.UnixMilli()), Run: visit.Run,
+			Ray: ray, JobID: fmt.Sprintf("rayshare-clear-%s-%d", visit.Run, visit.Ended.UnixMilli()), Run: visit.Run, Later: later,
 			LogFolder: raycluster.LogFolder(cluster), Autoscales: ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false),
 		}.Advance(ctx)
 		if unclearable, found := errors.AsType[*raystate.UnclearableError](err); found {

@@ -21,6 +21,8 @@ type shape struct {
 	// offers returns an amount, which is infinite if only a running node could tell.
 	offers func(resource string) float64
 	count  float64
+	// live is set for a node that runs, which may offer what its group does not show.
+	live bool
 }
 
 // capacity is the most that a cluster can have. In doubt it is too large, since a step may be ended by it.
@@ -40,7 +42,7 @@ func capacityOf(cluster *rayv1.RayCluster, nodes []rayjobs.Node) (c capacity) {
 			// Its group counts it.
 			count = 0
 		}
-		c = append(c, shape{func(name string) float64 { return node.Resources[name] }, count})
+		c = append(c, shape{func(name string) float64 { return node.Resources[name] }, count, true})
 	}
 	for _, group := range cluster.Spec.WorkerGroupSpecs {
 		replicas := max(ptr.Deref(group.Replicas, 0), ptr.Deref(group.MinReplicas, 0))
@@ -48,7 +50,7 @@ func capacityOf(cluster *rayv1.RayCluster, nodes []rayjobs.Node) (c capacity) {
 			replicas = ptr.Deref(group.MaxReplicas, math.MaxInt32)
 		}
 		if grows && replicas > 0 && len(group.Template.Spec.Containers) > 0 {
-			c = append(c, shape{func(name string) float64 { return groupOffers(group, name) }, float64(replicas) * float64(max(group.NumOfHosts, 1))})
+			c = append(c, shape{func(name string) float64 { return groupOffers(group, name) }, float64(replicas) * float64(max(group.NumOfHosts, 1)), false})
 		}
 	}
 	return c
@@ -104,14 +106,17 @@ func (c capacity) lacks(bundles []rayjobs.Resources) string {
 	}
 	asked := sum(bundles...)
 	for _, name := range slices.Sorted(maps.Keys(asked)) {
-		var total float64
+		var total, live float64
 		for _, s := range c {
+			if s.live {
+				live += s.offers(name)
+			}
 			if s.count > 0 {
 				total += s.count * s.offers(name)
 			}
 		}
 		// Fractions do not add up exactly.
-		if total+1e-6 < asked[name] {
+		if total = max(total, live); total+1e-6 < asked[name] {
 			return fmt.Sprintf("the cluster can have %s in all; raise replicas or maxReplicas under cluster.workers", describe(rayjobs.Resources{name: total}))
 		}
 	}

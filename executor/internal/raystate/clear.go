@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -22,8 +23,8 @@ const (
 )
 
 // clearScript removes actors and placement groups, and on each node the marked processes. It spares Ray's own workers: one may be an
-// actor that all jobs share. It also drops Ray's debug logs of processes that have long ended. It fails if the autoscaler has a request,
-// since nothing tells whose that is. It must have no '.
+// actor that all jobs share. It also drops Ray's debug logs of processes that have long ended. It then fails with the order's Unclearable,
+// or if the autoscaler has a request, since nothing tells whose that is. It must have no '.
 //
 //go:embed clear.py
 var clearScript string
@@ -34,6 +35,8 @@ type clearOrder struct {
 	Autoscales bool         `json:"autoscales"`
 	Actors     []namedActor `json:"actors"`
 	Groups     []string     `json:"groups"`
+	// Unclearable does not spare the rest, for which another run's job may be waiting.
+	Unclearable string `json:"unclearable"`
 }
 
 type namedActor struct {
@@ -51,8 +54,10 @@ func (e *UnclearableError) Error() string { return e.What }
 type Clearing struct {
 	Ray rayjobs.Client
 	// JobID is that of the job that does it.
-	JobID      string
-	Run        types.UID
+	JobID string
+	Run   types.UID
+	// Later has the runs on the cluster that have yet to end, and to be cleared.
+	Later      []types.UID
 	LogFolder  string
 	Autoscales bool
 }
@@ -84,13 +89,14 @@ func (c Clearing) start(ctx context.Context) error {
 	}
 	for _, t := range things {
 		switch {
+		case slices.Contains(c.Later, t.Owner.RunUID):
 		case t.Kind == KindServe:
-			return &UnclearableError{"Ray does not say whose a Serve application is"}
+			order.Unclearable = "Ray does not say whose a Serve application is"
 		case t.Owner.RunUID != c.Run:
 		case t.Kind == KindGroup:
 			order.Groups = append(order.Groups, t.ID)
 		case t.Namespace == "":
-			return &UnclearableError{fmt.Sprintf("the %s has no name to be found by", t)}
+			order.Unclearable = fmt.Sprintf("the %s has no name to be found by", t)
 		default:
 			order.Actors = append(order.Actors, namedActor{t.ID, t.Name, t.Namespace})
 		}

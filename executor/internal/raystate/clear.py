@@ -15,8 +15,14 @@ def clear_node():
     def stray(pid):
         if order["mark"].encode() not in read(pid, "environ").split(b"\0"):
             return False
-        parent = read(pid, "stat").rpartition(b")")[2].split()[1:2]
-        return bool(parent) and read(parent[0].decode(), "comm") != b"raylet\n" and not read(pid, "cmdline").startswith(b"ray::")
+        titled = read(pid, "cmdline").startswith(b"ray::")
+        # A worker may be further below the raylet. Its orphaned fork has the same title.
+        while pid := b"".join(read(pid, "stat").rpartition(b")")[2].split()[1:2]).decode():
+            if read(pid, "comm") == b"raylet\n":
+                return False
+            if not titled:
+                break
+        return True
     for _ in range(50):
         strays = [pid for pid in os.listdir("/proc") if pid.isdigit() and stray(pid)]
         if not strays:
@@ -52,8 +58,6 @@ def requested():
     return any(demand.bundles_by_count for demand in demands)
 
 ray.init(address="auto", log_to_driver=False)
-if order["autoscales"] and requested():
-    sys.exit("the autoscaler has a request from request_resources")
 for wanted in order["actors"]:
     actor = find(wanted["name"], wanted["namespace"])
     while actor is not None and actor._actor_id.hex() == wanted["id"]:
@@ -67,3 +71,7 @@ tasks = [ray.remote(clear_node).options(num_cpus=0, scheduling_strategy=NodeAffi
          for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
 clear_node()
 ray.get(tasks, timeout=50)
+if order["unclearable"]:
+    sys.exit(order["unclearable"])
+if order["autoscales"] and requested():
+    sys.exit("the autoscaler has a request from request_resources")

@@ -69,6 +69,8 @@ func TestOnlyWhatNoNodeCanEverOfferIsHopeless(t *testing.T) {
 		{"", "{memory: 4294967296}", "no node has more than 1 GiB of memory"},
 		{"", "{CPU: 2}", ""},
 		{"", "{GPU_group_ab: 1}", ""},
+		{"", "{'node:__internal_implicit_resource_app:D': 0.5}", ""},
+		{growing("rayStartParams: {num-cpus: '0'}, " + plain), "{CPU: 2}", ""},
 		{growing(pod), "{GPU: 1, CPU: 4, 'accelerator_type:A100': 0.001}", ""},
 		{growing(pod), "{GPU: 2}", "no node has more than 1 GPU"},
 		{growing("rayStartParams: {num-gpus: '2'}, " + pod), "{GPU: 2}", ""},

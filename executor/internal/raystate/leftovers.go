@@ -103,10 +103,12 @@ func describe(resources rayjobs.Resources) string {
 	return strings.Join(parts, ", ")
 }
 
-// outsideGroups leaves out what is taken from a placement group, which holds that itself.
+// outsideGroups leaves out what is taken from a placement group, which holds that itself, and what every node has without listing it.
 func outsideGroups(resources rayjobs.Resources) []rayjobs.Resources {
 	own := maps.Clone(resources)
-	maps.DeleteFunc(own, func(name string, amount float64) bool { return strings.Contains(name, "_group_") || amount == 0 })
+	maps.DeleteFunc(own, func(name string, amount float64) bool {
+		return strings.Contains(name, "_group_") || strings.HasPrefix(name, "node:__internal_implicit_resource_") || amount == 0
+	})
 	return []rayjobs.Resources{own}
 }
 
