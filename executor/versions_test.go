@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/testenv"
@@ -53,7 +55,7 @@ func TestRayThatWillNotDoGetsNoJob(t *testing.T) {
 
 func TestImageOfOnesOwnGetsTheTokenInEveryContainerOfRays(t *testing.T) {
 	w := newWorld(t)
-	step := w.step("a", "{entrypoint: x, submitter: {mode: pod}, cluster: {image: 'registry/team/train:abc', autoscaling: true, workers: [{}]}}")
+	step := w.step("a", "{entrypoint: x, submitter: {mode: pod}, sharing: {idleTimeout: 0s}, cluster: {image: 'registry/team/train:abc', autoscaling: true, workers: [{}]}}")
 	w.bind(step)
 	cluster := w.cluster()
 	require.Nil(t, cluster.Spec.AuthOptions, "KubeRay refuses them without rayVersion")
@@ -67,10 +69,19 @@ func TestImageOfOnesOwnGetsTheTokenInEveryContainerOfRays(t *testing.T) {
 	require.NoError(t, err)
 	assert.NotEmpty(t, token)
 
+	rayJob := &w.rayJobs()[0]
+	rayJob.Status.JobDeploymentStatus, rayJob.Status.Reason = rayv1.JobDeploymentStatusFailed, rayv1.JobStatusCheckTimeoutExceeded
+	require.NoError(t, testenv.API.Status().Update(t.Context(), rayJob))
+	w.expect(step, Pending, "waiting for the submitter")
+
+	w.addPod("submitter", map[string]string{job.JobLabel: rayJob.Name}, corev1.PodStatus{Phase: corev1.PodRunning})
 	require.NoError(t, w.ray.Client().Submit(t.Context(), rayjobs.Submission{ID: jobID(step)}))
 	w.ray.Exit(jobID(step), 0)
 	assert.NotContains(t, w.expect(step, Succeeded, "").Message, "token")
 	assert.NotNil(t, w.rayJobs()[0].Spec.ActiveDeadlineSeconds, "KubeRay lacks the token, and would ask for ever")
+	report, err := w.janitor().Sweep(t.Context(), w.run.Namespace, false)
+	require.NoError(t, err)
+	assert.Contains(t, fmt.Sprint(report), "is finishing its log")
 }
 
 func wholeCluster(top, group string) string {

@@ -89,12 +89,20 @@ func (j auditor) Objection(ctx context.Context, cluster *rayv1.RayCluster) (stri
 		return "", nil
 	}
 	draining, err := kube.Select(ctx, j.Client, &rayv1.RayJobList{}, func(rayJob *rayv1.RayJob) bool {
-		return metav1.IsControlledBy(rayJob, cluster) && !job.RayJobEnded(rayJob) && rayJob.DeletionTimestamp == nil
+		return metav1.IsControlledBy(rayJob, cluster) && rayJob.DeletionTimestamp == nil && (!job.RayJobEnded(rayJob) || rayJob.Spec.ActiveDeadlineSeconds != nil)
 	}, client.InNamespace(cluster.Namespace), raycluster.Managed)
-	if len(draining) == 0 {
+	if err != nil || len(draining) == 0 {
 		return "", err
 	}
-	return fmt.Sprintf("the submitter of %s is finishing its log", draining[0].Name), nil
+	// A RayJob that we have closed ends before its submitter.
+	running, err := kube.Select(ctx, j.Client, &corev1.PodList{}, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning },
+		client.InNamespace(cluster.Namespace), client.HasLabels{job.JobLabel})
+	for _, rayJob := range draining {
+		if !job.RayJobEnded(rayJob) || slices.ContainsFunc(running, func(pod *corev1.Pod) bool { return pod.Labels[job.JobLabel] == rayJob.Name }) {
+			return fmt.Sprintf("the submitter of %s is finishing its log", rayJob.Name), nil
+		}
+	}
+	return "", err
 }
 
 // missingLock names a step whose lock somebody has removed from cluster. Its next heartbeat puts it back.

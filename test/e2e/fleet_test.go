@@ -35,7 +35,7 @@ func TestSoakUpgradeFromTheLastReleaseWithStepsInFlight(t *testing.T) {
 	s := parallel(t).inNewNamespace()
 	released := filepath.Join(os.Getenv("RAYSHARE_LAB"), "released/manifests/chart")
 	// The released chart refuses a value that it does not know.
-	installed := s.install(released, "image.tag=released", "argo.containerServiceAccounts=null")
+	installed := s.install(released, "image.tag=released", `--set-json=argo={"serviceAccounts": ["workflow"]}`)
 	l := s.ledger()
 	start := func(frontEnd frontEnd, gate string) client.Object {
 		return frontEnd(s, s.pool, l.job(gate), headOnly, "sharing: {idleTimeout: 30s}")

@@ -47,12 +47,15 @@ type installation struct {
 
 func labValues() string { return filepath.Join(os.Getenv("RAYSHARE_LAB"), "values.yaml") }
 
-// install installs a chart with the lab's values for the scenario's namespace.
+// install installs a chart with the lab's values for the scenario's namespace. Each of values is a flag, or goes to --set.
 func (s *scenario) install(chart string, values ...string) installation {
 	i := installation{s, s.pool + "-system"}
 	args := []string{"install", "rayshare", chart, "--namespace", i.home, "--create-namespace", "--wait", "--values", labValues()}
 	for _, value := range append([]string{"image.tag=current", "namespaces={" + s.namespace + "}"}, values...) {
-		args = append(args, "--set", value)
+		if !strings.HasPrefix(value, "--") {
+			args = append(args, "--set")
+		}
+		args = append(args, value)
 	}
 	s.Cleanup(func() {
 		// The controller has to see the runs off first.

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -68,7 +69,7 @@ func TestSoakConvertedRayJobKeepsItsSchedulersQueueAndItsNewerFields(t *testing.
 		"    headGroupSpec:", "    workerGroupSpecs: [{groupName: none, replicas: 0, scaleStrategy: {scaleGate: []}, template: {spec: {containers: [{name: ray, image: "+newestRay+"}]}}}]\n    headGroupSpec:",
 	).Replace(s.example("convert/rayjob.yaml")))
 	step, _ := s.finish(convert, 0)
-	run := argoInline(s, s.pool, step)
+	run := argoPod(s, s.pool, step)
 	s.releasePool()
 	cluster := s.awaitRunning(run).Cluster
 	assert.Equal(t, "research []", s.run("kubectl", "get", "raycluster", cluster.Name,
@@ -101,9 +102,12 @@ func TestSoakFaultTolerantClusterLosesItsHeadIdleAndBusy(t *testing.T) {
 	run := argoInline(s, s.pool, step(l.job("never"))...)
 	l.awaitRan(s.awaitRunning(run))
 	require.True(t, s.destroy(headOf(cluster)))
-	assert.Contains(t, s.fails(run), "has a new head")
+	assert.Contains(t, s.awaitEnd(run.(*wfv1.Workflow), wfv1.WorkflowError)[0].Message, "has a new head")
 	var after rayv1.RayCluster
 	require.NoError(t, api.Get(t.Context(), s.key(cluster.Name), &after))
 	t.Log("the verdict came", s.records(run)[0].Verdict.At.Sub(s.pods(headOf(cluster))[0].CreationTimestamp.Time).Round(time.Second), "after the new head's pod was created")
 	assert.Equal(t, cluster.UID, after.UID)
+	// KubeRay holds the cluster until it has cleaned Redis.
+	s.run("rayshare", "release", "--force", cluster.Name)
+	s.awaitGone(clusterStub(cluster))
 }

@@ -60,8 +60,10 @@ func (m *Manager) submitFromPod(ctx context.Context, a *Attempt) error {
 			trouble = fmt.Sprintf("pod %s: %s", pods[i].Name, text)
 		}
 	}
+	// Without the token, KubeRay gives up asking Ray after five minutes, which says nothing about the submitter.
+	blind := a.HiddenFromKubeRay && rayJob.Status.Reason == rayv1.JobStatusCheckTimeoutExceeded
 	switch status := rayJob.Status; {
-	case status.JobDeploymentStatus == rayv1.JobDeploymentStatusFailed, status.JobDeploymentStatus == rayv1.JobDeploymentStatusValidationFailed:
+	case status.JobDeploymentStatus == rayv1.JobDeploymentStatusFailed && !blind, status.JobDeploymentStatus == rayv1.JobDeploymentStatusValidationFailed:
 		return result.EndAs(api.Error, "the submitter failed before Ray had the job: %s", cmp.Or(trouble, status.Message))
 	case running && a.Artifacts != nil && len(artifact.Copied(a.Artifacts.Inputs)) > 0:
 		return result.Poll(a.Bound, "waiting for the submitter to send the input artifacts to cluster %s", a.Cluster.Name)

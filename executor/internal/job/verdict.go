@@ -153,10 +153,11 @@ func judge(r *record.Record, job rayjobs.Job, logTail string) result.Verdict {
 
 // ownFault reports whether a job that failed without an exit code would fail again on a healthy cluster.
 func ownFault(job rayjobs.Job) bool {
-	switch job.ErrorType {
-	case "RUNTIME_ENV_SETUP_FAILURE", "JOB_ENTRYPOINT_COMMAND_START_ERROR":
+	switch {
+	case job.ErrorType == "RUNTIME_ENV_SETUP_FAILURE", job.ErrorType == "JOB_ENTRYPOINT_COMMAND_START_ERROR":
 		return true
-	case "JOB_SUPERVISOR_ACTOR_START_FAILURE":
+	// An older Ray gives no type.
+	case job.ErrorType == "JOB_SUPERVISOR_ACTOR_START_FAILURE", strings.HasPrefix(strings.ToLower(job.Message), "failed to start supervisor actor"):
 		// This is where Ray checks the runtime environment and the driver's resources.
 		return strings.Contains(job.Message, "ValueError") || strings.Contains(job.Message, "TypeError")
 	}

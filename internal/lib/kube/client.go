@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 )
 
@@ -32,6 +33,8 @@ func Connect(config *rest.Config, engines ...func(*runtime.Scheme) error) (Conne
 	config = rest.CopyConfig(config)
 	// The API server's priority and fairness does the limiting, and our workers are bounded.
 	config.QPS = -1
+	// A token that its account lists, as the Argo plugin's, draws a warning with every request.
+	config.WarningHandlerWithContext = log.NewKubeAPIWarningLogger(log.KubeAPIWarningLoggerOptions{Deduplicate: true})
 	c, err := client.New(config, client.Options{Scheme: scheme, Mapper: staticMapper(scheme)})
 	if err != nil {
 		return Connection{}, fmt.Errorf("connecting to Kubernetes: %w", err)
