@@ -45,7 +45,7 @@ spec:
 	assert.Len(t, locks, 1, "released locks are pruned")
 }
 
-func TestStepOutlivesItsLockThreeTimes(t *testing.T) {
+func TestSoakStepOutlivesItsLockThreeTimes(t *testing.T) {
 	s := parallel(t)
 	// The lab's locks live for 30 seconds, and its sweep runs every 10.
 	wf := s.submit(s.pool, oneStep("entrypoint: sleep 91", "sharing: {idleTimeout: 0s}", headOnly))
@@ -56,7 +56,7 @@ func TestStepOutlivesItsLockThreeTimes(t *testing.T) {
 	assert.Equal(t, []sharing.ClusterRef{running.Cluster}, s.clustersUsed(wf))
 }
 
-func TestHandMadeClusterIsLeftAlone(t *testing.T) {
+func TestSoakHandMadeClusterIsLeftAlone(t *testing.T) {
 	s := parallel(t)
 	// It has no lock and is not running, and was even copied from one of ours.
 	var cluster rayv1.RayCluster
@@ -80,7 +80,7 @@ spec:
 	assert.Equal(t, cluster.Annotations, after.Annotations)
 }
 
-func TestAnotherImageGetsAnotherCluster(t *testing.T) {
+func TestSoakAnotherImageGetsAnotherCluster(t *testing.T) {
 	s := parallel(t)
 	images := []string{s.defaultImage(), s.defaultImage() + "-next"}
 	var runs []*wfv1.Workflow
@@ -105,7 +105,7 @@ func TestAnotherImageGetsAnotherCluster(t *testing.T) {
 	}
 }
 
-func TestLabelKeysAndRunScope(t *testing.T) {
+func TestSoakLabelKeysAndRunScope(t *testing.T) {
 	s := parallel(t)
 	const labelled = "metadata: {labels: {team: $POOL}}\n"
 	byTeam := oneStep("entrypoint: "+untilOpened, "sharing: {labelKeys: [team], idleTimeout: 0s}", headOnly)

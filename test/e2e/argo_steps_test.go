@@ -45,7 +45,7 @@ func (s *scenario) checkTemplateRun(wf *wfv1.Workflow) {
 	assert.Equal(s, []sharing.ClusterRef{sharing.RefTo(&common[0])}, s.clustersUsed(wf), "the template's label counts from the first step")
 }
 
-func TestWorkflowTemplate(t *testing.T) {
+func TestSoakWorkflowTemplate(t *testing.T) {
 	s := parallel(t)
 	s.create("metadata: {name: $POOL}\nspec:"+templateSpec, &wfv1.WorkflowTemplate{})
 	const fromTemplate = "spec: {workflowTemplateRef: {name: $POOL}}\n"
@@ -56,7 +56,7 @@ func TestWorkflowTemplate(t *testing.T) {
 	assert.NotContains(t, postponed.Labels, sharing.PoolLabel, "Argo skips workflowMetadata")
 }
 
-func TestCronWorkflow(t *testing.T) {
+func TestSoakCronWorkflow(t *testing.T) {
 	s := parallel(t)
 	s.create(`
 metadata: {name: $POOL}
@@ -124,7 +124,7 @@ func (s *scenario) checkFailedThenSucceeded(run client.Object) {
 	assert.Len(s, s.jobs(records[0].Cluster, run), 2)
 }
 
-func TestRetryStrategyRunsANewJobAndDisturbsNoOther(t *testing.T) {
+func TestSoakRetryStrategyRunsANewJobAndDisturbsNoOther(t *testing.T) {
 	s := parallel(t)
 	bystander := s.submit(commonPool, oneStep("entrypoint: "+untilOpened, "submitter: {mode: inline}"))
 	other := s.awaitRunning(bystander)

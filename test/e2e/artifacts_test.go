@@ -56,7 +56,7 @@ const (
 		`printf '\377\0\r\n' | cmp - "model/été 1.bin" && test -x model/run && test "$(readlink model/link)" = run`
 )
 
-func TestArtifactsArriveByteForByteBothWays(t *testing.T) {
+func TestSoakArtifactsArriveByteForByteBothWays(t *testing.T) {
 	s := parallel(t)
 	s.needLab()
 	port := s.serve(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
@@ -139,7 +139,7 @@ spec:
 	assert.Equal(t, write.Outputs.GetArtifactByName("report").S3, wf.Status.Outputs.GetArtifactByName("report").S3)
 }
 
-func TestEachItemOfAFanOutHasItsOwnArtifact(t *testing.T) {
+func TestSoakEachItemOfAFanOutHasItsOwnArtifact(t *testing.T) {
 	s := parallel(t)
 	wf := s.submit(commonPool, `
 spec:

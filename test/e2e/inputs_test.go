@@ -52,7 +52,7 @@ func TestTracebackFromAWorkerShowsTheStepsLine(t *testing.T) {
 	assert.Regexp(t, `rayshare_step.py", line 3, in <lambda>\s+lambda: 1 / len\(\[\]\)`, said)
 }
 
-func TestLongAndOddNames(t *testing.T) {
+func TestSoakLongAndOddNames(t *testing.T) {
 	s := parallel(t)
 	long := func(engine string) string { return (s.pool + "." + engine + strings.Repeat("x", 63))[:63] }
 	wf := s.submit(commonPool, `
@@ -98,7 +98,7 @@ func TestPasswordFromASecretAppearsNowhere(t *testing.T) {
 	s.run("rayshare", "release", cluster.Name)
 }
 
-func TestFanOutExamples(t *testing.T) {
+func TestSoakFanOutExamples(t *testing.T) {
 	s := parallel(t)
 	wf, pipeline := s.submit(commonPool, s.example("argo/fan-out.yaml")), s.pipelineRun(commonPool, s.example("tekton/fan-out.yaml"))
 	s.succeeds(wf)
@@ -109,7 +109,7 @@ func TestFanOutExamples(t *testing.T) {
 	assert.Equal(t, "169", pipeline.Status.Results[0].Value.StringVal)
 }
 
-func TestTuneExample(t *testing.T) {
+func TestSoakTuneExample(t *testing.T) {
 	s := parallel(t)
 	nodes := s.awaitEnd(s.submit(commonPool, s.example("argo/tune.yaml")), wfv1.WorkflowSucceeded)
 	var best struct{ Rate, Accuracy float64 }

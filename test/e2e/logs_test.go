@@ -41,7 +41,7 @@ func TestLogsOutlastTheCluster(t *testing.T) {
 	assert.Contains(t, s.run("argo", "logs", "--no-color", pod.GetName()), ": 20000\n")
 }
 
-func TestLogsFollowAStepByItsName(t *testing.T) {
+func TestSoakLogsFollowAStepByItsName(t *testing.T) {
 	s := parallel(t)
 	wf := s.submit(commonPool, `
 spec:

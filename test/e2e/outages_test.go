@@ -25,7 +25,7 @@ const labLockLifetime = 30 * time.Second
 var bothEngines = []string{"Argo, pod", "Tekton, StepAction"}
 
 // One cluster has the dashboard's faults and then loses its head, since a head is slow to start.
-func TestLogSurvivesTheDashboardsOutagesAndAnEvictedHeadIsAnError(t *testing.T) {
+func TestSoakLogSurvivesTheDashboardsOutagesAndAnEvictedHeadIsAnError(t *testing.T) {
 	s := parallel(t)
 	st := s.stage(running, s.pool, bothEngines, ownHead...)
 	l, head := st.ledger, s.processes(headOf(st.cluster))[0]

@@ -54,7 +54,7 @@ func (s *scenario) isLabelledKept(cluster sharing.ClusterRef) bool {
 	return slices.ContainsFunc(s.clusters(client.MatchingLabels{sharing.KeepLabel: "true"}), func(c rayv1.RayCluster) bool { return c.UID == cluster.UID })
 }
 
-func TestKeptClusterShowsTheFailedJobUntilKeepFor(t *testing.T) {
+func TestSoakKeptClusterShowsTheFailedJobUntilKeepFor(t *testing.T) {
 	s := parallel(t)
 	wf := argoPod(s, "", strings.Replace(s.example("steps/kept.yaml"), "2h", "1m", 1), headOnly)
 	said := s.fails(wf)
@@ -136,7 +136,7 @@ func mostAtOnce(jobs []rayjobs.Job) int {
 	return most
 }
 
-func TestMaxJobsHoldsAcrossRunsAndEnginesInOrderOfArrival(t *testing.T) {
+func TestSoakMaxJobsHoldsAcrossRunsAndEnginesInOrderOfArrival(t *testing.T) {
 	s := parallel(t)
 	const step = "entrypoint: sleep 1, submitter: {mode: inline}, sharing: {maxJobs: 2, idleTimeout: 1h}, " + headOnly
 	var runs []client.Object
@@ -193,7 +193,7 @@ func TestSoakOldClusterFinishesItsStepAndTakesNoNewOne(t *testing.T) {
 	s.succeeds(first)
 }
 
-func TestPrewarmedClusterStaysUntilItsRunEnds(t *testing.T) {
+func TestSoakPrewarmedClusterStaysUntilItsRunEnds(t *testing.T) {
 	s := parallel(t)
 	const cluster = "sharing: {idleTimeout: 0s}, " + headOnly
 	wf := s.submit(s.pool, `

@@ -56,7 +56,7 @@ func savesACheckpoint(l *ledger, seconds string) string {
 	return "entrypoint: |\n" + indent(2, "save() { sleep "+seconds+"; echo whole >checkpoint; "+l.write("saved")+"; exit 1; }", "trap save TERM", l.write("ran"), "sleep 600 & wait")
 }
 
-func TestJobHasItsGracePeriodToSaveACheckpoint(t *testing.T) {
+func TestSoakJobHasItsGracePeriodToSaveACheckpoint(t *testing.T) {
 	s := parallel(t)
 	wf := s.submit(commonPool, oneStep(savesACheckpoint(s.ledger(), "20"), "jobTimeout: 10s", "stopGracePeriod: 30s")+
 		indent(4, "outputs: {artifacts: [{name: checkpoint, path: checkpoint, archive: {none: {}}}]}"))

@@ -18,7 +18,7 @@ import (
 	"github.com/rayshare/rayshare/sharing"
 )
 
-func TestPipelineSharesOneClusterWithARunningWorkflow(t *testing.T) {
+func TestSoakPipelineSharesOneClusterWithARunningWorkflow(t *testing.T) {
 	s := parallel(t)
 	wf := s.submit(commonPool, oneStep("entrypoint: "+untilOpened, "submitter: {mode: inline}"))
 	argoJob := s.awaitRunning(wf)
@@ -123,7 +123,7 @@ func TestEveryEndOfATektonRunStopsItsJob(t *testing.T) {
 	}
 }
 
-func TestTektonTimeoutsStopTheJob(t *testing.T) {
+func TestSoakTektonTimeoutsStopTheJob(t *testing.T) {
 	s := parallel(t)
 	// The limits count from the start, so the cluster has to be up before them.
 	s.awaitReason(s.taskRun(commonPool, oneTask(`entrypoint: "true"`)), "Succeeded")

@@ -24,7 +24,7 @@ func (s *scenario) print(step string) string {
 	return log
 }
 
-func TestReplacedZipIsDownloadedAnew(t *testing.T) {
+func TestSoakReplacedZipIsDownloadedAnew(t *testing.T) {
 	s := parallel(t)
 	for _, version := range []string{"first", "second"} {
 		s.print(`python: |
