@@ -20,8 +20,9 @@ import (
 
 const (
 	removing = "sharing: {leftovers: remove}"
-	// withLibraries has Ray Data and Serve. `make soak` adds it to the lab.
-	withLibraries = "cluster: {image: " + newestRay + "-libraries}"
+	// withLibraries has Ray Data and Serve. `make soak` adds it to the lab. On two busy cores, Serve would give up on its proxy.
+	withLibraries = "cluster: {image: " + newestRay + "-libraries, env: [{name: RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S, value: '120'}, " +
+		"{name: RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S, value: '120'}]}"
 )
 
 func python(lines ...string) string {
@@ -32,7 +33,7 @@ var (
 	leavesAnActor = python(`actor = ray.remote(type("Model", (), {"ask": lambda _: 1})).options(name="model", lifetime="detached", num_cpus=0.5).remote()`, "ray.get(actor.ask.remote())")
 	leavesAGroup  = python(`ray.get(ray.util.placement_group([{"CPU": 0.5}], name="slots", lifetime="detached").ready())`)
 	leavesServe   = python("from ray import serve", `serve.run(serve.deployment(ray_actor_options={"num_cpus": 0.5})(type("Hello", (), {"__call__": lambda *_: "hi"})).bind(), name="hello")`)
-	leavesServers = python(`serve = lambda: subprocess.run("setsid python -m http.server 18080 >/dev/null 2>&1 </dev/null & until nc -z 127.0.0.1 18080; do sleep 0.1; done", shell=True, check=True).returncode`,
+	leavesServers = python(`serve = lambda: subprocess.run("setsid python -m http.server 18080 >/dev/null 2>&1 </dev/null & until nc -w 1 127.0.0.1 18080 </dev/null; do sleep 0.1; done", shell=True, check=True).returncode`,
 		"serve(), ray.get(ray.remote(serve).remote())")
 	leavesAFork = python(`def daemon():
     with socket.create_server(("", 18080)):

@@ -36,7 +36,9 @@ func TestSoakOldestRayGivesVerdictOutputsAndLog(t *testing.T) {
 		assert.JSONEq(t, `{"answer": 42}`, r.Outputs)
 		assert.Regexp(t, `(?m)^1 done\n\z`, r.Log)
 		assert.Contains(t, s.said(run), "without a token, since its Ray 2.37.0")
-		assert.Regexp(t, `(?s)exit code 3.*broken`, s.fails(start(s, s.pool, "entrypoint: echo broken; exit 3", cluster)))
+		said := s.fails(start(s, s.pool, "entrypoint: echo broken; exit 3", cluster))
+		assert.Contains(t, said, "exit code 3")
+		assert.Regexp(t, `(?m)^broken$`, said)
 	}
 	assert.Contains(t, s.fails(argoInline(s, s.pool, "entrypoint: echo", "cluster: {image: "+oldRay+", auth: token}")), "token needs Ray 2.52.0")
 }
