@@ -182,11 +182,12 @@ func TestNobodyGivesAJobUpWithinItsGracePeriod(t *testing.T) {
 	assert.Contains(t, string(w.ray.Accepted()[0].RuntimeEnv), `"RAY_JOB_STOP_WAIT_TIME_S":"571"`)
 	var down atomic.Bool
 	w.ray.Intercept(func(out http.ResponseWriter, request *http.Request, next http.Handler) {
-		if down.Load() {
+		switch {
+		case down.Load():
 			out.WriteHeader(http.StatusBadGateway)
-		} else if request.Method == http.MethodPost {
+		case request.Method == http.MethodPost:
 			_, _ = fmt.Fprint(out, "{}")
-		} else {
+		default:
 			next.ServeHTTP(out, request)
 		}
 	})
