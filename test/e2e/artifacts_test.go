@@ -130,7 +130,8 @@ spec:
           import ray, subprocess
           check = lambda *_: subprocess.run(["sh", "check.sh"], check=True).returncode
           check()
-          ray.get([ray.remote(check).remote(), ray.remote(type("Actor", (), {"check": check})).options(num_cpus=0.1).remote().check.remote()])
+          actor = ray.remote(type("Actor", (), {"check": check})).options(num_cpus=0.1).remote()
+          ray.get([ray.remote(check).remote(), actor.check.remote()])
 `))
 	nodes := s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 	write := nodes[0]

@@ -25,7 +25,9 @@ func TestEntrypointArrivesByteForByte(t *testing.T) {
 		`cd /app && python a$$.py "x y" '$HOME' '$(RAYSHARE_POD)' | tee out; echo $? $$ $(hostname)`
 	forEach(t, everyFrontEnd, func(s *scenario, start frontEnd) {
 		r := s.succeeds(start(s, commonPool, "entrypoint: |-\n  "+entrypoint))
-		assert.Contains(s, r.Log, r.Job+": "+entrypoint+"\n", "Ray notes what it runs")
+		var listed struct{ Entrypoint string }
+		s.answered("Ray lists the job", func() error { return s.askRay(r.Cluster, "/api/jobs/"+r.Job, &listed) })
+		assert.Equal(s, entrypoint, listed.Entrypoint)
 		assert.Contains(s, r.Log, "['x y', '$HOME', '$(RAYSHARE_POD)']\n")
 		assert.Regexp(s, `(?m)^0 \d+ `+r.Cluster.Name+"-head", r.Log)
 	})

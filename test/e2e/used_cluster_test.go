@@ -58,7 +58,8 @@ class Actor:
 print("driver found", os.listdir(), os.getcwd() == os.environ.get("RAYSHARE_JOB_DIR"))
 open("driver.json", "w").close()
 print("task found", ray.get(task.remote()))
-print("actor found", ray.get(Actor.remote().look.remote()))
+actor = Actor.remote()
+print("actor found", ray.get(actor.look.remote()))
 `), 0o600))
 	for range 2 {
 		log := s.print("entrypoint: python main.py\nruntimeEnv: {working_dir: " + folder + "}")

@@ -24,7 +24,8 @@ import (
 const seeVariable = `python: |
   import json, os, ray
   see = lambda *_: os.environ.get("TOKEN", "enon")[::-1]
-  seen = [see(), *ray.get([ray.remote(see).options(num_cpus=0.1).remote(), ray.remote(type("Actor", (), {"see": see})).options(num_cpus=0.1).remote().see.remote()])]
+  actor = ray.remote(type("Actor", (), {"see": see})).options(num_cpus=0.1).remote()
+  seen = [see(), *ray.get([ray.remote(see).options(num_cpus=0.1).remote(), actor.see.remote()])]
   json.dump({"seen": sorted(set(seen)), "folder": os.getcwd()}, open(os.environ["RAYSHARE_OUTPUTS"], "w"))`
 
 func seen(token string) string {
