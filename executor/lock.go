@@ -92,7 +92,10 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 	if a.Elastic {
 		queueing.MakeElastic(template)
 	}
-	claim := sharing.Claim{Key: a.Key, Lock: a.Lock(), Template: template, MaxAge: time.Duration(ptr.Deref(a.Step.Sharing.MaxAge, 0))}
+	claim := sharing.Claim{
+		Key: a.Key, Lock: a.Lock(), Template: template,
+		MaxAge: time.Duration(ptr.Deref(a.Step.Sharing.MaxAge, 0)), MaxClusters: int(ptr.Deref(a.Step.Sharing.MaxClusters, 1)),
+	}
 	if claim.Patch, err = a.Step.Cluster.Patch(); err != nil {
 		return nil, err
 	}

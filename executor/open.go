@@ -99,7 +99,8 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, er
 	}
 	r.Key, err = sharing.NewKey(sharing.Request{
 		Namespace: e.run.Namespace, Run: e.run.UID, RunLabels: step.RunLabels, StepID: step.Holder.ID(),
-		Scope: effective.Sharing.Scope, LabelKeys: effective.Sharing.LabelKeys, MaxJobs: int(ptr.Deref(effective.Sharing.MaxJobs, 0)),
+		Scope: effective.Sharing.Scope, LabelKeys: effective.Sharing.LabelKeys,
+		MaxJobs: int(ptr.Deref(effective.Sharing.MaxJobs, 0)), MaxClusters: int(ptr.Deref(effective.Sharing.MaxClusters, 1)),
 		Queue: effective.Queue.Name, PriorityClass: effective.Queue.WorkloadPriorityClass, Spec: cluster,
 		Patch: patch, Labels: effective.Cluster.Metadata.Labels, Annotations: effective.Cluster.Metadata.Annotations,
 	})

@@ -73,6 +73,7 @@ const (
 var simSharing = []string{
 	"{idleTimeout: 0s}", "{idleTimeout: 0s}", "{idleTimeout: 2m}", "{idleTimeout: 2m}", "{idleTimeout: 0s, maxJobs: 1}", "{idleTimeout: 0s, maxJobs: 1}",
 	"{scope: run, idleTimeout: 10h}", "{scope: step}", "{idleTimeout: 0s, keep: onFailure, keepFor: 4m}", "{maxAge: 4m, idleTimeout: 2m}", onExisting, prewarming,
+	"{idleTimeout: 0s, maxJobs: 1, maxClusters: 2}", "{idleTimeout: 2m, maxJobs: 1, maxClusters: 2}", "{idleTimeout: 2m, maxJobs: 1, maxClusters: 2, priority: 1}",
 }
 
 func (p simPolicy) text() string {

@@ -28,6 +28,7 @@ func (s *sim) written(before, after client.Object) {
 			ray := raytest.New()
 			ray.HoldKills()
 			s.clusters = append(s.clusters, &simCluster{sim: s, key: client.ObjectKeyFromObject(object), object: object, ray: ray, stopAsked: map[string]bool{}})
+			s.checkGrowth(object)
 		}
 		cluster := s.clusterWith(object.UID)
 		cluster.object = object
@@ -43,6 +44,26 @@ func (s *sim) written(before, after client.Object) {
 		if _, isCluster := before.(*rayv1.RayCluster); isCluster {
 			s.clusterWith(before.GetUID()).gone = true
 		}
+	}
+}
+
+// checkGrowth counts the clusters that take the same steps as a new one.
+func (s *sim) checkGrowth(created *rayv1.RayCluster) {
+	key, taking := sharing.Describe(created, s.clock.Now()).KeyHash, 0
+	if !slices.ContainsFunc(s.steps, func(step *simStep) bool {
+		return step.record != nil && step.record.Key.Hash == key && strings.Contains(step.sharing, "maxClusters: 2")
+	}) {
+		return
+	}
+	for _, cluster := range s.clusters {
+		if cluster.exists() && !cluster.dying() && sharing.Retired(cluster.object) == "" && sharing.Describe(cluster.object, s.clock.Now()).KeyHash == key {
+			taking++
+		}
+	}
+	if taking > 2 {
+		s.fail("cluster %s exceeds maxClusters", created.Name)
+	} else if taking > 1 {
+		s.note("a pool grows", created.Name)
 	}
 }
 
@@ -204,7 +225,9 @@ func (step *simStep) mayShareWith(other *simStep) bool {
 	}
 	dedicated, _ := both("scope: step")
 	ownRun, _ := both("scope: run")
-	_, sameSlots := both("maxJobs")
+	_, sameJobs := both("maxJobs")
+	_, sameClusters := both("maxClusters")
+	sameSlots := sameJobs && sameClusters
 	if ownRun || step.run.pool == "" {
 		return !dedicated && sameSlots && step.run == other.run
 	}

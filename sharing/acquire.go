@@ -1,11 +1,13 @@
 package sharing
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -33,6 +35,8 @@ type Claim struct {
 	Patch json.RawMessage
 	// MaxJobs, if set, is how many jobs' locks may be held on the cluster at once. It must be the key's.
 	MaxJobs int
+	// MaxClusters, if above 1, is how many clusters the key may have once their job slots are taken. It must be the key's.
+	MaxClusters int
 	// MaxAge, if set, is the age at which the cluster takes no more steps.
 	MaxAge time.Duration
 	// BeforeCreate, if set, provides what a new cluster needs. Its error is Acquire's.
@@ -51,22 +55,26 @@ func (e *WaitError) Error() string { return e.reason }
 // Acquire locks the claim's cluster and returns it, creating it if there is none. It does not
 // block: it returns a *WaitError if the caller has to try again. It may be repeated.
 func (p *Pool) Acquire(ctx context.Context, claim Claim) (*rayv1.RayCluster, error) {
-	var list rayv1.RayClusterList
-	err := p.cached.List(ctx, &list, client.InNamespace(claim.Template.Namespace),
-		client.MatchingLabels{ManagedByLabel: ManagedBy, keyLabel: claim.Key.short()})
+	known, err := clustersOf(ctx, p.cached, claim)
+	// A cache that lacks a cluster or a lock would have the step start one too many, or hold two.
+	if err == nil && claim.MaxClusters > 1 && p.mayBeGranted(known, claim) {
+		known, err = clustersOf(ctx, p.client, claim)
+	}
 	if err != nil {
 		return nil, err
-	}
-	known := map[string]*rayv1.RayCluster{}
-	for i := range list.Items {
-		known[list.Items[i].Name] = &list.Items[i]
 	}
 	for range maxRaces {
 		name, err := resolve(known, claim, p.clock.Now())
 		if err != nil {
 			return nil, err
 		}
-		cluster, err := p.lockOrCreate(ctx, name, known[name], claim)
+		var cluster *rayv1.RayCluster
+		if extra := p.extraFor(known, known[name], claim); extra != "" {
+			cluster, err = p.lockExtra(ctx, extra, known[extra], known[name], claim)
+			name = extra
+		} else {
+			cluster, err = p.lockOrCreate(ctx, name, known[name], claim)
+		}
 		if err == nil {
 			if p.Forget(claim.Lock.Holder); claim.Lock.Purpose == "" {
 				p.remember(RefTo(cluster), claim.Lock, p.clock.Now())
@@ -87,34 +95,50 @@ func (p *Pool) Acquire(ctx context.Context, claim Claim) (*rayv1.RayCluster, err
 	return nil, errRaceLost
 }
 
-// resolve returns the name of the known cluster to lock, or else a free name to create one under.
-// All processes pick the same free name, which makes the API server's create the election.
+func clustersOf(ctx context.Context, reader client.Reader, claim Claim) (map[string]*rayv1.RayCluster, error) {
+	var list rayv1.RayClusterList
+	err := reader.List(ctx, &list, client.InNamespace(claim.Template.Namespace), client.MatchingLabels{ManagedByLabel: ManagedBy, keyLabel: claim.Key.short()})
+	known := map[string]*rayv1.RayCluster{}
+	for i := range list.Items {
+		known[list.Items[i].Name] = &list.Items[i]
+	}
+	return known, err
+}
+
+// resolve returns the name of the known cluster to lock or to wait on, or else a free name to create one under.
 func resolve(known map[string]*rayv1.RayCluster, claim Claim, now time.Time) (string, error) {
-	var newest, dying *rayv1.RayCluster
-	newestGeneration := -1
+	usable := claim.usable(known, now)
+	if i := slices.IndexFunc(usable, claim.holds); len(usable) > 0 {
+		return usable[max(i, 0)].Name, nil
+	}
 	for _, cluster := range known {
 		if deleted := cluster.DeletionTimestamp; deleted != nil && claim.matches(cluster) && now.Sub(deleted.Time) < terminatingTimeout {
-			dying = cluster
-		}
-		if !claim.mayUse(cluster, now) {
-			continue
-		}
-		if claim.holds(cluster) {
-			return cluster.Name, nil
-		}
-		if n, _ := generation(cluster); n > newestGeneration {
-			newest, newestGeneration = cluster, n
+			return "", &WaitError{reason: fmt.Sprintf("cluster %s to finish shutting down, before a fresh one starts", cluster.Name)}
 		}
 	}
-	if newest != nil {
-		return newest.Name, nil
-	}
-	if dying != nil {
-		return "", &WaitError{reason: fmt.Sprintf("cluster %s to finish shutting down, before a fresh one starts", dying.Name)}
-	}
+	return claim.freeName(known), nil
+}
+
+// usable returns the clusters that the claim may lock, with the one that it prefers first.
+func (c Claim) usable(known map[string]*rayv1.RayCluster, now time.Time) []*rayv1.RayCluster {
+	usable := slices.DeleteFunc(slices.Collect(maps.Values(known)), func(cluster *rayv1.RayCluster) bool { return !c.mayUse(cluster, now) })
+	slices.SortFunc(usable, func(a, b *rayv1.RayCluster) int {
+		first, _ := generation(a)
+		second, _ := generation(b)
+		if c.MaxClusters > 1 {
+			// The later ones then fall idle first.
+			return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(first, second))
+		}
+		return cmp.Compare(second, first)
+	})
+	return usable
+}
+
+// freeName is the same for all processes, which makes the API server's create the election.
+func (c Claim) freeName(known map[string]*rayv1.RayCluster) string {
 	for n := 0; ; n++ {
-		if name := claim.Key.clusterName(n); known[name] == nil {
-			return name, nil
+		if name := c.Key.clusterName(n); known[name] == nil {
+			return name
 		}
 	}
 }
@@ -170,8 +194,10 @@ func (p *Pool) admit(cluster *rayv1.RayCluster, claim Claim) *WaitError {
 		if !hasRoomForLock(cluster) {
 			return &WaitError{Queued: true, reason: fmt.Sprintf("another step to end: cluster %s has no room for more locks; set sharing.maxJobs", cluster.Name)}
 		}
-		if claim.MaxJobs > 0 && !p.takeSlot(cluster, claim) {
-			return &WaitError{Queued: true, reason: fmt.Sprintf("a job slot on cluster %s, which runs %d at once (sharing.maxJobs)", cluster.Name, claim.MaxJobs)}
+		if claim.MaxJobs > 0 {
+			if wait := p.takeSlot(cluster, claim); wait != nil {
+				return wait
+			}
 		}
 	}
 	p.grant(cluster, claim)

@@ -42,7 +42,7 @@ type Request struct {
 	LabelKeys []string
 	// StepID counts only in ScopeStep.
 	StepID               string
-	MaxJobs              int
+	MaxJobs, MaxClusters int
 	Queue, PriorityClass string
 	Spec                 rayv1.RayClusterSpec
 	// Patch is the Claim's. Labels and Annotations are those that the step wants on the cluster.
@@ -75,6 +75,7 @@ type hashed struct {
 	GroupOrder         []string          `json:"groupOrder,omitempty"`
 	ClusterLabels      map[string]string `json:"clusterLabels,omitempty"`
 	ClusterAnnotations map[string]string `json:"clusterAnnotations,omitempty"`
+	ExtraClusters      int               `json:"extraClusters,omitempty"`
 }
 
 // NewKey returns the key for request. It fails if the run lacks a label that LabelKeys lists,
@@ -103,6 +104,7 @@ func NewKey(request Request) (Key, error) {
 		Namespace: request.Namespace, Labels: labels, Run: key.Run, StepID: request.StepID,
 		MaxJobs: request.MaxJobs, Queue: request.Queue, PriorityClass: request.PriorityClass, Spec: spec,
 		Patch: request.Patch, GroupOrder: groupOrder, ClusterLabels: request.Labels, ClusterAnnotations: request.Annotations,
+		ExtraClusters: max(request.MaxClusters-1, 0),
 	})
 	if err != nil {
 		return Key{}, fmt.Errorf("encoding the sharing key: %w", err)

@@ -40,6 +40,10 @@ func (h Holder) ID() string {
 	return hex.EncodeToString(sum[:])[:idLength]
 }
 
+func (h Holder) compare(other Holder) int {
+	return cmp.Or(cmp.Compare(h.UID, other.UID), cmp.Compare(h.Step, other.Step), cmp.Compare(h.Attempt, other.Attempt))
+}
+
 // Lock protects a cluster from deletion. It is stored as JSON in an annotation on the cluster.
 type Lock struct {
 	Version int    `json:"version"`
@@ -60,6 +64,10 @@ type Lock struct {
 	Early bool `json:"early,omitempty"`
 	// Record is the end of the UID that the step's record had when it took the lock.
 	Record string `json:"record,omitempty"`
+	// Priority orders the steps that wait for a job slot: the higher goes first.
+	Priority int32 `json:"priority,omitempty"`
+	// Behind has, in a lock ForWaiting, the turns of the next few steps. As a pointer it leaves locks comparable.
+	Behind *[]Turn `json:"behind,omitempty"`
 }
 
 // Purpose is what a lock is held for, other than a job.
@@ -68,8 +76,8 @@ type Purpose string
 const (
 	// ForPrewarm holds a cluster until the run ends. It is not renewed.
 	ForPrewarm Purpose = "prewarm"
-	// ForWaiting stands for all of a run's steps that wait for a job slot. Its Acquired is when the
-	// first of them came. It is void once it has expired.
+	// ForWaiting stands for all of a run's steps that wait for a job slot. Its Acquired and Priority
+	// are those of the first of them. It is void once it has expired.
 	ForWaiting Purpose = "waiting"
 )
 
@@ -117,13 +125,7 @@ func Locks(cluster *rayv1.RayCluster) ([]Lock, []error) {
 			locks = append(locks, lock)
 		}
 	}
-	slices.SortFunc(locks, func(a, b Lock) int {
-		if order := a.Acquired.Compare(b.Acquired); order != 0 {
-			return order
-		}
-		return cmp.Or(cmp.Compare(a.Holder.UID, b.Holder.UID), cmp.Compare(a.Holder.Step, b.Holder.Step),
-			cmp.Compare(a.Holder.Attempt, b.Holder.Attempt))
-	})
+	slices.SortFunc(locks, func(a, b Lock) int { return cmp.Or(a.Acquired.Compare(b.Acquired), a.Holder.compare(b.Holder)) })
 	slices.SortFunc(unreadable, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
 	return locks, unreadable
 }

@@ -32,6 +32,16 @@ func TestStoredLockOfAnEarlyJobOpensWhole(t *testing.T) {
 	assert.JSONEq(t, stored, cluster.Annotations[lockPrefix+goldenID])
 }
 
+func TestStoredLockOfAQueueOpensWhole(t *testing.T) {
+	stored := strings.TrimSuffix(goldenLock(t), "}") + `,"priority":7,"behind":[{"priority":2,"arrived":"2026-01-02T03:04:05.006Z"},{"arrived":"2026-01-02T03:04:01Z"}]}`
+	lock, err := decodeLock(goldenID, stored)
+	require.NoError(t, err)
+	var cluster rayv1.RayCluster
+	assert.Len(t, lock.turns(), 3)
+	putLock(&cluster, lock)
+	assert.JSONEq(t, stored, cluster.Annotations[lockPrefix+goldenID])
+}
+
 func TestStoredLockOpensWhole(t *testing.T) {
 	lock, err := decodeLock(goldenID, goldenLock(t))
 	require.NoError(t, err)

@@ -3,14 +3,18 @@ package sharing
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"k8s.io/utils/ptr"
 )
 
 // queue is this process's steps that wait for a job slot on one cluster. They share one lock, which
-// shows other processes when the first of them came: a thousand waiting steps must not fill the
+// shows other processes the turns of the first few: a thousand waiting steps must not fill the
 // cluster's annotations.
 type queue struct {
 	cluster ClusterRef
@@ -18,52 +22,75 @@ type queue struct {
 	steps []Lock
 }
 
-// takeSlot reports whether it is the claim's turn, and updates the queue's lock on cluster either way.
-func (p *Pool) takeSlot(cluster *rayv1.RayCluster, claim Claim) bool {
-	now, mine, marker := p.clock.Now(), claim.Lock, claim.Lock.For(ForWaiting)
-	mine.Acquired = mine.Acquired.Truncate(time.Millisecond)
-	next, othersWait := p.joinQueue(claim.Key, RefTo(cluster), mine)
-	first, jobs := !othersWait || before(mine, next), 0
+// Turn decides a step's place in a queue.
+type Turn struct {
+	Priority int32     `json:"priority,omitempty"`
+	Arrived  time.Time `json:"arrived"`
+}
+
+// listedTurns is how many of a queue's steps its lock shows, and so up to where a step knows its place exactly.
+const listedTurns = 10
+
+func (t Turn) compare(other Turn) int {
+	return cmp.Or(cmp.Compare(other.Priority, t.Priority), t.Arrived.Compare(other.Arrived))
+}
+
+func (l Lock) turn() Turn { return Turn{l.Priority, l.Acquired.UTC().Truncate(time.Millisecond)} }
+
+// turns returns those that a queue's lock shows.
+func (l Lock) turns() []Turn { return append([]Turn{l.turn()}, ptr.Deref(l.Behind, nil)...) }
+
+// byTurn orders a queue. All processes break a tie alike, or each would wait for the other.
+func byTurn(a, b Lock) int { return cmp.Or(a.turn().compare(b.turn()), a.Holder.compare(b.Holder)) }
+
+// takeSlot returns nil if it is the claim's turn and cluster has a slot. It updates the queue's lock on cluster either way.
+func (p *Pool) takeSlot(cluster *rayv1.RayCluster, claim Claim) *WaitError {
+	ahead := p.stepsAhead(cluster, claim)
+	granted := ahead == 0 && hasSlot(cluster, claim)
+	if p.markQueue(cluster, claim, granted); granted {
+		return nil
+	}
+	where := fmt.Sprintf("cluster %s, which runs %d at once (sharing.maxJobs)", cluster.Name, claim.MaxJobs)
+	if claim.MaxClusters > 1 {
+		where = fmt.Sprintf("one of up to %d clusters (sharing.maxClusters), which each run %d at once (sharing.maxJobs)", claim.MaxClusters, claim.MaxJobs)
+	}
+	return &WaitError{Queued: true, reason: fmt.Sprintf("a job slot on %s; %s", where, place(ahead))}
+}
+
+// place rounds a late one down. That much is known, and the engine need not store a new message for each step of a fan-out whenever one ends.
+func place(ahead int) string {
+	if ahead < listedTurns {
+		return fmt.Sprintf("it is number %d in the queue", ahead+1)
+	}
+	unit := int(math.Pow10(len(strconv.Itoa(ahead)) - 1))
+	return fmt.Sprintf("at least %d steps are ahead of it", ahead/unit*unit)
+}
+
+func hasSlot(cluster *rayv1.RayCluster, claim Claim) bool {
+	locks, _ := Locks(cluster)
+	return len(slices.DeleteFunc(locks, func(lock Lock) bool { return !lock.Held() || lock.Purpose != "" })) < claim.MaxJobs
+}
+
+// stepsAhead adds the claim to its queue, and counts the steps whose turns come first.
+func (p *Pool) stepsAhead(cluster *rayv1.RayCluster, claim Claim) int {
+	now, mine := p.clock.Now(), claim.Lock
+	ahead := p.joinQueue(claim.Key, RefTo(cluster), mine)
 	locks, _ := Locks(cluster)
 	for _, lock := range locks {
-		switch {
-		case !lock.InUse(now):
-		case lock.Purpose == "":
-			jobs++
-		case lock.Purpose == ForWaiting && lock.Holder != marker.Holder && before(lock, mine):
-			first = false
+		if lock.Purpose != ForWaiting || !lock.InUse(now) || lock.Holder == mine.For(ForWaiting).Holder {
+			continue
+		}
+		for _, turn := range lock.turns() {
+			if cmp.Or(turn.compare(mine.turn()), lock.Holder.compare(mine.Holder)) < 0 {
+				ahead++
+			}
 		}
 	}
-	granted := first && jobs < claim.MaxJobs
-	switch {
-	case granted && !othersWait:
-		removeLock(cluster, marker.Holder)
-		return true
-	case granted || othersWait && before(next, mine):
-		marker.Acquired = next.Acquired
-	default:
-		marker.Acquired = mine.Acquired
-	}
-	stored, found := LockOf(cluster, marker.Holder)
-	// Two processes of one task have the same queue's lock. If each corrected the other's time at once, they would never stop.
-	due := stored.Expires.Add(p.lifetime/renewalsPerLifetime - p.lifetime)
-	if !found || granted || marker.Acquired.Before(stored.Acquired) || !now.Before(due) {
-		marker.Expires = now.Add(p.lifetime)
-		putLock(cluster, marker)
-	}
-	return granted
+	return ahead
 }
 
-// byArrival orders a queue. All processes break a tie alike, or each would wait for the other.
-func byArrival(a, b Lock) int {
-	return cmp.Or(a.Acquired.Compare(b.Acquired), cmp.Compare(a.Holder.UID, b.Holder.UID), cmp.Compare(a.Holder.Step, b.Holder.Step),
-		cmp.Compare(a.Holder.Attempt, b.Holder.Attempt))
-}
-
-func before(a, b Lock) bool { return byArrival(a, b) < 0 }
-
-// joinQueue adds a step to its queue, and returns the first of the others.
-func (p *Pool) joinQueue(key Key, cluster ClusterRef, step Lock) (first Lock, found bool) {
+// joinQueue adds a step to its queue, and returns its index.
+func (p *Pool) joinQueue(key Key, cluster ClusterRef, step Lock) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.queues[key.Hash] == nil {
@@ -71,17 +98,48 @@ func (p *Pool) joinQueue(key Key, cluster ClusterRef, step Lock) (first Lock, fo
 	}
 	queue := p.queues[key.Hash]
 	queue.cluster = cluster
-	place, present := slices.BinarySearchFunc(queue.steps, step, byArrival)
+	index, present := slices.BinarySearchFunc(queue.steps, step, byTurn)
 	if !present {
-		queue.steps = slices.Insert(queue.steps, place, step)
+		queue.steps = slices.Insert(queue.steps, index, step)
 	}
-	switch {
-	case len(queue.steps) == 1:
-		return Lock{}, false
-	case place == 0:
-		return queue.steps[1], true
+	return index
+}
+
+// markQueue brings the queue's lock on cluster up to date. If the claim is granted, that is without its step.
+func (p *Pool) markQueue(cluster *rayv1.RayCluster, claim Claim, granted bool) {
+	now, marker, turns := p.clock.Now(), claim.Lock.For(ForWaiting), p.firstTurns(claim, granted)
+	if len(turns) == 0 {
+		removeLock(cluster, marker.Holder)
+		return
 	}
-	return queue.steps[0], true
+	stored, found := LockOf(cluster, marker.Holder)
+	// Two processes of one task have the same queue's lock. If each corrected the other's at once, they would never stop.
+	due := stored.Expires.Add(p.lifetime/renewalsPerLifetime - p.lifetime)
+	last := Turn{Priority: math.MinInt32}
+	joined := slices.CompareFunc(append(slices.Clip(turns), last), append(stored.turns(), last), Turn.compare) < 0
+	if found && !granted && !joined && now.Before(due) {
+		return
+	}
+	marker.Priority, marker.Acquired, marker.Expires = turns[0].Priority, turns[0].Arrived, now.Add(p.lifetime)
+	if len(turns) > 1 {
+		marker.Behind = new(turns[1:])
+	}
+	putLock(cluster, marker)
+}
+
+func (p *Pool) firstTurns(claim Claim, withoutOwn bool) []Turn {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var turns []Turn
+	for _, step := range ptr.Deref(p.queues[claim.Key.Hash], queue{}).steps {
+		if len(turns) == listedTurns {
+			break
+		}
+		if !withoutOwn || step.Holder != claim.Lock.Holder {
+			turns = append(turns, step.turn())
+		}
+	}
+	return turns
 }
 
 // FirstInQueue returns this process's steps that get the next job slot of their clusters. No change to

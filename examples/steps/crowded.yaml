@@ -1,5 +1,7 @@
-# For a busy pool: at most eight jobs at once, and a fresh cluster each day.
+# For a busy pool: up to three clusters with eight jobs each, and fresh ones each day.
 entrypoint: echo my turn
 sharing:
   maxJobs: 8
+  maxClusters: 3
+  priority: 10
   maxAge: 1d

@@ -132,6 +132,7 @@ func (c Config) complete(merged *spec.Spec, source spec.Source) field.ErrorList 
 var dependencies = []struct{ mistake, others *regexp.Regexp }{
 	{regexp.MustCompile(`^entrypoint$`), regexp.MustCompile(`^(python|prewarm)$`)},
 	{regexp.MustCompile(`^sharing\.labelKeys$`), regexp.MustCompile(`^sharing\.labelKeys`)},
+	{regexp.MustCompile(`^sharing\.(maxClusters|priority)$`), regexp.MustCompile(`^sharing\.maxJobs$`)},
 	{regexp.MustCompile(`^cluster\.image$`), regexp.MustCompile(`^cluster\.(spec|existing)$`)},
 	{regexp.MustCompile(`\.resources$`), regexp.MustCompile(`\.resources\.`)},
 	{regexp.MustCompile(`(autoscaling|eplicas)$`), regexp.MustCompile(`(autoscaling|eplicas|workers\[\d+\])$`)},

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/internal/record"
@@ -59,6 +60,9 @@ func factsOf(r *record.Record, asWritten bool) (map[string]string, error) {
 		facts["sharing.scope"] = "run: only " + r.Run.Name
 	case r.Key.Run != "":
 		facts["label "+sharing.PoolLabel] = "none, so only " + r.Run.Name
+	}
+	if clusters := ptr.Deref(r.Step.Sharing.MaxClusters, 1); clusters > 1 {
+		facts["sharing.maxClusters"] = fmt.Sprint(clusters)
 	}
 	var cluster any = r.Step.Cluster
 	name := "cluster"

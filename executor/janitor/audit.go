@@ -45,8 +45,8 @@ func (j auditor) Audit(ctx context.Context, cluster *rayv1.RayCluster, lock shar
 	if err != nil {
 		return sharing.StillNeeded, err
 	}
-	if a.Cluster != nil && a.Cluster.UID != cluster.UID && sharing.Retired(cluster) != "" {
-		// The step moved on and failed to release the lock. It cannot come back to a retired cluster.
+	if a.Cluster != nil && a.Cluster.UID != cluster.UID && (sharing.Retired(cluster) != "" || !a.Bound.IsZero() && a.Session != "") {
+		// The step has moved on, and left a lock. It cannot come back to a retired cluster, or once it is bound.
 		return sharing.Settled, nil
 	}
 	finding, err := j.auditJob(ctx, a, alive)

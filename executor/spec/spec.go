@@ -233,6 +233,10 @@ type SharingSpec struct {
 	IdleTimeout *Duration `json:"idleTimeout,omitempty"`
 	// MaxJobs is how many jobs the cluster runs at once; further steps wait their turn. Default: no limit.
 	MaxJobs *int32 `json:"maxJobs,omitempty"`
+	// MaxClusters is how many clusters the steps may have. One that finds all job slots taken starts another. It needs maxJobs. Default: 1.
+	MaxClusters *int32 `json:"maxClusters,omitempty"`
+	// Priority orders the steps that wait for a job slot: the higher goes first. It needs maxJobs. Default: 0, the lowest.
+	Priority *int32 `json:"priority,omitempty"`
 	// MaxAge is the age at which a cluster takes no new steps. Default: none.
 	MaxAge *Duration `json:"maxAge,omitempty"`
 	// Keep is when the cluster stays for people to look at: never, onFailure or always. Default: never.

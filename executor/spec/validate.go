@@ -114,6 +114,12 @@ func (s SharingSpec) validate(errs *Errors, path *field.Path) {
 	// The default is left unset, so that earlier records stay as they are.
 	oneOf(errs, path.Child("leftovers"), cmp.Or(s.Leftovers, LeftoversKeep), LeftoversKeep, LeftoversRemove)
 	errs.AddIf(s.MaxJobs != nil && *s.MaxJobs < 1, path.Child("maxJobs"), "must be at least 1; leave it out for no limit")
+	clusters, priority := ptr.Deref(s.MaxClusters, 1), ptr.Deref(s.Priority, 0)
+	errs.AddIf(clusters < 1, path.Child("maxClusters"), "must be at least 1")
+	errs.RequireIf(clusters > 1 && s.MaxJobs == nil, path.Child("maxClusters"), "needs sharing.maxJobs, which says when a cluster is full")
+	// Earlier releases order by arrival alone. A step of theirs and an earlier one below zero would wait for each other.
+	errs.AddIf(priority < 0, path.Child("priority"), "must not be negative; give the other steps a higher one")
+	errs.RequireIf(priority > 0 && s.MaxJobs == nil, path.Child("priority"), "orders the steps that wait for a job slot, and so needs sharing.maxJobs; for Kueue, use queue.workloadPriorityClass")
 	errs.Positive(path.Child("maxAge"), s.MaxAge)
 	errs.AddIf(*s.KeepFor == KeepDuration{}, path.Child("keepFor"), "must be longer than zero; to keep nothing, set sharing.keep to never")
 	keys := path.Child("labelKeys")

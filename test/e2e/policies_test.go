@@ -168,6 +168,32 @@ func TestSoakMaxJobsHoldsAcrossRunsAndEnginesInOrderOfArrival(t *testing.T) {
 	s.run("rayshare", "release", used[0].Name)
 }
 
+func TestSoakFullPoolGrowsAndLetsTheUrgentStepGoFirst(t *testing.T) {
+	s := parallel(t)
+	step := func(start frontEnd, entrypoint string, priority int) client.Object {
+		return start(s, s.pool, headOnly, "entrypoint: "+entrypoint, fmt.Sprintf("sharing: {maxJobs: 1, maxClusters: 2, priority: %d, idleTimeout: 5s}", priority))
+	}
+	first := step(argoInline, untilOpened, 0)
+	home := s.awaitRunning(first).Cluster
+	second := step(argoInline, untilOpened, 0)
+	extra := s.awaitRunning(second).Cluster
+	require.NotEqual(t, home, extra)
+
+	patient := step(argoInline, `"true"`, 0)
+	s.awaitSaid(patient, "it is number 1 in the queue")
+	urgent := step(tektonAction, `"true"`, 5)
+	s.awaitSaid(patient, "it is number 2 in the queue")
+	s.open(extra)
+	s.succeeds(second)
+	ahead, behind := s.succeeds(urgent), s.succeeds(patient)
+	assert.Equal(t, []sharing.ClusterRef{extra, extra}, []sharing.ClusterRef{ahead.Cluster, behind.Cluster})
+	assert.True(t, ahead.Verdict.At.Before(behind.Locked))
+
+	s.awaitGone(clusterStub(extra))
+	s.open(home)
+	s.succeeds(first)
+}
+
 func TestSoakTwoHundredJobsOnOneSmallHead(t *testing.T) {
 	s := alone(t)
 	wf := s.submit(s.pool, fanOut(200, `entrypoint: "true", submitter: {mode: inline}, sharing: {maxJobs: 4, idleTimeout: 1h}, `+headOnly))

@@ -170,7 +170,7 @@ func (r *Record) RunHolder() sharing.Holder {
 
 // Lock returns the lock that the step holds on its cluster.
 func (r *Record) Lock() sharing.Lock {
-	lock := sharing.Lock{Holder: r.Holder, Run: r.Run.UID, Acquired: r.Created, Early: r.Early()}
+	lock := sharing.Lock{Holder: r.Holder, Run: r.Run.UID, Acquired: r.Created, Early: r.Early(), Priority: ptr.Deref(r.Step.Sharing.Priority, 0)}
 	if r.Step.Sharing.Scope != sharing.ScopeStep {
 		lock.IdleSeconds = int64(math.Ceil(time.Duration(*r.Step.Sharing.IdleTimeout).Seconds()))
 	}

@@ -1,0 +1,55 @@
+package sharing
+
+import (
+	"context"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+)
+
+// With Claim.MaxClusters, the oldest of a key's clusters is its home, and has the locks of the steps that wait.
+// The first of these goes to an extra cluster if the home has no slot.
+
+// mayBeGranted reports whether the claim would get a lock if the clusters were as known.
+func (p *Pool) mayBeGranted(known map[string]*rayv1.RayCluster, claim Claim) bool {
+	name, _ := resolve(known, claim, p.clock.Now())
+	home := known[name]
+	return home == nil || claim.MaxJobs == 0 || claim.holds(home) ||
+		hasSlot(home, claim) && p.stepsAhead(home, claim) == 0 || p.extraFor(known, home, claim) != ""
+}
+
+// extraFor returns the name of the extra cluster that the claim is to lock or create, or "".
+func (p *Pool) extraFor(known map[string]*rayv1.RayCluster, home *rayv1.RayCluster, claim Claim) string {
+	if claim.MaxClusters <= 1 || claim.MaxJobs == 0 || home == nil || claim.holds(home) || hasSlot(home, claim) || p.stepsAhead(home, claim) > 0 {
+		return ""
+	}
+	for _, cluster := range claim.usable(known, p.clock.Now()) {
+		if hasSlot(cluster, claim) && hasRoomForLock(cluster) {
+			return cluster.Name
+		}
+	}
+	// Those that are retired or shutting down count, since they cost as much.
+	if len(known) < claim.MaxClusters {
+		return claim.freeName(known)
+	}
+	return ""
+}
+
+// lockExtra locks the existing cluster, or creates one if that is nil.
+func (p *Pool) lockExtra(ctx context.Context, name string, existing, home *rayv1.RayCluster, claim Claim) (cluster *rayv1.RayCluster, err error) {
+	if existing == nil {
+		cluster, err = p.lockOrCreate(ctx, name, nil, claim)
+	} else {
+		cluster, err = p.edit(ctx, RefTo(existing), func(cluster *rayv1.RayCluster) error {
+			if !claim.mayUse(cluster, p.clock.Now()) || !claim.holds(cluster) && !hasSlot(cluster, claim) {
+				return errRaceLost
+			}
+			p.grant(cluster, claim)
+			return nil
+		})
+	}
+	if _, waited := LockOf(home, claim.Lock.For(ForWaiting).Holder); err == nil && waited {
+		// If this fails, others wait behind the step until the queue's lock is renewed or expires.
+		_ = p.editIfPresent(ctx, RefTo(home), func(home *rayv1.RayCluster) { p.markQueue(home, claim, true) })
+	}
+	return cluster, err
+}
