@@ -11,6 +11,7 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/queueing"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -47,6 +48,7 @@ func (e *Executor) bind(ctx context.Context, a *attempt, cluster *rayv1.RayClust
 	return a.Save(ctx, e.Client, func(r *record.Record) {
 		r.Bound, r.Session, r.HeadPod, r.HeadProcess = e.Now(), head.Session, cluster.Status.Head.PodName, process
 		r.Dashboard, r.LogFolder = raycluster.DashboardURL(cluster), raycluster.LogFolder(cluster)
+		r.WorkersStay = r.Step.Sharing.DropsWorkers() && queueing.Queued(cluster) && sharing.WantedWorkers(cluster) > 0
 		if hasToken := raycluster.TokenSource(cluster) != nil; hasToken && spec.RayBefore(head.Ray, spec.FirstTokenVersion) {
 			r.RayWithoutToken = head.Ray
 		} else {

@@ -42,7 +42,14 @@ func (e *Executor) lockedCluster(ctx context.Context, a *attempt) (*rayv1.RayClu
 	if a.OnExisting() {
 		return e.useExisting(ctx, a)
 	}
-	switch cluster, err := e.clusters.Get(ctx, *a.Cluster); {
+	cluster, err := e.clusters.Get(ctx, *a.Cluster)
+	if err == nil {
+		if lock, found := sharing.LockOf(cluster, a.Lock().Holder); !found || !lock.Held() {
+			// The cache is from before the lock, and may show workers that have been dropped since.
+			cluster, err = raycluster.Read(ctx, e.Client, *a.Cluster)
+		}
+	}
+	switch {
 	case err == nil && cluster.DeletionTimestamp == nil && sharing.Retired(cluster) != sharing.RetiredBroken:
 		return cluster, nil
 	case err != nil && !errors.Is(err, sharing.ErrGone):

@@ -48,7 +48,7 @@ type simCluster struct {
 	headPod          string
 	heads            int
 	up, gone, doomed bool
-	// hadWorkers is set once no quota has stood in their way.
+	// hadWorkers is set once no quota has stood in their way, and until they are dropped.
 	hadWorkers bool
 	outage     outage
 	// logsFailingSince is when the last outage of the logs began.
@@ -59,6 +59,14 @@ type simCluster struct {
 }
 
 func (c *simCluster) exists() bool { return !c.gone }
+
+// wantedWorkers is what the spec asks for now.
+func (c *simCluster) wantedWorkers() int32 {
+	if groups := c.object.Spec.WorkerGroupSpecs; len(groups) > 0 {
+		return *groups[0].Replicas
+	}
+	return 1
+}
 
 func (c *simCluster) answers() bool { return c != nil && c.up && c.outage != dashboardOutage }
 
@@ -271,17 +279,24 @@ func (s *sim) runCluster(cluster *simCluster) {
 		}
 	}
 	if (object.Status.Head.PodName != cluster.headPod || !cluster.hadWorkers) && !s.rarely(4, "status lags") {
+		wanted := cluster.wantedWorkers()
 		conditions := []metav1.Condition{{Type: string(rayv1.HeadPodReady), Status: metav1.ConditionTrue}}
 		// KubeRay counts only the pods that exist.
 		if sharing.Provisioned(object) || !s.rarely(4, "workers lag") {
 			conditions = append(conditions, metav1.Condition{Type: string(rayv1.RayClusterProvisioned), Status: metav1.ConditionTrue})
-			cluster.hadWorkers = cluster.hadWorkers || !s.rarely(4, "over quota")
+			cluster.hadWorkers = cluster.hadWorkers || wanted > 0 && !s.rarely(4, "over quota")
 		}
-		if object.Status.DesiredWorkerReplicas = 1; cluster.hadWorkers {
+		if cluster.hadWorkers {
 			object.Status.ReadyWorkerReplicas = 1
-		} else if len(conditions) > 1 {
+		} else if wanted > 0 || !s.rarely(2, "a dropped worker lingers") {
+			object.Status.ReadyWorkerReplicas = 0
+		}
+		if object.Status.DesiredWorkerReplicas = wanted; len(conditions) > 1 && wanted > 0 && !cluster.hadWorkers {
 			s.note("a quota refuses workers", cluster.key)
 			conditions = append(conditions, metav1.Condition{Type: string(rayv1.RayClusterReplicaFailure), Status: metav1.ConditionTrue, Message: "exceeded quota"})
+		}
+		if object.Status.StateTransitionTimes == nil && cluster.hadWorkers {
+			object.Status.StateTransitionTimes = map[rayv1.ClusterState]*metav1.Time{rayv1.Ready: {Time: s.clock.Now()}}
 		}
 		object.Status.Head, object.Status.Conditions = rayv1.HeadInfo{PodName: cluster.headPod, PodIP: "10.0.0.1"}, conditions
 		s.must(s.api.Update(s.ctx, object))

@@ -74,6 +74,7 @@ var simSharing = []string{
 	"{idleTimeout: 0s}", "{idleTimeout: 0s}", "{idleTimeout: 2m}", "{idleTimeout: 2m}", "{idleTimeout: 0s, maxJobs: 1}", "{idleTimeout: 0s, maxJobs: 1}",
 	"{scope: run, idleTimeout: 10h}", "{scope: step}", "{idleTimeout: 0s, keep: onFailure, keepFor: 4m}", "{maxAge: 4m, idleTimeout: 2m}", onExisting, prewarming,
 	"{idleTimeout: 0s, maxJobs: 1, maxClusters: 2}", "{idleTimeout: 2m, maxJobs: 1, maxClusters: 2}", "{idleTimeout: 2m, maxJobs: 1, maxClusters: 2, priority: 1}",
+	"{idleTimeout: 12m, workersIdleTimeout: 1s}", "{idleTimeout: 12m, workersIdleTimeout: 1s}", "{idleTimeout: 0s, keep: always, keepFor: 12m, keepWorkers: false}",
 }
 
 func (p simPolicy) text() string {
@@ -85,9 +86,9 @@ func (p simPolicy) text() string {
 	case onExisting:
 		return fmt.Sprintf("{entrypoint: work, jobTimeout: 20m, submitter: {mode: %s}, cluster: {existing: %s}}", mode, handMadeName)
 	case prewarming:
-		return fmt.Sprintf("{prewarm: true, cluster: {image: %q}, sharing: {idleTimeout: 0s}}", p.image)
+		return fmt.Sprintf("{prewarm: true, cluster: {image: %q, workers: [{}]}, sharing: {idleTimeout: 0s}}", p.image)
 	}
-	return fmt.Sprintf("{entrypoint: work, jobTimeout: 20m, submitter: {mode: %s, waitForWorkers: %t}, cluster: {image: %q}, sharing: %s}", mode, !p.early, p.image, p.sharing)
+	return fmt.Sprintf("{entrypoint: work, jobTimeout: 20m, submitter: {mode: %s, waitForWorkers: %t}, cluster: {image: %q, workers: [{}]}, sharing: %s}", mode, !p.early, p.image, p.sharing)
 }
 
 // simStep is a step, and the truth about it.

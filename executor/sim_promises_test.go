@@ -31,7 +31,12 @@ func (s *sim) written(before, after client.Object) {
 			s.checkGrowth(object)
 		}
 		cluster := s.clusterWith(object.UID)
-		cluster.object = object
+		had := cluster.wantedWorkers()
+		if cluster.object = object; cluster.wantedWorkers() < had {
+			s.checkDrop(cluster)
+		} else if cluster.wantedWorkers() > had {
+			s.note("workers are restored", cluster.key)
+		}
 		if s.acting != nil && object.Name == handMadeName {
 			s.fail("promise 1: rayshare changed a cluster that it did not create")
 		}
@@ -69,6 +74,16 @@ func (s *sim) checkGrowth(created *rayv1.RayCluster) {
 
 func (s *sim) checkDeletion(cluster *simCluster) {
 	s.note("cluster swept", cluster.key)
+	s.checkUnused(cluster, "was deleted", func(*simStep) bool { return true })
+}
+
+func (s *sim) checkDrop(cluster *simCluster) {
+	s.note("workers are dropped", cluster.key)
+	cluster.hadWorkers = false
+	s.checkUnused(cluster, "dropped its workers", func(step *simStep) bool { return !strings.Contains(step.sharing, "keepWorkers: false") })
+}
+
+func (s *sim) checkUnused(cluster *simCluster, what string, keepCounts func(*simStep) bool) {
 	for _, step := range s.steps {
 		r := step.record
 		if r == nil {
@@ -78,9 +93,9 @@ func (s *sim) checkDeletion(cluster *simCluster) {
 		bound := !r.Bound.IsZero() && r.Cluster.UID == cluster.object.UID
 		switch {
 		case step.wanted() && r.Active() && (bound || locked && lock.Held() && lock.Purpose == ""):
-			s.fail("promise 1: cluster %s was deleted while %s used it", cluster.key, step.Name)
-		case locked && lock.Keeps(s.clock.Now().Add(maxSkew)):
-			s.fail("promise 1: cluster %s was deleted while %s kept it", cluster.key, step.Name)
+			s.fail("promise 1: cluster %s %s while %s used it", cluster.key, what, step.Name)
+		case locked && lock.Keeps(s.clock.Now().Add(maxSkew)) && keepCounts(step):
+			s.fail("promise 1: cluster %s %s while %s kept it", cluster.key, what, step.Name)
 		}
 	}
 }

@@ -81,6 +81,9 @@ func (e *Executor) locked(ctx context.Context, p *pass) (err error) {
 			return err
 		}
 	}
+	if p.cluster, err = e.clusters.Pool.RestoreWorkers(ctx, p.cluster); err != nil {
+		return err
+	}
 	if p.Step.Prewarm {
 		return e.jobs.Close(ctx, p.Attempt, result.Verdict{Phase: Succeeded, Message: "cluster " + p.cluster.Name + " is held until the run ends"}, nil)
 	}

@@ -102,6 +102,9 @@ func (a *attempt) finalStatus(verdict result.Verdict) Status {
 		status.Message += fmt.Sprintf("\nCluster %s takes jobs without a token, since its Ray %s is older than %s. Use a newer image, or set cluster.auth to none.",
 			a.Cluster.Name, a.RayWithoutToken, spec.FirstTokenVersion)
 	}
+	if a.WorkersStay {
+		status.Message += fmt.Sprintf("\nCluster %s will not drop its workers: %s.", a.Cluster.Name, spec.KueueKeepsWorkers)
+	}
 	if !verdict.KeptUntil.IsZero() {
 		status.Message += "\n" + job.KeepNotice(a.Record, verdict.KeptUntil)
 	}

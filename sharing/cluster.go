@@ -13,7 +13,6 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 )
 
 const (
@@ -78,11 +77,7 @@ func Started(cluster *rayv1.RayCluster) bool {
 	status := cluster.Status
 	// KubeRay calls a cluster ready only with all of its pods, and remembers when it last did.
 	ready, suspended := status.StateTransitionTimes[rayv1.Ready], status.StateTransitionTimes[rayv1.Suspended]
-	wanted := status.DesiredWorkerReplicas
-	if ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false) {
-		wanted = status.MinWorkerReplicas
-	}
-	return Provisioned(cluster) && (ready != nil && !ready.Before(suspended) || status.ReadyWorkerReplicas >= wanted)
+	return Provisioned(cluster) && (ready != nil && !ready.Before(suspended) || status.ReadyWorkerReplicas >= WantedWorkers(cluster))
 }
 
 // HeadReady reports whether the cluster's head is ready now. Provisioned stays true without one.

@@ -66,12 +66,15 @@ func Describe(cluster *rayv1.RayCluster, now time.Time) Description {
 		d.State, d.Goes = StateKept, deletionTime(cluster, now)
 	case ptr.Deref(cluster.Spec.Suspend, false):
 		d.State = StateQueued
-	case !Started(cluster):
+	case !Started(cluster), WorkersAway(cluster):
 		d.State = StateStarting
 	case err == nil && !slices.ContainsFunc(locks, func(lock Lock) bool { return lock.Purpose != ForPrewarm }):
 		d.State = StatePrewarmed
 	default:
 		d.State = StateBusy
+	}
+	if (outcome.idle || outcome.kept) && WorkersDropped(cluster) {
+		d.Reason += "; it has dropped its workers"
 	}
 	return d
 }

@@ -64,6 +64,10 @@ type Lock struct {
 	Early bool `json:"early,omitempty"`
 	// Record is the end of the UID that the step's record had when it took the lock.
 	Record string `json:"record,omitempty"`
+	// WorkersSeconds, if set, is how much of its idle time the lock also holds the cluster's workers for.
+	WorkersSeconds int64 `json:"workersSeconds,omitempty"`
+	// KeepsHeadOnly is set if a keep holds the workers no longer than the idle time would.
+	KeepsHeadOnly bool `json:"keepsHeadOnly,omitempty"`
 	// Priority orders the steps that wait for a job slot: the higher goes first.
 	Priority int32 `json:"priority,omitempty"`
 	// Behind has, in a lock ForWaiting, the turns of the next few steps. As a pointer it leaves locks comparable.
@@ -185,6 +189,9 @@ func releaseLock(cluster *rayv1.RayCluster, holder Holder, keepUntil, now time.T
 func tidy(cluster *rayv1.RayCluster, now time.Time) {
 	locks, unreadable := Locks(cluster)
 	prune(cluster, locks, now)
+	if !WorkersAway(cluster) {
+		delete(cluster.Annotations, droppedAnnotation)
+	}
 	// People delete clusters by this label, so it has to tell the truth.
 	delete(cluster.Labels, KeepLabel)
 	if len(unreadable) == 0 && slices.ContainsFunc(locks, func(lock Lock) bool { return lock.Keeps(now) }) &&
@@ -193,15 +200,20 @@ func tidy(cluster *rayv1.RayCluster, now time.Time) {
 	}
 }
 
-// prune removes the locks that cannot decide when the cluster goes. Of the released ones, the last
-// to expire stays, and so does the last keep.
+// prune removes the locks that cannot decide when the cluster or its workers go. Of the released ones, the last
+// to expire stays, and so do the last keep and the last to hold the workers.
 func prune(cluster *rayv1.RayCluster, locks []Lock, now time.Time) {
 	slices.SortStableFunc(locks, func(a, b Lock) int { return b.Expires.Compare(a.Expires) })
-	haveLatest := map[bool]bool{}
-	for _, lock := range locks {
+	haveLatest, holdsWorkers := map[bool]bool{}, -1
+	for i, lock := range locks {
+		if !lock.Held() && (holdsWorkers < 0 || lock.workersUntil().After(locks[holdsWorkers].workersUntil())) {
+			holdsWorkers = i
+		}
+	}
+	for i, lock := range locks {
 		switch {
 		case lock.InUse(now):
-		case lock.Held() || haveLatest[lock.Kept]:
+		case lock.Held() || haveLatest[lock.Kept] && i != holdsWorkers:
 			removeLock(cluster, lock.Holder)
 		default:
 			haveLatest[lock.Kept] = true

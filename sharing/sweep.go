@@ -59,7 +59,7 @@ type Sweeper struct {
 	DryRun bool
 }
 
-// Sweep deletes cluster if all of its locks have expired. cluster may be stale: the delete then
+// Sweep deletes cluster if all of its locks have expired, or else sees to its workers. cluster may be stale: a write then
 // fails its preconditions. An error comes with an outcome, and means that somebody should look.
 func (s Sweeper) Sweep(ctx context.Context, cluster *rayv1.RayCluster) (Outcome, error) {
 	if !Managed(cluster) {
@@ -73,8 +73,9 @@ func (s Sweeper) Sweep(ctx context.Context, cluster *rayv1.RayCluster) (Outcome,
 	if outcome.idle {
 		outcome, err = s.yield(ctx, cluster, outcome)
 	}
-	if err = errors.Join(err, auditErr); !outcome.Deleted {
-		return outcome, err
+	if !outcome.Deleted {
+		outcome, workersErr := s.tendWorkers(ctx, cluster, outcome)
+		return outcome, errors.Join(err, auditErr, workersErr)
 	}
 	objection, err := s.Auditor.Objection(ctx, cluster)
 	if err != nil {

@@ -163,6 +163,7 @@ func TestMistakesNameTheFieldAndTheFix(t *testing.T) {
 		"sharing: {maxClusters: 2}":                                              "sharing.maxClusters: needs sharing.maxJobs",
 		"sharing: {priority: 2}":                                                 "and so needs sharing.maxJobs",
 		"sharing: {priority: -1, maxJobs: 1}":                                    "sharing.priority: must not be negative",
+		"sharing: {workersIdleTimeout: 0s}":                                      "sharing.workersIdleTimeout: must be longer than zero",
 		"sharing: {maxJobs: 0}":                                                  "sharing.maxJobs: must be at least 1",
 		"sharing: {keepFor: always}":                                             "sharing.keepFor: must be a duration with a unit, such as 90s, 1h30m or 2d, or forever",
 		"runtimeEnv: {working_dir: ./src}":                                       "runtimeEnv.working_dir: is a local path",
@@ -307,5 +308,18 @@ func TestClusterWithoutResourcesGetsAWarning(t *testing.T) {
 		review, err := Config{}.Review(Draft{UnknownConfig: true, Source: spec.Source{Text: []byte("{entrypoint: x, cluster: " + cluster + "}")}})
 		require.NoError(t, err)
 		assert.Equal(t, warnings, strings.Count(strings.Join(review.Warnings, ""), "cluster.head.resources: is not given"), cluster)
+	}
+}
+
+func TestSettingThatWouldDropNoWorkersGetsAWarning(t *testing.T) {
+	for fields, warning := range map[string]string{
+		"sharing: {workersIdleTimeout: 1m}":                             "^$",
+		"sharing: {workersIdleTimeout: 5m}":                             `^sharing.workersIdleTimeout: has no effect, .*idleTimeout \(5m\)`,
+		"sharing: {workersIdleTimeout: 1m}, queue: {name: a}":           "^sharing.workersIdleTimeout: has no effect in a queue",
+		"sharing: {keep: always, keepWorkers: false}, queue: {name: a}": "^sharing.keepWorkers: has no effect in a queue",
+	} {
+		review, err := Config{}.Review(Draft{UnknownConfig: true, Source: spec.Source{Text: []byte("{entrypoint: x, cluster: {image: a, head: {resources: {limits: {cpu: 1}}}}, " + fields + "}")}})
+		require.NoError(t, err)
+		assert.Regexp(t, warning, strings.Join(review.Warnings, ""), fields)
 	}
 }

@@ -231,6 +231,8 @@ type SharingSpec struct {
 	LabelKeys []string `json:"labelKeys,omitzero"`
 	// IdleTimeout is how long the step's lock outlasts the step. Default: 5m.
 	IdleTimeout *Duration `json:"idleTimeout,omitempty"`
+	// WorkersIdleTimeout is how long after the step an unused cluster drops its workers. The next step gets them back. It has no effect in a queue of Kueue's. Default: never.
+	WorkersIdleTimeout *Duration `json:"workersIdleTimeout,omitempty"`
 	// MaxJobs is how many jobs the cluster runs at once; further steps wait their turn. Default: no limit.
 	MaxJobs *int32 `json:"maxJobs,omitempty"`
 	// MaxClusters is how many clusters the steps may have. One that finds all job slots taken starts another. It needs maxJobs. Default: 1.
@@ -243,6 +245,8 @@ type SharingSpec struct {
 	Keep KeepPolicy `json:"keep,omitempty"`
 	// KeepFor is how long a kept cluster stays, or forever. Default: 24h.
 	KeepFor *KeepDuration `json:"keepFor,omitempty"`
+	// KeepWorkers, if false, keeps only the head: the workers go when they would have without the keep. It has no effect in a queue of Kueue's. Default: true.
+	KeepWorkers *bool `json:"keepWorkers,omitempty"`
 	// Leftovers is what becomes of detached actors, placement groups and stray processes when the run ends: keep, or remove, so that no later run meets them. Default: keep.
 	Leftovers LeftoversPolicy `json:"leftovers,omitempty"`
 }

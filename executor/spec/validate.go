@@ -120,6 +120,7 @@ func (s SharingSpec) validate(errs *Errors, path *field.Path) {
 	// Earlier releases order by arrival alone. A step of theirs and an earlier one below zero would wait for each other.
 	errs.AddIf(priority < 0, path.Child("priority"), "must not be negative; give the other steps a higher one")
 	errs.RequireIf(priority > 0 && s.MaxJobs == nil, path.Child("priority"), "orders the steps that wait for a job slot, and so needs sharing.maxJobs; for Kueue, use queue.workloadPriorityClass")
+	errs.Positive(path.Child("workersIdleTimeout"), s.WorkersIdleTimeout)
 	errs.Positive(path.Child("maxAge"), s.MaxAge)
 	errs.AddIf(*s.KeepFor == KeepDuration{}, path.Child("keepFor"), "must be longer than zero; to keep nothing, set sharing.keep to never")
 	keys := path.Child("labelKeys")

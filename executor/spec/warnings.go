@@ -35,6 +35,7 @@ func (s Spec) Warnings(filesAtHand, noPool bool) field.ErrorList {
 	errs.AddIf(setsOutputs, path.Child("env_vars").Key(OutputsVariable), "replaces the path that rayshare reads, so the step will have no outputs; remove it")
 	s.warnOfImage(&errs, path)
 	s.warnOfStaleCode(&errs, path, noPool)
+	s.warnOfIdleWorkers(&errs, field.NewPath("sharing"))
 	s.Cluster.warn(&errs, field.NewPath("cluster"))
 	warnOfResources(&errs, field.NewPath("submitter", "resources"), s.Submitter.Resources)
 	return field.ErrorList(errs)

@@ -13,6 +13,7 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/sharing"
 )
 
 const (
@@ -28,7 +29,7 @@ func (m *Manager) Unfit(ctx context.Context, a *Attempt, cluster *rayv1.RayClust
 	if a.ColdStart || a.OnExisting() {
 		return "", nil
 	}
-	if missing := raycluster.MissingWorkers(cluster); missing != "" {
+	if missing := raycluster.MissingWorkers(cluster); missing != "" && !sharing.WorkersAway(cluster) {
 		crashed, err := m.Clusters.CrashedWorker(ctx, cluster)
 		switch {
 		case err != nil:

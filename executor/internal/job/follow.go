@@ -138,14 +138,15 @@ func (m *Manager) LateWorkers(ctx context.Context, a *Attempt) (string, error) {
 	}
 	late := a.Step.StartTimeout.Passed(cmp.Or(a.Dequeued, a.Created), m.Now())
 	cluster, err := m.Clusters.Get(ctx, *a.Cluster)
-	if late && err == nil && !sharing.Started(cluster) {
+	hasWorkers := func() bool { return sharing.Started(cluster) && !sharing.WorkersAway(cluster) }
+	if late && err == nil && !hasWorkers() {
 		// The cache may be behind, and this stops a job.
 		cluster, err = raycluster.Read(ctx, m.Client, *a.Cluster)
 	}
 	if err != nil {
 		return "", err
 	}
-	if sharing.Started(cluster) {
+	if hasWorkers() {
 		return raycluster.RefusalClause(cluster), nil
 	}
 	switch err := m.Clusters.AwaitPods(ctx, cluster, false); {

@@ -44,6 +44,9 @@ func KeepNotice(r *record.Record, until time.Time) string {
 		when = "until it is released"
 	}
 	notice := fmt.Sprintf("Cluster %s is kept %s.", r.Cluster.Name, when)
+	if !ptr.Deref(r.Step.Sharing.KeepWorkers, true) && !r.WorkersStay {
+		notice += " Its workers are not."
+	}
 	if dashboard, err := url.Parse(r.Dashboard); err == nil {
 		service, _, _ := strings.Cut(dashboard.Hostname(), ".")
 		notice += fmt.Sprintf("\nIts dashboard: kubectl -n %s port-forward service/%s %s", r.Run.Namespace, service, dashboard.Port())

@@ -51,6 +51,9 @@ func (m *Manager) AwaitPods(ctx context.Context, cluster *rayv1.RayCluster, head
 			return result.WaitFor("the pods of an earlier cluster named %s to go", cluster.Name)
 		}
 	}
+	if sharing.WorkersDropped(cluster) {
+		return result.WaitFor("the workers that cluster %s has dropped to go, before new ones start", cluster.Name)
+	}
 	if sharing.HeadReady(cluster) && (headOnly || hasWorkers(cluster)) {
 		return nil
 	}
@@ -77,7 +80,7 @@ func hasWorkers(cluster *rayv1.RayCluster) bool {
 	started := sharing.Started(cluster) || !sharing.Managed(cluster) && sharing.Provisioned(cluster)
 	refused := cluster.Status.ReadyWorkerReplicas == 0 && cluster.Status.DesiredWorkerReplicas > 0 && podRefusal(cluster) != nil
 	// The autoscaler may have asked for them on behalf of another job.
-	return started && (!refused || ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false))
+	return started && !sharing.WorkersAway(cluster) && (!refused || ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false))
 }
 
 // podRefusal returns what to do about the pods that KubeRay cannot create, or nil if there are none.
@@ -120,6 +123,9 @@ func (m *Manager) describeStart(ctx context.Context, cluster *rayv1.RayCluster, 
 	}
 	if !sharing.HeadReady(cluster) {
 		return "the head is starting"
+	}
+	if sharing.WorkersAway(cluster) {
+		return "the workers that it dropped are starting again"
 	}
 	return fmt.Sprintf("%d of %d workers are ready", cluster.Status.ReadyWorkerReplicas, cluster.Status.DesiredWorkerReplicas)
 }

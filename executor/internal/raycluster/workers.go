@@ -8,17 +8,14 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/sharing"
 )
 
 // MissingWorkers says how many workers a cluster has, if that is fewer than a job could count on in a fresh one.
 func MissingWorkers(cluster *rayv1.RayCluster) string {
-	status := cluster.Status
-	wanted := status.DesiredWorkerReplicas
-	if ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false) {
-		wanted = status.MinWorkerReplicas
-	}
+	status, wanted := cluster.Status, sharing.WantedWorkers(cluster)
 	// A refusal has a message of its own.
 	if status.ReadyWorkerReplicas >= wanted || podRefusal(cluster) != nil {
 		return ""

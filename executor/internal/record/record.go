@@ -110,6 +110,8 @@ type Record struct {
 	RayWithoutToken string `json:"rayWithoutToken,omitempty"`
 	// HiddenFromKubeRay is set if its operator lacks the cluster's token, and so never learns that the job has ended.
 	HiddenFromKubeRay bool `json:"hiddenFromKubeRay,omitempty"`
+	// WorkersStay is set if the step would have the cluster drop its workers, and Kueue rules that out.
+	WorkersStay bool `json:"workersStay,omitempty"`
 	// Shipped is set if a submitter pod submits what the driver has uploaded.
 	Shipped *Shipment `json:"shipped,omitempty"`
 	// Seen is set once Ray has listed the job, and Started once it has called it running.
@@ -172,14 +174,19 @@ func (r *Record) RunHolder() sharing.Holder {
 func (r *Record) Lock() sharing.Lock {
 	lock := sharing.Lock{Holder: r.Holder, Run: r.Run.UID, Acquired: r.Created, Early: r.Early(), Priority: ptr.Deref(r.Step.Sharing.Priority, 0)}
 	if r.Step.Sharing.Scope != sharing.ScopeStep {
-		lock.IdleSeconds = int64(math.Ceil(time.Duration(*r.Step.Sharing.IdleTimeout).Seconds()))
+		lock.IdleSeconds, lock.WorkersSeconds = seconds(r.Step.Sharing.IdleTimeout), seconds(r.Step.Sharing.WorkersIdleTimeout)
 	}
+	lock.KeepsHeadOnly = !ptr.Deref(r.Step.Sharing.KeepWorkers, true)
 	if r.Step.Prewarm {
 		lock.Holder = r.RunHolder()
 		return lock.For(sharing.ForPrewarm)
 	}
 	lock.Record = r.incarnation()
 	return lock
+}
+
+func seconds(d *spec.Duration) int64 {
+	return int64(math.Ceil(time.Duration(ptr.Deref(d, 0)).Seconds()))
 }
 
 func (r *Record) encode() (*corev1.ConfigMap, error) {

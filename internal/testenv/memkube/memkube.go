@@ -155,9 +155,12 @@ type mergePatch struct {
 	Spec json.RawMessage
 }
 
-// Patch is as in client.Writer, for merge patches.
-func (s *Server) Patch(_ context.Context, object client.Object, patch client.Patch, _ ...client.PatchOption) error {
+// Patch is as in client.Writer, for merge patches and JSON Patches.
+func (s *Server) Patch(ctx context.Context, object client.Object, patch client.Patch, _ ...client.PatchOption) error {
 	data, err := patch.Data(object)
+	if err == nil && patch.Type() == types.JSONPatchType {
+		return s.applyOperations(ctx, object, data)
+	}
 	var decoded mergePatch
 	if err := errors.Join(err, json.Unmarshal(data, &decoded)); err != nil {
 		return err
@@ -167,7 +170,7 @@ func (s *Server) Patch(_ context.Context, object client.Object, patch client.Pat
 		return err
 	}
 	if decoded.Spec != nil || decoded.Metadata.Finalizers != nil {
-		err = patchWhole(object, stored, data)
+		err = patchWhole(object, stored, func(text []byte) ([]byte, error) { return jsonpatch.MergePatch(text, data) })
 	} else {
 		// Most patches are of locks, and encoding the whole cluster would be most of a simulation's time.
 		copyInto(object, stored)
@@ -180,12 +183,27 @@ func (s *Server) Patch(_ context.Context, object client.Object, patch client.Pat
 	return err
 }
 
-func patchWhole(object, stored client.Object, patch []byte) error {
+func (s *Server) applyOperations(ctx context.Context, object client.Object, data []byte) error {
+	operations, err := jsonpatch.DecodePatch(data)
+	if err != nil {
+		return err
+	}
+	stored, err := s.current(object, "", "")
+	if err != nil {
+		return err
+	}
+	if err := patchWhole(object, stored, operations.Apply); err != nil {
+		return err
+	}
+	return s.Update(ctx, object)
+}
+
+func patchWhole(object, stored client.Object, apply func([]byte) ([]byte, error)) error {
 	text, err := json.Marshal(stored)
 	if err != nil {
 		return err
 	}
-	if text, err = jsonpatch.MergePatch(text, patch); err != nil {
+	if text, err = apply(text); err != nil {
 		return err
 	}
 	reflect.ValueOf(object).Elem().SetZero()

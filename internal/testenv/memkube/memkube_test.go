@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
 	"pgregory.net/rapid"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -51,6 +52,9 @@ func (c *caller) do(ctx context.Context, operation, value string) error {
 		object.Labels = map[string]string{"a": value, value: "true"}
 	case "finish":
 		object.Finalizers, object.Annotations = nil, map[string]string{"a": value}
+	case "operations":
+		return c.api.Patch(ctx, object, client.RawPatch(types.JSONPatchType, fmt.Appendf(nil,
+			`[{"op": "replace", "path": "/metadata/resourceVersion", "value": %q}, {"op": "add", "path": "/data", "value": {"a": %q}}]`, object.ResourceVersion, value)))
 	case "delete":
 		return c.api.Delete(ctx, object)
 	default:
@@ -77,7 +81,7 @@ func (c *caller) observe(ctx context.Context, operation, value string) string {
 }
 
 func TestAnswersAsARealAPIServerDoes(t *testing.T) {
-	operations := rapid.SampledFrom([]string{"create", "get", "get", "update", "label", "finish", "delete", "delete if unchanged"})
+	operations := rapid.SampledFrom([]string{"create", "get", "get", "update", "label", "finish", "operations", "delete", "delete if unchanged"})
 	rapid.Check(t, func(r *rapid.T) {
 		stub := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: testenv.Namespace(t), Name: "one"}}
 		actual, imitation := &caller{testenv.API, stub}, &caller{&Server{Snapshot: Snapshot{}, Clock: clock.RealClock{}}, stub}
