@@ -7,6 +7,7 @@ import (
 	"maps"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,6 +41,7 @@ func TestSimulation(t *testing.T) {
 		for range s.between(20, 120, "actions") {
 			s.act()
 		}
+		s.comeBack()
 		s.windDown()
 	})
 	for _, what := range slices.Sorted(maps.Keys(seen)) {
@@ -170,6 +172,24 @@ func (s *sim) passTime() {
 	passed := pick(s, []time.Duration{time.Second, 30 * time.Second, 70 * time.Second, 3 * time.Minute, 3 * time.Minute, 11 * time.Minute}, nil)
 	s.note("time passes", passed)
 	s.clock.Step(passed)
+}
+
+// comeBack has a step follow one that lets its cluster drop its workers. By chance alone, few would.
+func (s *sim) comeBack() {
+	earlier := pick(s, s.steps, func(step *simStep) bool { return !step.run.ended && strings.Contains(strings.ToLower(step.sharing), "workers") })
+	if earlier == nil {
+		return
+	}
+	for rounds := 0; rounds < 12 && s.wantedStep() != ""; rounds++ {
+		s.helpStepsOn()
+		s.checkState()
+	}
+	s.clock.Step(3 * time.Minute)
+	s.sweep()
+	s.addStep(earlier.run, earlier.simPolicy)
+	for range s.between(10, 40, "actions") {
+		s.act()
+	}
 }
 
 // windDown ends the faults, and then the runs. No step may hang, and nothing may be left.
