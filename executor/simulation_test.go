@@ -176,7 +176,9 @@ func (s *sim) passTime() {
 
 // comeBack has a step follow one that lets its cluster drop its workers. By chance alone, few would.
 func (s *sim) comeBack() {
-	earlier := pick(s, s.steps, func(step *simStep) bool { return !step.run.ended && strings.Contains(strings.ToLower(step.sharing), "workers") })
+	earlier := pick(s, s.steps, func(step *simStep) bool {
+		return !step.run.ended && strings.Contains(strings.ToLower(step.sharing), "workers")
+	})
 	if earlier == nil {
 		return
 	}

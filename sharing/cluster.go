@@ -27,11 +27,14 @@ const (
 	PoolLabel = "rayshare.dev/pool"
 	// KeepLabel is "true" on a cluster that is kept, while no step uses it.
 	KeepLabel = "rayshare.dev/keep"
+	// ProfileAnnotation names the profile of the step that created a cluster.
+	ProfileAnnotation = "rayshare.dev/profile"
 
-	maxAgeAnnotation  = "rayshare.dev/max-age"
-	keyLabel          = "rayshare.dev/key"
-	keyAnnotation     = "rayshare.dev/key-hash"
-	retiredAnnotation = "rayshare.dev/retired"
+	sharedByAnnotation = "rayshare.dev/shared-by"
+	maxAgeAnnotation   = "rayshare.dev/max-age"
+	keyLabel           = "rayshare.dev/key"
+	keyAnnotation      = "rayshare.dev/key-hash"
+	retiredAnnotation  = "rayshare.dev/retired"
 )
 
 // Retirement says why a cluster takes no new steps. A retired cluster goes with its last step.

@@ -4,6 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"regexp"
+	"slices"
+	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -27,7 +30,26 @@ func newCluster(name string, claim Claim) *rayv1.RayCluster {
 	}
 	cluster.Labels = labels
 	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, keyAnnotation, claim.Key.Hash)
+	if len(claim.Key.Labels) > 0 {
+		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, sharedByAnnotation, strings.Join(slices.Sorted(maps.Keys(claim.Key.Labels)), " "))
+	}
+	labelPods(&cluster.Spec.HeadGroupSpec.Template.ObjectMeta, claim.Key)
+	for i := range cluster.Spec.WorkerGroupSpecs {
+		labelPods(&cluster.Spec.WorkerGroupSpecs[i].Template.ObjectMeta, claim.Key)
+	}
 	return cluster
+}
+
+// takenOnPods matches the labels by which KubeRay, Kueue and the engines know pods as theirs.
+var takenOnPods = regexp.MustCompile(`^(ray\.io|kueue\.x-k8s\.io)/|^app\.kubernetes\.io/(name|created-by|managed-by)$|^workflows\.argoproj\.io/workflow$`)
+
+// labelPods serves the cost reports that read only pods. The step's own labels win.
+func labelPods(template *metav1.ObjectMeta, key Key) {
+	for name, value := range key.Labels {
+		if !metav1.HasLabel(*template, name) && !takenOnPods.MatchString(name) {
+			metav1.SetMetaDataLabel(template, name, value)
+		}
+	}
 }
 
 // create has the API server refuse the fields that its CRD lacks, which it would otherwise drop.

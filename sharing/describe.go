@@ -1,6 +1,7 @@
 package sharing
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -40,6 +41,10 @@ type Description struct {
 	Goes time.Time
 	// Labels are those that it is shared by.
 	Labels map[string]string
+	// SharedBy are those of the labels that come from its runs. On a cluster of an earlier release, that is at most PoolLabel.
+	SharedBy map[string]string
+	// Profile is that of the step that created it. It is empty on a cluster of an earlier release.
+	Profile string
 	// KeyHash is the Hash of its Key.
 	KeyHash string
 	// Unfit says why it was retired, if it was found unfit.
@@ -53,6 +58,9 @@ func Describe(cluster *rayv1.RayCluster, now time.Time) Description {
 	maps.DeleteFunc(d.Labels, func(key, _ string) bool {
 		return slices.Contains([]string{ManagedByLabel, keyLabel, RunLabel, KeepLabel}, key) || strings.HasPrefix(key, "kueue.x-k8s.io/")
 	})
+	d.SharedBy, d.Profile = maps.Clone(cluster.Labels), cluster.Annotations[ProfileAnnotation]
+	keys := strings.Fields(cmp.Or(cluster.Annotations[sharedByAnnotation], PoolLabel))
+	maps.DeleteFunc(d.SharedBy, func(key, _ string) bool { return !slices.Contains(keys, key) })
 	locks, _ := Locks(cluster)
 	locks = slices.DeleteFunc(locks, func(lock Lock) bool { return !lock.InUse(now) })
 	switch {

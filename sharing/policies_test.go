@@ -172,3 +172,15 @@ func TestDiscardRefusesAClusterInUseUnlessForced(t *testing.T) {
 	require.NoError(t, testenv.API.Create(t.Context(), foreign))
 	require.ErrorContains(t, f.pool.Discard(t.Context(), client.ObjectKeyFromObject(foreign), true), "did not create it")
 }
+
+func TestPodsCarryTheSharingLabelsThatAreFree(t *testing.T) {
+	f := newFixture(t)
+	claim := f.claim("a")
+	claim.Key.Labels = map[string]string{"team": "a", "project": "b", "app.kubernetes.io/name": "train"}
+	claim.Template.Labels = map[string]string{"volcano.sh/queue-name": "q"}
+	claim.Template.Spec.HeadGroupSpec.Template.Labels = map[string]string{"project": "own"}
+	cluster, err := f.pool.Acquire(t.Context(), claim)
+	require.NoError(t, err)
+	assert.Equal(t, map[string]string{"team": "a", "project": "own"}, f.reread(cluster).Spec.HeadGroupSpec.Template.Labels)
+	assert.Equal(t, claim.Key.Labels, Describe(cluster, f.clock.Now()).SharedBy)
+}

@@ -222,7 +222,8 @@ func TestControllerReportsAClustersLife(t *testing.T) {
 	startController(t, m.namespace, "--sweep-period=1s")
 	m.awaitMetrics(`rayshare_clusters{.*"busy"} 0`, `rayshare_sweeps_total{.*"ok"} [1-9]`)
 	m.begin(nil, "a", "entrypoint: x").run().exit(0)
-	m.awaitMetrics(`rayshare_clusters{.*"idle"} 1`, `rayshare_idle_resource_seconds_total{.*"gpu",state="idle"} [1-9]`)
+	m.awaitMetrics(`rayshare_clusters{.*"idle"} 1`, `rayshare_idle_resource_seconds_total{.*"gpu",state="idle"} [1-9]`,
+		`rayshare_resource_seconds_total{.*profile="default",resource="gpu",use="idle"} [1-9]`)
 	m.begin(nil, "a", "entrypoint: x, sharing: {keep: onFailure}").run().exit(3)
 	cluster := &testenv.Clusters(t, m.namespace)[0]
 	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, "lock.rayshare.dev/garbage", "garbage")

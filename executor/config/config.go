@@ -19,10 +19,9 @@ import (
 
 // The configuration is under ConfigMapKey in the ConfigMap ConfigMapName.
 const (
-	ConfigMapName  = "rayshare"
-	ConfigMapKey   = "config.yaml"
-	configVersion  = 1
-	defaultProfile = "default"
+	ConfigMapName = "rayshare"
+	ConfigMapKey  = "config.yaml"
+	configVersion = 1
 )
 
 // Config is what a platform team sets for one namespace. The zero value sets nothing.

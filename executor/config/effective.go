@@ -196,9 +196,9 @@ func (d Draft) parse() (strict.Document, error) {
 
 func (c Config) profileFor(step spec.Spec) (strict.Deferred[spec.Spec], *field.Error) {
 	defaults, _ := c.Defaults.Decode()
-	name := cmp.Or(step.Profile, defaults.Profile, defaultProfile)
+	name := cmp.Or(step.Profile, defaults.Profile, spec.DefaultProfile)
 	profile, found := c.Profiles[name]
-	if !found && name != defaultProfile {
+	if !found && name != spec.DefaultProfile {
 		return profile, strict.FieldError(field.NewPath("profile"), "the ConfigMap %s has no profile %q; %s",
 			ConfigMapName, name, strict.Suggest(name, slices.Sorted(maps.Keys(c.Profiles))))
 	}

@@ -16,6 +16,7 @@ const (
 	DefaultIdleTimeout  = Duration(5 * time.Minute)
 	DefaultKeepFor      = Duration(day)
 	DefaultGroupName    = "workers"
+	DefaultProfile      = "default"
 )
 
 // ApplyDefaults fills in the built-in defaults.

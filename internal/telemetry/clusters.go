@@ -68,13 +68,16 @@ func (r *Reporter) sample(clusters []rayv1.RayCluster, now time.Time, elapsed ti
 		if !sharing.Managed(cluster) {
 			continue
 		}
-		state := sharing.Describe(cluster, now).State
+		description := sharing.Describe(cluster, now)
+		r.charge(cluster, description, now, elapsed)
+		state := description.State
 		if counts[state]++; slices.Contains(unusedStates, state) && sharing.Provisioned(cluster) {
 			for resource, amount := range resources(cluster) {
 				r.idle.WithLabelValues(r.namespace, string(state), resource).Add(max(amount, 0) * elapsed.Seconds())
 			}
 		}
 	}
+	r.closeUnusedAccounts(now)
 	for _, state := range states {
 		r.clusters.WithLabelValues(r.namespace, string(state)).Set(counts[state])
 	}

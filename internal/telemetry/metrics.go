@@ -11,7 +11,7 @@ import (
 // Metrics are the controller's own. Their names and labels are a promise of compatibility.
 type Metrics struct {
 	clusters, sweepProblems, lastSweep, cacheStopped *prometheus.GaugeVec
-	idle, steps, starts, sweeps, swept               *prometheus.CounterVec
+	idle, usage, steps, starts, sweeps, swept        *prometheus.CounterVec
 	waits                                            *prometheus.HistogramVec
 }
 
@@ -28,6 +28,8 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 		clusters: gauge("rayshare_clusters", "Clusters by state.", "state"),
 		idle: counter("rayshare_idle_resource_seconds_total",
 			"What clusters ask for while no step uses them: CPUs, bytes of memory and GPUs, times seconds.", "state", "resource"),
+		usage: counter("rayshare_resource_seconds_total",
+			"What clusters ask for, by who they are for: CPUs, bytes of memory and GPUs, times seconds.", "pool", "profile", "use", "resource"),
 		steps:  counter("rayshare_steps_total", "Steps that have ended.", "engine", "verdict"),
 		starts: counter("rayshare_step_starts_total", "Steps that have ended, by how they found their cluster.", "start"),
 		waits: factory.NewHistogramVec(prometheus.HistogramOpts{
@@ -45,7 +47,7 @@ func NewMetrics(registry prometheus.Registerer) *Metrics {
 // Forget removes the series of a namespace that has left, whose stale values would raise alerts.
 func (m *Metrics) Forget(namespace string) {
 	for _, metric := range []interface{ DeletePartialMatch(prometheus.Labels) int }{
-		m.clusters, m.sweepProblems, m.lastSweep, m.cacheStopped, m.idle, m.steps, m.starts, m.sweeps, m.swept, m.waits,
+		m.clusters, m.sweepProblems, m.lastSweep, m.cacheStopped, m.idle, m.usage, m.steps, m.starts, m.sweeps, m.swept, m.waits,
 	} {
 		metric.DeletePartialMatch(prometheus.Labels{"namespace": namespace})
 	}

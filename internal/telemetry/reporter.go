@@ -3,6 +3,7 @@ package telemetry
 import (
 	"errors"
 	"slices"
+	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -21,6 +22,8 @@ type Reporter struct {
 	namespace string
 	events    events.EventRecorder
 	failures  watchFailures
+	// accounts has when each was last charged. Only the sampling of clusters touches it.
+	accounts map[account]time.Time
 }
 
 var _ executor.Observer = (*Reporter)(nil)
@@ -51,7 +54,10 @@ func (m *Metrics) Reporter(namespace string, recorder events.EventRecorder, engi
 	}
 	m.swept.WithLabelValues(namespace, "RayCluster", string(executor.ActionDelete))
 	m.lastSweep.WithLabelValues(namespace).SetToCurrentTime()
-	return &Reporter{Metrics: m, namespace: namespace, events: recorder, failures: watchFailures{last: map[*toolscache.Reflector]watchFailure{}}}
+	return &Reporter{
+		Metrics: m, namespace: namespace, events: recorder,
+		failures: watchFailures{last: map[*toolscache.Reflector]watchFailure{}}, accounts: map[account]time.Time{},
+	}
 }
 
 // AddTo makes mgr, whose cache has the namespace's clusters, run the reporter.

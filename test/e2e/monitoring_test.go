@@ -54,9 +54,11 @@ func TestSoakDashboardAndAlertsOnARealPrometheus(t *testing.T) {
 		`rayshare_steps_total{engine="argo", verdict="Succeeded"}`, `rayshare_steps_total{engine="tekton", verdict="Failed"}`,
 		`rayshare_step_starts_total{start="cold"}`, `rayshare_step_starts_total{start="reused"}`, `rayshare_step_wait_seconds_sum{reason="cluster"}`,
 		`rayshare_idle_resource_seconds_total{resource="cpu", state="idle"}`, `rayshare_sweeps_total{result="ok"}`,
+		`rayshare_resource_seconds_total{pool="` + s.pool + `", profile="default", resource="cpu", use="idle"}`,
 	} {
 		awaitSeries("increase(" + series + "[1h]) > 0")
 	}
+	assert.Contains(t, s.run("kubectl", "get", "pods", "--selector", "rayshare.dev/pool="+s.pool), r.Cluster.Name+"-head")
 
 	var dashboard struct {
 		Panels []struct{ Targets []struct{ Expr string } }

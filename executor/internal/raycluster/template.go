@@ -12,6 +12,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/queueing"
+	"github.com/rayshare/rayshare/sharing"
 )
 
 const (
@@ -46,6 +47,7 @@ func Template(namespace string, step spec.Spec) (*rayv1.RayCluster, error) {
 	cluster.Labels = queueing.Labels(step.Queue.Name, step.Queue.WorkloadPriorityClass)
 	maps.Copy(cluster.Labels, step.Cluster.Metadata.Labels)
 	cluster.Annotations = maps.Clone(step.Cluster.Metadata.Annotations)
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, sharing.ProfileAnnotation, cmp.Or(step.Profile, spec.DefaultProfile))
 	if cluster.Spec.AuthOptions != nil && cluster.Spec.RayVersion == "" {
 		PassTokenInVariables(cluster)
 	}
