@@ -98,6 +98,33 @@ func TestKeptClusterDropsItsWorkersOnlyIfAsked(t *testing.T) {
 	}
 }
 
+func TestKeptHeadOfARunThatHasEndedDropsItsWorkersAtOnce(t *testing.T) {
+	w := newWorld(t)
+	w.succeedsWithTwoWorkers("a", twoWorkers+"sharing: {scope: run, idleTimeout: 8h, keep: always, keepWorkers: false}")
+	require.EqualValues(t, 2, w.replicasAfter(time.Minute))
+	require.NoError(t, w.executor.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredRunEnded))
+	assert.Zero(t, w.replicasAfter(0))
+}
+
+func TestAutoscalingClusterGivesUpOnlyItsMinimum(t *testing.T) {
+	w := newWorld(t)
+	const text = anyJob + "cluster: {autoscaling: true, workers: [{minReplicas: 2, maxReplicas: 4}]}\n" + dropsWorkers
+	w.succeedsWithTwoWorkers("a", text)
+	original := w.cluster().Spec
+	require.EqualValues(t, 2, w.replicasAfter(time.Minute))
+	cluster := w.cluster()
+	require.Zero(t, *cluster.Spec.WorkerGroupSpecs[0].MinReplicas)
+	// The autoscaler's part.
+	cluster.Spec.WorkerGroupSpecs[0].Replicas = new(int32(0))
+	require.NoError(t, testenv.API.Update(t.Context(), cluster))
+	w.reportSize(0, 2)
+	step := w.step("b", text)
+	w.expect(step, Pending, "has dropped to go")
+	w.reportSize(0, 0)
+	w.expect(step, Pending, "are starting again")
+	assert.Equal(t, original, w.cluster().Spec)
+}
+
 func TestDropLosesToAStepThatHasJustCome(t *testing.T) {
 	w := newWorld(t)
 	w.succeedsWithTwoWorkers("a", twoWorkers+dropsWorkers)

@@ -11,7 +11,10 @@ import (
 
 // mayBeGranted reports whether the claim would get a lock if the clusters were as known.
 func (p *Pool) mayBeGranted(known map[string]*rayv1.RayCluster, claim Claim) bool {
-	name, _ := resolve(known, claim, p.clock.Now())
+	name, err := resolve(known, claim, p.clock.Now())
+	if err != nil {
+		return false
+	}
 	home := known[name]
 	return home == nil || claim.MaxJobs == 0 || claim.holds(home) ||
 		hasSlot(home, claim) && p.stepsAhead(home, claim) == 0 || p.extraFor(known, home, claim) != ""
@@ -22,13 +25,25 @@ func (p *Pool) extraFor(known map[string]*rayv1.RayCluster, home *rayv1.RayClust
 	if claim.MaxClusters <= 1 || claim.MaxJobs == 0 || home == nil || claim.holds(home) || hasSlot(home, claim) || p.stepsAhead(home, claim) > 0 {
 		return ""
 	}
-	for _, cluster := range claim.usable(known, p.clock.Now()) {
-		if hasSlot(cluster, claim) && hasRoomForLock(cluster) {
+	now, starting, counted := p.clock.Now(), false, 0
+	for _, cluster := range claim.usable(known, now) {
+		if cluster == home {
+			continue
+		}
+		// It may never get its nodes or its quota, so only one step waits for it. The rest stay in the queue.
+		if (!Started(cluster) || WorkersAway(cluster)) && jobsOn(cluster) > 0 {
+			starting = true
+		} else if hasSlot(cluster, claim) && hasRoomForLock(cluster) {
 			return cluster.Name
 		}
 	}
-	// Those that are retired or shutting down count, since they cost as much.
-	if len(known) < claim.MaxClusters {
+	for _, cluster := range known {
+		// One that is retired or shutting down costs as much as any. But a keep must not shrink the pool for days.
+		if outcome, _ := assess(cluster, nil, now); claim.mayUse(cluster, now) || !outcome.kept {
+			counted++
+		}
+	}
+	if !starting && counted < claim.MaxClusters {
 		return claim.freeName(known)
 	}
 	return ""

@@ -96,11 +96,33 @@ func TestStepsThatComeAtOnceStartNoMoreThanMaxClusters(t *testing.T) {
 		all.Go(func() { c.outcome(f) })
 	}
 	all.Wait()
-	outcomes := map[string]int{}
-	for _, c := range steps {
-		outcomes[c.outcome(f)[:len("cluster 0")]]++
+	for _, wanted := range []map[string]int{
+		{"cluster 0": 2, "cluster 1": 1, "a job slo": 6},
+		{"cluster 0": 2, "cluster 1": 2, "cluster 2": 1, "a job slo": 4},
+		{"cluster 0": 2, "cluster 1": 2, "cluster 2": 2, "a job slo": 3},
+	} {
+		outcomes := map[string]int{}
+		for _, c := range steps {
+			outcomes[c.outcome(f)[:len("cluster 0")]]++
+		}
+		require.Equal(t, wanted, outcomes, "only one step waits for an extra cluster to start")
+		for _, cluster := range testenv.Clusters(t, f.namespace) {
+			testenv.MakeReady(t, &cluster)
+		}
 	}
-	assert.Equal(t, map[string]int{"cluster 0": 2, "cluster 1": 2, "cluster 2": 2, "a job slo": 3}, outcomes)
+}
+
+func TestRetiredClusterCountsTowardsMaxClustersUntilItIsOnlyKept(t *testing.T) {
+	f := newFixture(t)
+	step := func(run string) contender { return f.contender(f.newProcess(), run, "x", 1).with(2, 0) }
+	a, b, c := step("a"), step("b"), step("c")
+	old, err := a.pool.Acquire(t.Context(), a.claim)
+	require.NoError(t, err)
+	require.NoError(t, a.pool.Retire(t.Context(), RefTo(old), RetiredBroken))
+	require.Equal(t, "cluster 1", b.outcome(f))
+	require.False(t, c.gets(t, f))
+	require.NoError(t, a.pool.Release(t.Context(), RefTo(old), a.claim.Lock.Holder, Forever))
+	assert.Equal(t, "cluster 2", c.outcome(f))
 }
 
 func TestOneClusterLeavesTheKeyAsItIs(t *testing.T) {

@@ -66,9 +66,11 @@ func place(ahead int) string {
 	return fmt.Sprintf("at least %d steps are ahead of it", ahead/unit*unit)
 }
 
-func hasSlot(cluster *rayv1.RayCluster, claim Claim) bool {
+func hasSlot(cluster *rayv1.RayCluster, claim Claim) bool { return jobsOn(cluster) < claim.MaxJobs }
+
+func jobsOn(cluster *rayv1.RayCluster) int {
 	locks, _ := Locks(cluster)
-	return len(slices.DeleteFunc(locks, func(lock Lock) bool { return !lock.Held() || lock.Purpose != "" })) < claim.MaxJobs
+	return len(slices.DeleteFunc(locks, func(lock Lock) bool { return !lock.Held() || lock.Purpose != "" }))
 }
 
 // stepsAhead adds the claim to its queue, and counts the steps whose turns come first.

@@ -81,16 +81,21 @@ func (l Lock) workersUntil() time.Time {
 }
 
 // dropTime returns when an unused cluster drops its workers, or the zero time if it does not as things stand.
-func dropTime(cluster *rayv1.RayCluster) (at time.Time) {
+func dropTime(cluster *rayv1.RayCluster, now time.Time) (at time.Time) {
 	// Kueue would suspend the whole cluster. The removal of leftovers needs the nodes that it has begun on.
 	if WorkersDropped(cluster) || WantedWorkers(cluster) == 0 || queueing.Queued(cluster) ||
 		slices.ContainsFunc(Visits(cluster), func(visit Visit) bool { return !visit.Ended.IsZero() }) {
 		return time.Time{}
 	}
 	locks, _ := Locks(cluster)
+	takesSteps := Retired(cluster) == "" && !outlived(cluster, 0, now)
 	for _, lock := range locks {
-		if !lock.Held() && lock.workersUntil().After(at) {
-			at = lock.workersUntil()
+		until := lock.workersUntil()
+		if !takesSteps && (!lock.Kept || lock.KeepsHeadOnly) {
+			until = lock.Released
+		}
+		if !lock.Held() && until.After(at) {
+			at = until
 		}
 	}
 	return at
@@ -109,7 +114,7 @@ func (s Sweeper) tendWorkers(ctx context.Context, cluster *rayv1.RayCluster, out
 		}
 		return outcome, nil
 	}
-	at := dropTime(cluster)
+	at := dropTime(cluster, now)
 	if !at.IsZero() && !at.After(now) {
 		objection, err := s.Auditor.Objection(ctx, cluster)
 		if objection == "" && err == nil {
@@ -139,7 +144,8 @@ func (p *Pool) dropWorkers(ctx context.Context, cluster *rayv1.RayCluster) error
 // KubeRay has reported them gone: the status would else show dying workers as the new ones. It may retire the cluster.
 func (p *Pool) RestoreWorkers(ctx context.Context, cluster *rayv1.RayCluster) (*rayv1.RayCluster, error) {
 	due := func() bool {
-		gone := WantedWorkers(cluster) == 0 && (autoscales(cluster) || cluster.Status.ReadyWorkerReplicas == 0)
+		// An autoscaler may still want some.
+		gone := WantedWorkers(cluster) == 0 && cluster.Status.ReadyWorkerReplicas <= cluster.Status.DesiredWorkerReplicas
 		return WorkersDropped(cluster) && (gone || resizedByHand(cluster))
 	}
 	if !due() {
@@ -195,11 +201,11 @@ func (p *Pool) resize(ctx context.Context, cluster *rayv1.RayCluster, d dropped,
 	operations := []patchOperation{{"replace", "/metadata/resourceVersion", cluster.ResourceVersion}, {"add", droppedPath, string(note)}}
 	for i, size := range sizes {
 		group := fmt.Sprintf("/spec/workerGroupSpecs/%d/", i)
-		operations = append(operations, patchOperation{"add", group + "minReplicas", size.MinReplicas})
-		// Only the autoscaler may say which of its workers go, and it makes up the minimum.
-		if !autoscales(cluster) {
-			operations = append(operations, patchOperation{"add", group + "replicas", size.Replicas})
+		if autoscales(cluster) {
+			// Only the autoscaler may say which of its workers go.
+			size.Replicas = max(ptr.Deref(cluster.Spec.WorkerGroupSpecs[i].Replicas, 0), size.MinReplicas)
 		}
+		operations = append(operations, patchOperation{"add", group + "minReplicas", size.MinReplicas}, patchOperation{"add", group + "replicas", size.Replicas})
 	}
 	patch, err := json.Marshal(operations)
 	if err != nil {

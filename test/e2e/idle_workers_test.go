@@ -41,6 +41,7 @@ func TestSoakIdleClusterDropsItsWorkersAndGetsThemBack(t *testing.T) {
 			second := s.succeeds(argoPod(s, s.pool, step...))
 			assert.Equal(t, first.Cluster, second.Cluster)
 			assert.Contains(t, second.Log, "nodes 2")
+			s.awaitNoWorkers(first.Cluster)
 			s.run("rayshare", "release", first.Cluster.Name)
 		})
 	}

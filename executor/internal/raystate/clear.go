@@ -24,7 +24,7 @@ const (
 
 // clearScript removes actors and placement groups, and on each node the marked processes. It spares Ray's own workers: one may be an
 // actor that all jobs share. It also drops Ray's debug logs of processes that have long ended. It then fails with the order's Unclearable,
-// or if the autoscaler has a request, since nothing tells whose that is. It must have no '.
+// or if the autoscaler has a request, since nothing tells whose that is. A node that has died meanwhile has nothing left to clear. It must have no '.
 //
 //go:embed clear.py
 var clearScript string

@@ -70,7 +70,11 @@ here = ray.get_runtime_context().get_node_id()
 tasks = [ray.remote(clear_node).options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote()
          for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
 clear_node()
-ray.get(tasks, timeout=50)
+for task in tasks:
+    try:
+        ray.get(task, timeout=50)
+    except (ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError):
+        pass
 if order["unclearable"]:
     sys.exit(order["unclearable"])
 if order["autoscales"] and requested():
