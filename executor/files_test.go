@@ -13,6 +13,8 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/internal/lib/jobdir"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/internal/testenv"
 )
 
 func someArtifacts() *Artifacts {
@@ -93,6 +95,20 @@ func TestReportDecidesOnlyOverASuccess(t *testing.T) {
 			assert.Equal(t, c.exitCode, *status.ExitCode)
 		})
 	}
+}
+
+func TestSubmitterIsNotLeftWaitingForALostCluster(t *testing.T) {
+	w := newWorld(t)
+	step := w.storing(0)
+	w.addMover(step, "first", corev1.PodStatus{Phase: corev1.PodRunning})
+	require.Contains(t, w.record(step).Stored.Data, submitter.SubmissionFile)
+	require.NoError(t, testenv.API.Delete(t.Context(), w.cluster()))
+	w.expect(step, Running, "to store the artifacts")
+	assert.NotContains(t, w.record(step).Stored.Data, submitter.SubmissionFile)
+
+	// It may have had the files already.
+	w.addMover(step, "second", reported(`"outputs": [1, 2], "log": true`))
+	w.expect(step, Succeeded, "")
 }
 
 func TestStoringEndsWithoutAReport(t *testing.T) {

@@ -363,9 +363,11 @@ func (s *sim) moveSubmitter(step *simStep) {
 	ray := rayjobs.Client{URL: "http://ray", HTTP: &http.Client{Transport: cluster}}
 	switch {
 	case pod.order == nil:
-		var mounted corev1.ConfigMap
-		s.must(client.IgnoreNotFound(s.api.Get(s.ctx, client.ObjectKeyFromObject(pod.Pod), &mounted)))
-		pod.quit = json.Unmarshal([]byte(mounted.Data[submitter.SubmissionFile]), &pod.order) != nil
+		pod.quit = json.Unmarshal([]byte(s.mountedSubmission(pod)), &pod.order) != nil
+	case step.files && !cluster.answers() && s.mountedSubmission(pod) == "":
+		pod.done = true
+		s.exitMover(step, `"problem": "the cluster lost the files"`)
+		return
 	case step.files && step.ranOn == nil && s.rarely(12, "an input fails"):
 		pod.done, pod.quit = true, true
 		s.exitMover(step, `"unsent": true, "problem": "the store is down"`)
@@ -382,6 +384,12 @@ func (s *sim) moveSubmitter(step *simStep) {
 		pod.Status.Phase = corev1.PodRunning
 		s.must(s.api.Update(s.ctx, pod.Pod))
 	}
+}
+
+func (s *sim) mountedSubmission(pod *simSubmitter) string {
+	var mounted corev1.ConfigMap
+	s.must(client.IgnoreNotFound(s.api.Get(s.ctx, client.ObjectKeyFromObject(pod.Pod), &mounted)))
+	return mounted.Data[submitter.SubmissionFile]
 }
 
 // makeClusterByHand copies rayshare's label too, as people do who start from its manifest.

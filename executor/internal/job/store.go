@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
@@ -42,10 +44,24 @@ func (m *Manager) Store(ctx context.Context, a *Attempt) error {
 	if hopeless, found := errors.AsType[*result.End](err); found {
 		report, err = submitter.Report{Problem: hopeless.Error()}, DeleteRayJob(ctx, m.Client, RayJobStub(a.Record))
 	}
-	if err != nil {
+	if result.Is[*result.Wait](err) {
+		return cmp.Or(m.withdrawIfLost(ctx, a), err)
+	} else if err != nil {
 		return err
 	}
 	return m.closeStored(ctx, a, report)
+}
+
+// withdrawIfLost takes the submission back from a submitter that would wait for a lost cluster until StoreTimeout.
+// One that has fetched the files no longer reads it, and goes on to store them.
+func (m *Manager) withdrawIfLost(ctx context.Context, a *Attempt) error {
+	if cluster, err := raycluster.Read(ctx, m.Cached, *a.Cluster); a.FilesLost || err == nil && cluster.DeletionTimestamp == nil && sharing.HeadReady(cluster) {
+		return nil
+	}
+	if loss, err := m.loss(ctx, a.Record); loss == "" {
+		return err
+	}
+	return a.Save(ctx, m.Client, func(r *record.Record) { r.FilesLost = true })
 }
 
 // awaitMover returns the submitter pod's report, or a *result.End if none will come. The RayJob's status is no

@@ -124,6 +124,8 @@ type Record struct {
 	// Storing is the verdict of a job that has ended, while its files are stored. StoredArtifacts comes with the step's.
 	Storing         *result.Verdict `json:"storing,omitempty"`
 	StoredArtifacts []string        `json:"storedArtifacts,omitempty"`
+	// FilesLost is set if the cluster is lost meanwhile. A submitter that still waits for Ray then gives up.
+	FilesLost bool `json:"filesLost,omitempty"`
 	// Stopping is the verdict that the step gets once its job is stopped.
 	Stopping *result.Verdict `json:"stopping,omitempty"`
 	Verdict  *result.Verdict `json:"verdict,omitempty"`
@@ -219,7 +221,7 @@ func (r *Record) encode() (*corev1.ConfigMap, error) {
 	case r.Verdict != nil:
 		controllerutil.RemoveFinalizer(configMap, api.Finalizer)
 		configMap.Labels[StateLabel] = Closed
-	case r.Active() && !r.Bound.IsZero() && r.UsesPod():
+	case r.Active() && !r.Bound.IsZero() && r.UsesPod() && !r.FilesLost:
 		// Only now is there a submission, so a submitter pod that starts too late has nothing to submit.
 		if text, err = json.Marshal(r.Submission(r.Shipped)); err != nil {
 			return nil, err
