@@ -46,7 +46,8 @@ func (s *sim) setPodStatus(pod *simSubmitter, status corev1.PodStatus) {
 
 // killMover has its Job start another pod, which begins from the top, unless the Job has given up.
 func (s *sim) killMover() {
-	step := pick(s, s.steps, (*simStep).moving)
+	// One that has quit is no longer there to be killed.
+	step := pick(s, s.steps, func(step *simStep) bool { return step.moving() && !step.submitter.quit })
 	if step == nil {
 		return
 	}

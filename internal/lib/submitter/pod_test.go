@@ -94,6 +94,17 @@ func TestWithdrawnSubmissionSubmitsNothing(t *testing.T) {
 	assert.Empty(t, ray.Accepted())
 }
 
+func TestWithdrawalEndsTheWaitForARayThatIsGone(t *testing.T) {
+	pod, ray, out := newPod(t)
+	ray.Refuse("/", http.StatusBadGateway)
+	done := make(chan error)
+	go func() { done <- pod.Run(t.Context()) }()
+	await(t, func() bool { return strings.Contains(out.String(), "Ray does not answer") })
+	require.NoError(t, os.Remove(pod.SubmissionPath))
+	require.NoError(t, <-done)
+	assert.Contains(t, out.String(), "the job is lost")
+}
+
 func TestRejectedJobEndsThePod(t *testing.T) {
 	pod, ray, _ := newPod(t)
 	ray.Intercept(func(w http.ResponseWriter, request *http.Request, next http.Handler) {
