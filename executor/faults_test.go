@@ -264,3 +264,18 @@ func TestDriverThatMissedTheHandoverDoesNotTrustADeletedRecord(t *testing.T) {
 	w.executor = first
 	w.expect(step, Error, "its job may have run, and is not submitted again")
 }
+
+func TestDriverThatMissedTheHandoverStopsTheJobOfADeletedRecord(t *testing.T) {
+	w := newWorld(t)
+	step := w.step("a", anyJob)
+	w.expect(step, Pending, "")
+	behind := w.executor
+	w.restart()
+	w.running("a", anyJob)
+	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).Stored))
+
+	w.executor, step.Cancel = behind, "enough"
+	w.executor.Advance(t.Context(), step)
+	w.expect(step, Failed, "enough")
+	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
+}

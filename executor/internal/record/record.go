@@ -302,6 +302,12 @@ func (r *Record) Save(ctx context.Context, c client.Client, change func(*Record)
 		if r.Bound.IsZero() && next.Active() {
 			return r.recreate(ctx, c)
 		}
+		if r.Bound.IsZero() && next.Verdict == nil {
+			// Another driver may have bound the step meanwhile, and its job has to be stopped.
+			if err := next.RecoverFromLock(ctx, c); err != nil {
+				return err
+			}
+		}
 		next.Stored = nil
 		err = next.Create(ctx, c)
 	}
