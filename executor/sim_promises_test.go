@@ -145,7 +145,9 @@ func (s *sim) checkStatus(step *simStep, status Status) {
 
 // checkVerdict wants each verdict to name a cause, and that cause to be true.
 func (s *sim) checkVerdict(step *simStep, phase Phase, message string) {
-	says := func(wanted Phase, text string) bool { return phase == wanted && strings.Contains(message, text) }
+	// What became of the files of a job that did not succeed is a remark, and not the cause.
+	cause, _, _ := strings.Cut(message, "\nAlso, ")
+	says := func(wanted Phase, text string) bool { return phase == wanted && strings.Contains(cause, text) }
 	past := func(since time.Time, limit time.Duration) bool {
 		return !since.IsZero() && s.clock.Since(since)+2*maxSkew >= limit
 	}
