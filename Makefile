@@ -3,6 +3,8 @@ IMAGE ?= rayshare:devel
 # docker, podman or buildah, and further arguments for its build, such as --platform.
 BUILDER ?= docker
 IMAGE_FLAGS ?=
+# Further arguments for its push, such as --tls-verify=false.
+PUSH_FLAGS ?=
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST ?= dist
 HISTORIES ?= 100000
@@ -49,14 +51,14 @@ image: ## Build the image named IMAGE
 	$(BUILDER) build $(if $(filter docker,$(BUILDER)),,$(BUILD_PLATFORM)) $(IMAGE_FLAGS) --build-arg 'VERSION=$(VERSION)' --tag '$(IMAGE)' .
 
 push: image ## Build it, and push it
-	$(BUILDER) push '$(IMAGE)'
+	$(BUILDER) push $(PUSH_FLAGS) '$(IMAGE)'
 
 push-all: ## Build it for amd64 and arm64 with buildah, and push both under the one name
 	buildah manifest rm '$(IMAGE)' >/dev/null 2>&1 || true
 	for arch in amd64 arm64; do \
 	  buildah build $(BUILD_PLATFORM) $(IMAGE_FLAGS) --platform linux/$$arch --build-arg 'VERSION=$(VERSION)' --manifest '$(IMAGE)' . || exit; \
 	done
-	buildah manifest push --all --rm '$(IMAGE)' 'docker://$(IMAGE)'
+	buildah manifest push $(PUSH_FLAGS) --all --rm '$(IMAGE)' 'docker://$(IMAGE)'
 
 dist: ## Build the chart package, the plain YAML and the CLI's binaries, with checksums
 	mkdir -p '$(DIST)'

@@ -89,7 +89,8 @@ func TestSoakReleasedImageIsStaticFilesAndNotRootOnBothArchitectures(t *testing.
 	w := alone(t).workshop()
 	w.useBuildah()
 	w.startRegistry()
-	w.shell("make -C rayshare push-all IMAGE=" + image + " && buildah rmi --all --force")
+	// For a manifest, buildah does not take the registry as insecure from its configuration.
+	w.shell("make -C rayshare push-all PUSH_FLAGS=--tls-verify=false IMAGE=" + image + " && buildah rmi --all --force")
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		container := strings.TrimSpace(w.shell("buildah from --quiet --pull-always --arch " + arch + " " + image))
 		assert.Equal(t, arch+" 65532:65532", strings.TrimSpace(w.shell("buildah inspect --format '{{.OCIv1.Architecture}} {{.OCIv1.Config.User}}' "+container)))
