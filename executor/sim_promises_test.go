@@ -196,7 +196,8 @@ func (s *sim) checkVerdict(step *simStep, phase Phase, message string) {
 }
 
 func (s *sim) checkStop(step *simStep) {
-	if s.note("job stopped", step.Name); step.wanted() && step.record.Active() && !step.recordDeleted {
+	// A stop that arrives once the step stores its files finds a job that has ended.
+	if s.note("job stopped", step.Name); step.wanted() && step.record.State() < record.Storing && !step.recordDeleted {
 		s.fail("promise 4: the job of %s was stopped while its step went on", step.Name)
 	}
 }
