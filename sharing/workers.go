@@ -152,13 +152,9 @@ func (p *Pool) RestoreWorkers(ctx context.Context, cluster *rayv1.RayCluster) (*
 		return cluster, nil
 	}
 	ref := RefTo(cluster)
-	err := kube.RetryOnConflict(func() error {
-		cluster = &rayv1.RayCluster{}
-		if err := p.client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, cluster); err != nil {
+	err := kube.RetryOnConflict(func() (err error) {
+		if cluster, err = p.read(ctx, ref); err != nil {
 			return err
-		}
-		if cluster.UID != ref.UID {
-			return ErrGone
 		}
 		if !due() || len(users(cluster, p.clock.Now())) == 0 {
 			return nil
