@@ -32,8 +32,8 @@ func (w *world) reportSize(wanted, ready int32) {
 	require.NoError(w, testenv.API.Status().Update(w.Context(), cluster))
 }
 
-func (w *world) succeedsWithTwoWorkers(name, text string) Status {
-	step := w.step(name, text)
+func (w *world) succeedsWithTwoWorkers(text string) Status {
+	step := w.step("a", text)
 	w.expect(step, Pending, "")
 	w.startClusters()
 	w.reportSize(2, 2)
@@ -52,7 +52,7 @@ func (w *world) replicasAfter(passed time.Duration) int32 {
 
 func TestIdleClusterDropsItsWorkersAndTheNextStepWaitsForNewOnes(t *testing.T) {
 	w := newWorld(t)
-	w.succeedsWithTwoWorkers("a", twoWorkers+dropsWorkers)
+	w.succeedsWithTwoWorkers(twoWorkers + dropsWorkers)
 	original := w.cluster().Spec
 	next, err := w.janitor().ReconcileCluster(t.Context(), reconcile.Request{NamespacedName: client.ObjectKeyFromObject(w.cluster())})
 	require.NoError(t, err)
@@ -84,7 +84,7 @@ func TestIdleClusterDropsItsWorkersAndTheNextStepWaitsForNewOnes(t *testing.T) {
 }
 
 func TestKeptClusterDropsItsWorkersOnlyIfAsked(t *testing.T) {
-	for policy, replicas := range map[string][]int32{
+	for policy, want := range map[string][]int32{
 		"workersIdleTimeout: 1m":                     {2, 2, 2},
 		"keepWorkers: false":                         {2, 2, 0},
 		"keepWorkers: false, workersIdleTimeout: 1m": {2, 0, 0},
@@ -92,15 +92,16 @@ func TestKeptClusterDropsItsWorkersOnlyIfAsked(t *testing.T) {
 	} {
 		t.Run(policy, func(t *testing.T) {
 			w := newWorld(t)
-			w.succeedsWithTwoWorkers("a", twoWorkers+"sharing: {keep: always, keepFor: forever, "+policy+"}")
-			assert.Equal(t, replicas, []int32{w.replicasAfter(0), w.replicasAfter(time.Minute), w.replicasAfter(4 * time.Minute)})
+			w.succeedsWithTwoWorkers(twoWorkers + "sharing: {keep: always, keepFor: forever, " + policy + "}")
+			got := []int32{w.replicasAfter(0), w.replicasAfter(time.Minute), w.replicasAfter(4 * time.Minute)}
+			assert.Equal(t, want, got)
 		})
 	}
 }
 
 func TestKeptHeadOfARunThatHasEndedDropsItsWorkersAtOnce(t *testing.T) {
 	w := newWorld(t)
-	w.succeedsWithTwoWorkers("a", twoWorkers+"sharing: {scope: run, idleTimeout: 8h, keep: always, keepWorkers: false}")
+	w.succeedsWithTwoWorkers(twoWorkers + "sharing: {scope: run, idleTimeout: 8h, keep: always, keepWorkers: false}")
 	require.EqualValues(t, 2, w.replicasAfter(time.Minute))
 	require.NoError(t, w.executor.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredRunEnded))
 	assert.Zero(t, w.replicasAfter(0))
@@ -109,7 +110,7 @@ func TestKeptHeadOfARunThatHasEndedDropsItsWorkersAtOnce(t *testing.T) {
 func TestAutoscalingClusterGivesUpOnlyItsMinimum(t *testing.T) {
 	w := newWorld(t)
 	const text = anyJob + "cluster: {autoscaling: true, workers: [{minReplicas: 2, maxReplicas: 4}]}\n" + dropsWorkers
-	w.succeedsWithTwoWorkers("a", text)
+	w.succeedsWithTwoWorkers(text)
 	original := w.cluster().Spec
 	require.EqualValues(t, 2, w.replicasAfter(time.Minute))
 	cluster := w.cluster()
@@ -127,7 +128,7 @@ func TestAutoscalingClusterGivesUpOnlyItsMinimum(t *testing.T) {
 
 func TestDropLosesToAStepThatHasJustCome(t *testing.T) {
 	w := newWorld(t)
-	w.succeedsWithTwoWorkers("a", twoWorkers+dropsWorkers)
+	w.succeedsWithTwoWorkers(twoWorkers + dropsWorkers)
 	idle := w.cluster()
 	w.clock.Step(time.Minute)
 	w.expect(w.step("b", twoWorkers), Pending, "waiting for Ray to start")
@@ -138,7 +139,7 @@ func TestDropLosesToAStepThatHasJustCome(t *testing.T) {
 
 func TestControllerRestoresTheWorkersThatAPrewarmCouldNot(t *testing.T) {
 	w := newWorld(t)
-	w.succeedsWithTwoWorkers("a", twoWorkers+dropsWorkers)
+	w.succeedsWithTwoWorkers(twoWorkers + dropsWorkers)
 	require.Zero(t, w.replicasAfter(time.Minute))
 	w.expect(w.step("b", "{prewarm: true, cluster: {workers: [{name: cpu, replicas: 2}]}}"), Succeeded, "")
 	w.reportSize(0, 0)
@@ -147,7 +148,7 @@ func TestControllerRestoresTheWorkersThatAPrewarmCouldNot(t *testing.T) {
 
 func TestStepGetsAllWorkersOfAClusterThatSomebodyHasResized(t *testing.T) {
 	w := newWorld(t)
-	w.succeedsWithTwoWorkers("a", twoWorkers+dropsWorkers)
+	w.succeedsWithTwoWorkers(twoWorkers + dropsWorkers)
 	require.Zero(t, w.replicasAfter(time.Minute))
 	cluster := w.cluster()
 	require.NoError(t, kube.Edit(t.Context(), testenv.API, cluster, func() bool {
@@ -161,7 +162,7 @@ func TestStepGetsAllWorkersOfAClusterThatSomebodyHasResized(t *testing.T) {
 
 func TestClusterWhoseSizesAreLostIsReplaced(t *testing.T) {
 	w := newWorld(t)
-	w.succeedsWithTwoWorkers("a", twoWorkers+dropsWorkers)
+	w.succeedsWithTwoWorkers(twoWorkers + dropsWorkers)
 	require.Zero(t, w.replicasAfter(time.Minute))
 	w.reportSize(0, 0)
 	cluster := w.cluster()
@@ -184,7 +185,7 @@ func TestQueuedClusterKeepsItsWorkersAndTheStepSaysSo(t *testing.T) {
 		maps.Copy(cluster.Labels, queueing.Labels("default", ""))
 		return true
 	}))
-	assert.Contains(t, w.succeedsWithTwoWorkers("a", twoWorkers+dropsWorkers).Message, "will not drop its workers: Kueue")
+	assert.Contains(t, w.succeedsWithTwoWorkers(twoWorkers+dropsWorkers).Message, "will not drop its workers: Kueue")
 	w.clock.Step(time.Minute)
 	_, err := sharing.Sweeper{Pool: w.executor.clusters.Pool, Auditor: noObjection{}}.Sweep(t.Context(), w.cluster())
 	require.NoError(t, err)
