@@ -126,9 +126,12 @@ func BenchmarkArgo4(b *testing.B) {
 			s.fiveSteps(into, rayshareTemplate("mode: pod"))()
 		}
 	}
-	var three, four timings
-	figures.Rounds(3, side(&four, "v4.0.5", "2s"), side(&three, "v3.7.18", ""))
-	figures.Report(b, four.against(&three, "Five steps on Argo 4, requeue 2 s / on Argo 3.7", 1.15))
+	var three, four, hasty timings
+	figures.Rounds(3, side(&four, "v4.0.5", "2s"), side(&three, "v3.7.18", ""), side(&hasty, "v4.0.5", "500ms"))
+	figures.Report(b,
+		four.against(&three, "Five steps on Argo 4, requeue 2 s / on Argo 3.7", 1.15),
+		hasty.against(&three, "Five steps on Argo 4, requeue 0.5 s / on Argo 3.7", 1.15),
+	)
 }
 
 func BenchmarkArgoFastRequeue(b *testing.B) {
