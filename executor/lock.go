@@ -46,7 +46,7 @@ func (e *Executor) lockedCluster(ctx context.Context, a *attempt) (*rayv1.RayClu
 	if err == nil {
 		if lock, found := sharing.LockOf(cluster, a.Lock().Holder); !found || !lock.Held() {
 			// The cache is from before the lock, and may show workers that have been dropped since.
-			cluster, err = raycluster.Read(ctx, e.Client, *a.Cluster)
+			cluster, err = sharing.Read(ctx, e.Client, *a.Cluster)
 		}
 	}
 	switch {

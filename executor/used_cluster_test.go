@@ -42,7 +42,7 @@ func (w *world) reconcileCluster(j *Janitor, cluster sharing.ClusterRef) {
 }
 
 func (w *world) unfitness(ref sharing.ClusterRef) string {
-	cluster, err := raycluster.Read(w.Context(), testenv.API, ref)
+	cluster, err := sharing.Read(w.Context(), testenv.API, ref)
 	require.NoError(w, err)
 	return sharing.Describe(cluster, w.clock.Now()).Unfit
 }

@@ -6,13 +6,16 @@
 package sharing
 
 import (
+	"context"
 	"strconv"
 	"strings"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 const (
@@ -56,6 +59,16 @@ type ClusterRef struct {
 // RefTo returns the reference to cluster.
 func RefTo(cluster *rayv1.RayCluster) ClusterRef {
 	return ClusterRef{Namespace: cluster.Namespace, Name: cluster.Name, UID: cluster.UID}
+}
+
+// Read returns the cluster, or ErrGone.
+func Read(ctx context.Context, reader client.Reader, ref ClusterRef) (*rayv1.RayCluster, error) {
+	cluster := &rayv1.RayCluster{}
+	err := reader.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, cluster)
+	if apierrors.IsNotFound(err) || err == nil && cluster.UID != ref.UID {
+		return nil, ErrGone
+	}
+	return cluster, err
 }
 
 // Managed reports whether rayshare created cluster. Labels and annotations travel when people

@@ -74,7 +74,7 @@ func Describe(cluster *rayv1.RayCluster, now time.Time) Description {
 		d.State, d.Goes = StateKept, deletionTime(cluster, now)
 	case ptr.Deref(cluster.Spec.Suspend, false):
 		d.State = StateQueued
-	case !Started(cluster), WorkersAway(cluster):
+	case Starting(cluster):
 		d.State = StateStarting
 	case err == nil && !slices.ContainsFunc(locks, func(lock Lock) bool { return lock.Purpose != ForPrewarm }):
 		d.State = StatePrewarmed

@@ -72,7 +72,7 @@ func (p *Pool) writeWaiting(ctx context.Context, ref ClusterRef) {
 func (p *Pool) write(ctx context.Context, ref ClusterRef, batch []*edit) (*rayv1.RayCluster, error) {
 	var cluster *rayv1.RayCluster
 	err := kube.RetryOnConflict(func() (err error) {
-		if cluster, err = p.read(ctx, ref); err != nil {
+		if cluster, err = Read(ctx, p.client, ref); err != nil {
 			return err
 		}
 		if !Managed(cluster) {
@@ -95,15 +95,6 @@ func (p *Pool) write(ctx context.Context, ref ClusterRef, batch []*edit) (*rayv1
 	})
 	if apierrors.IsNotFound(err) {
 		return nil, ErrGone
-	}
-	return cluster, err
-}
-
-func (p *Pool) read(ctx context.Context, ref ClusterRef) (*rayv1.RayCluster, error) {
-	cluster := &rayv1.RayCluster{}
-	err := p.client.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, cluster)
-	if err == nil && cluster.UID != ref.UID {
-		err = ErrGone
 	}
 	return cluster, err
 }

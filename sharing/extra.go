@@ -31,7 +31,7 @@ func (p *Pool) extraFor(known map[string]*rayv1.RayCluster, home *rayv1.RayClust
 			continue
 		}
 		// It may never get its nodes or its quota, so only one step waits for it. The rest stay in the queue.
-		if (!Started(cluster) || WorkersAway(cluster)) && jobsOn(cluster) > 0 {
+		if Starting(cluster) && jobsOn(cluster) > 0 {
 			starting = true
 		} else if hasSlot(cluster, claim) && hasRoomForLock(cluster) {
 			return cluster.Name

@@ -68,6 +68,9 @@ func WorkersAway(cluster *rayv1.RayCluster) bool {
 	return found && (!d.Restored || cluster.Status.ReadyWorkerReplicas < d.Workers)
 }
 
+// Starting reports whether the cluster has yet to have its workers: its first ones, or those in place of dropped ones.
+func Starting(cluster *rayv1.RayCluster) bool { return !Started(cluster) || WorkersAway(cluster) }
+
 // workersUntil returns until when a released lock holds the cluster's workers.
 func (l Lock) workersUntil() time.Time {
 	seconds := l.IdleSeconds
@@ -153,7 +156,7 @@ func (p *Pool) RestoreWorkers(ctx context.Context, cluster *rayv1.RayCluster) (*
 	}
 	ref := RefTo(cluster)
 	err := kube.RetryOnConflict(func() (err error) {
-		if cluster, err = p.read(ctx, ref); err != nil {
+		if cluster, err = Read(ctx, p.client, ref); err != nil {
 			return err
 		}
 		if !due() || len(users(cluster, p.clock.Now())) == 0 {

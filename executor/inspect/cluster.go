@@ -50,7 +50,7 @@ type Head struct {
 
 // HeadOf fails with sharing.ErrGone if the cluster is.
 func HeadOf(ctx context.Context, options api.Options, ref sharing.ClusterRef) (Head, error) {
-	cluster, err := raycluster.Read(ctx, options.Client, ref)
+	cluster, err := sharing.Read(ctx, options.Client, ref)
 	if err != nil {
 		return Head{}, err
 	}

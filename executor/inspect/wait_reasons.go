@@ -102,7 +102,7 @@ func (w *WaitReasons) ofCluster(ctx context.Context, awaited awaitedCluster) str
 	if reason, known := w.ofClusters[awaited]; known {
 		return reason
 	}
-	cluster, err := raycluster.Read(ctx, w.clusters.Client, awaited.ref)
+	cluster, err := sharing.Read(ctx, w.clusters.Client, awaited.ref)
 	if errors.Is(err, sharing.ErrGone) {
 		err = result.WaitFor("a cluster in place of %s, which was deleted", awaited.ref.Name)
 	}

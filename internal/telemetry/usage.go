@@ -47,13 +47,21 @@ func (r *Reporter) charge(cluster *rayv1.RayCluster, d sharing.Description, now 
 	if _, open := r.accounts[owner]; !open && len(r.accounts) >= maxAccounts {
 		owner = overflow
 	}
+	if _, open := r.accounts[owner]; !open {
+		r.startAtZero(owner)
+	}
 	r.accounts[owner] = now
 	for resource, amount := range resources(cluster) {
+		r.usage.WithLabelValues(r.namespace, owner.pool, owner.profile, uses[d.State], resource).Add(max(amount, 0) * elapsed.Seconds())
+	}
+}
+
+// startAtZero is for Prometheus, which would miss the first increase of a series that appeared with it.
+func (r *Reporter) startAtZero(owner account) {
+	for resource := range resources(&rayv1.RayCluster{}) {
 		for _, use := range uses {
-			// Prometheus would miss the first increase of a series that appeared with it.
 			r.usage.WithLabelValues(r.namespace, owner.pool, owner.profile, use, resource)
 		}
-		r.usage.WithLabelValues(r.namespace, owner.pool, owner.profile, uses[d.State], resource).Add(max(amount, 0) * elapsed.Seconds())
 	}
 }
 

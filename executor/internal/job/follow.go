@@ -67,7 +67,7 @@ func (m *Manager) Find(ctx context.Context, a *Attempt) (rayjobs.Job, error) {
 
 // loss says what has happened to the record's cluster that no job survives, or returns "".
 func (m *Manager) loss(ctx context.Context, r *record.Record) (string, error) {
-	cluster, err := raycluster.Read(ctx, m.Client, *r.Cluster)
+	cluster, err := sharing.Read(ctx, m.Client, *r.Cluster)
 	switch {
 	case errors.Is(err, sharing.ErrGone), err == nil && cluster.DeletionTimestamp != nil:
 		return fmt.Sprintf("cluster %s was deleted", r.Cluster.Name), nil
@@ -127,7 +127,7 @@ func (m *Manager) LateWorkers(ctx context.Context, a *Attempt) (string, error) {
 	}
 	if !a.Early() {
 		// Only a remark depends on this, so the cache will do.
-		cluster, err := raycluster.Read(ctx, m.Cached, *a.Cluster)
+		cluster, err := sharing.Read(ctx, m.Cached, *a.Cluster)
 		if err != nil {
 			return "", nil //nolint:nilerr // the job's own state says what has become of the cluster
 		}
@@ -138,15 +138,14 @@ func (m *Manager) LateWorkers(ctx context.Context, a *Attempt) (string, error) {
 	}
 	late := a.Step.StartTimeout.Passed(cmp.Or(a.Dequeued, a.Created), m.Now())
 	cluster, err := m.Clusters.Get(ctx, *a.Cluster)
-	hasWorkers := func() bool { return sharing.Started(cluster) && !sharing.WorkersAway(cluster) }
-	if late && err == nil && !hasWorkers() {
+	if late && err == nil && sharing.Starting(cluster) {
 		// The cache may be behind, and this stops a job.
-		cluster, err = raycluster.Read(ctx, m.Client, *a.Cluster)
+		cluster, err = sharing.Read(ctx, m.Client, *a.Cluster)
 	}
 	if err != nil {
 		return "", err
 	}
-	if hasWorkers() {
+	if !sharing.Starting(cluster) {
 		return raycluster.RefusalClause(cluster), nil
 	}
 	switch err := m.Clusters.AwaitPods(ctx, cluster, false); {

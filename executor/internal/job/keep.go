@@ -11,7 +11,6 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/executor/api"
-	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
@@ -26,7 +25,7 @@ func (m *Manager) keepUntil(ctx context.Context, r *record.Record, verdict resul
 	if !wanted || r.Bound.IsZero() || r.OnExisting() {
 		return time.Time{}, nil
 	}
-	switch cluster, err := raycluster.Read(ctx, m.Client, *r.Cluster); {
+	switch cluster, err := sharing.Read(ctx, m.Client, *r.Cluster); {
 	case errors.Is(err, sharing.ErrGone), err == nil && (cluster.DeletionTimestamp != nil || ptr.Deref(cluster.Spec.Suspend, false)):
 		return time.Time{}, nil
 	case err != nil:

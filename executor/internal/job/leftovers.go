@@ -49,7 +49,7 @@ func leftBy(ctx context.Context, a *Attempt, ray rayjobs.Client, job rayjobs.Job
 func (m *Manager) AwaitClearing(ctx context.Context, a *Attempt, cluster *rayv1.RayCluster) (_ *rayv1.RayCluster, err error) {
 	if a.sawClearing {
 		// The cache may be from before the run's end.
-		if cluster, err = raycluster.Read(ctx, m.Client, *a.Cluster); err != nil {
+		if cluster, err = sharing.Read(ctx, m.Client, *a.Cluster); err != nil {
 			return nil, err
 		}
 	}

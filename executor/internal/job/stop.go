@@ -108,7 +108,7 @@ func (e *GraceError) Unwrap() error { return e.error }
 
 // awaitTeardown returns nil once a lost job's pods have ended. Until then it may still write what its retry does.
 func (m *Manager) awaitTeardown(ctx context.Context, a *Attempt) error {
-	cluster, err := raycluster.Read(ctx, m.Client, *a.Cluster)
+	cluster, err := sharing.Read(ctx, m.Client, *a.Cluster)
 	if err != nil && !errors.Is(err, sharing.ErrGone) {
 		return err
 	}

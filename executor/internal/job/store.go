@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/api"
-	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
@@ -55,7 +54,10 @@ func (m *Manager) Store(ctx context.Context, a *Attempt) error {
 // withdrawIfLost takes the submission back from a submitter that would wait for a lost cluster until StoreTimeout.
 // One that has fetched the files no longer reads it, and goes on to store them.
 func (m *Manager) withdrawIfLost(ctx context.Context, a *Attempt) error {
-	if cluster, err := raycluster.Read(ctx, m.Cached, *a.Cluster); a.FilesLost || err == nil && cluster.DeletionTimestamp == nil && sharing.HeadReady(cluster) {
+	if a.FilesLost {
+		return nil
+	}
+	if cluster, err := sharing.Read(ctx, m.Cached, *a.Cluster); err == nil && cluster.DeletionTimestamp == nil && sharing.HeadReady(cluster) {
 		return nil
 	}
 	if loss, err := m.loss(ctx, a.Record); loss == "" {

@@ -47,11 +47,11 @@ func NewManager(options *api.Options) *Manager {
 
 // Get returns the cluster as the cache has it, or sharing.ErrGone.
 func (m *Manager) Get(ctx context.Context, ref sharing.ClusterRef) (*rayv1.RayCluster, error) {
-	if cluster, err := Read(ctx, m.Cached, ref); !errors.Is(err, sharing.ErrGone) {
+	if cluster, err := sharing.Read(ctx, m.Cached, ref); !errors.Is(err, sharing.ErrGone) {
 		return cluster, err
 	}
 	// The cache may not have seen it yet.
-	return Read(ctx, m.Client, ref)
+	return sharing.Read(ctx, m.Client, ref)
 }
 
 // Ray returns the client for a cluster's dashboard.
@@ -59,16 +59,6 @@ func (m *Manager) Ray(ctx context.Context, cluster *rayv1.RayCluster) (ray rayjo
 	ray.URL, ray.HTTP = m.Route(cluster)
 	ray.Token, err = ReadToken(ctx, m.Client, cluster)
 	return ray, err
-}
-
-// Read returns the cluster, or sharing.ErrGone.
-func Read(ctx context.Context, reader client.Reader, ref sharing.ClusterRef) (*rayv1.RayCluster, error) {
-	cluster := &rayv1.RayCluster{}
-	err := reader.Get(ctx, client.ObjectKey{Namespace: ref.Namespace, Name: ref.Name}, cluster)
-	if apierrors.IsNotFound(err) || err == nil && cluster.UID != ref.UID {
-		return nil, sharing.ErrGone
-	}
-	return cluster, err
 }
 
 // Existing returns somebody's cluster. The watches do not cover it: they select rayshare's own.
