@@ -85,7 +85,7 @@ func TestRunningStepIsFrozen(t *testing.T) {
 	w.restart()
 	step.Source.Text = []byte("entrypoint: something else")
 	w.bind(step)
-	assert.Equal(t, "python train.py", w.ray.Accepted()[0].Entrypoint)
+	assert.Regexp(t, "; python train.py$", w.ray.Accepted()[0].Entrypoint)
 
 	w.expect(w.step("b", anyJob), Failed, "invalid config.yaml in the ConfigMap rayshare")
 }

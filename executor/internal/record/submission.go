@@ -1,6 +1,7 @@
 package record
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"slices"
 
 	"k8s.io/utils/ptr"
+	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/rayshare/rayshare/executor/internal/raystate"
 	"github.com/rayshare/rayshare/executor/spec"
@@ -40,7 +42,9 @@ func (r *Record) Submission(shipped *Shipment) submitter.Submission {
 		entrypoint = "python -m " + pythonModule
 		environment.PyModules = append(slices.Clone(environment.PyModules), r.PythonPackage().URI)
 	}
-	environment.EnvVars = map[string]string{spec.OutputsVariable: path.Join(r.LogFolder, OutputsFile(r.ObjectName()))}
+	outputs := path.Join(r.LogFolder, OutputsFile(r.ObjectName()))
+	environment.EnvVars = map[string]string{spec.OutputsVariable: outputs}
+	onlyOutputs, _ := json.Marshal(spec.RuntimeEnv{EnvVars: environment.EnvVars}) //nolint:errchkjson // it is only text
 	if extras != nil {
 		version, extras.Passed = submitter.ExtrasVersion, ptr.Deref(shipped, Shipment{}).Passed
 	} else if launcher := (jobdir.Launcher{JobID: r.ObjectName(), OwnFolder: true}); environment.WorkingDir != "" {
@@ -54,6 +58,10 @@ func (r *Record) Submission(shipped *Shipment) submitter.Submission {
 	}
 	maps.Copy(environment.EnvVars, r.Step.RuntimeEnv.EnvVars)
 	encoded, _ := json.Marshal(environment) //nolint:errchkjson // validation has encoded it
+	// With any runtime environment, each of the job's workers imports Ray twice. Only the driver needs this one.
+	if quoted, err := syntax.Quote(outputs, syntax.LangPOSIX); err == nil && extras == nil && bytes.Equal(encoded, onlyOutputs) {
+		entrypoint, encoded = "export "+spec.OutputsVariable+"="+quoted+"; "+entrypoint, nil
+	}
 	driver := r.Step.Driver
 	submission := rayjobs.Submission{
 		ID: r.ObjectName(), Entrypoint: entrypoint, RuntimeEnv: encoded,
