@@ -72,6 +72,7 @@ linters:
             - github.com/rayshare/rayshare/executor/spec
             - github.com/rayshare/rayshare/executor/api
             - github.com/rayshare/rayshare/executor/internal
+            - github.com/rayshare/rayshare/executor/config
             - github.com/rayshare/rayshare/executor/inspect
         executor:
           list-mode: lax
@@ -121,7 +122,7 @@ linters:
           list-mode: lax
           # convert rewrites Argo's own RayJob templates, and engines.go is where the engines are linked in.
           files: ["**/cmd/rayshare/*.go", "**/internal/cli/*.go", "**/internal/controller/*.go", "**/internal/doctor/*.go", "**/internal/manifest/*.go",
-            "**/internal/telemetry/*.go", "!**/cmd/rayshare/engines.go", "!$test"]
+            "**/internal/telemetry/*.go", "**/internal/usage/*.go", "!**/cmd/rayshare/engines.go", "!$test"]
           deny:
             - {pkg: github.com/rayshare/rayshare/argo, desc: ask internal/engines}
             - {pkg: github.com/rayshare/rayshare/tekton, desc: ask internal/engines}

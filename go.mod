@@ -13,6 +13,7 @@ require (
 	github.com/labstack/echo/v4 v4.16.6
 	github.com/minio/minio-go/v7 v7.0.100
 	github.com/ray-project/kuberay/ray-operator v1.7.0
+	github.com/robfig/cron/v3 v3.0.1
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.10

@@ -54,9 +54,10 @@ type (
 	Artifact          = artifact.Artifact
 	ArtifactReference = artifact.Reference
 
-	Config = config.Config
-	Limits = config.Limits
-	Draft  = config.Draft
+	Config  = config.Config
+	Limits  = config.Limits
+	Draft   = config.Draft
+	Standby = config.Standby
 
 	Run         = api.Run
 	Step        = api.Step

@@ -11,10 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 
-	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
-	"github.com/rayshare/rayshare/internal/lib/queueing"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -92,40 +90,21 @@ func (e *Executor) awaitFit(ctx context.Context, p *pass) (bool, error) {
 }
 
 func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, error) {
-	template, err := raycluster.Template(e.run.Namespace, a.Step)
-	if err != nil {
-		return nil, err
-	}
-	if a.Elastic {
-		queueing.MakeElastic(template)
-	}
-	claim := sharing.Claim{
-		Key: a.Key, Lock: a.Lock(), Template: template,
-		MaxAge: time.Duration(ptr.Deref(a.Step.Sharing.MaxAge, 0)), MaxClusters: int(ptr.Deref(a.Step.Sharing.MaxClusters, 1)),
-	}
-	if claim.Patch, err = a.Step.Cluster.Patch(); err != nil {
-		return nil, err
-	}
-	if source := raycluster.TokenSource(template); source != nil && source.Name == TokenSecret {
-		// For each new cluster, since people change the token by emptying its Secret.
-		claim.BeforeCreate = func(ctx context.Context) error { return raycluster.EnsureToken(ctx, e.Client, e.run.Namespace) }
-	}
+	var maxJobs int
 	if !a.Step.Prewarm {
-		claim.MaxJobs = int(ptr.Deref(a.Step.Sharing.MaxJobs, 0))
+		maxJobs = int(ptr.Deref(a.Step.Sharing.MaxJobs, 0))
 	}
-	cluster, err := e.clusters.Pool.Acquire(ctx, claim)
-	if lacksAuthOptions, invalid := raycluster.CRDRefusal(a.Step.Cluster, err); invalid != nil {
-		return nil, invalid
-	} else if lacksAuthOptions {
-		raycluster.PassTokenInVariables(template)
-		cluster, err = e.clusters.Pool.Acquire(ctx, claim)
-	}
+	cluster, err := e.clusters.Obtain(e.run.Namespace, a.Step, a.Elastic, func(claim sharing.Claim) (*rayv1.RayCluster, error) {
+		claim.Key, claim.Standby, claim.Lock = a.Key, a.Standby, a.Lock()
+		claim.MaxJobs, claim.MaxClusters = maxJobs, int(ptr.Deref(a.Step.Sharing.MaxClusters, 1))
+		return e.clusters.Pool.Acquire(ctx, claim)
+	})
 	wait, waiting := errors.AsType[*sharing.WaitError](err)
 	switch {
 	case waiting:
-		behind := wait.Queued && claim.MaxJobs > 0 && !slices.Contains(e.clusters.Pool.FirstInQueue(), a.Holder)
+		behind := wait.Queued && maxJobs > 0 && !slices.Contains(e.clusters.Pool.FirstInQueue(), a.Holder)
 		return nil, &result.Wait{Reason: "waiting for " + wait.Error(), Queued: wait.Queued, Behind: behind}
-	case result.Is[*result.End](err):
+	case result.Is[*result.End](err), result.Is[*InvalidError](err):
 		return nil, err
 	case apierrors.IsNotFound(err):
 		return nil, result.EndAs(Error, "this Kubernetes cluster has no RayCluster resource; install KubeRay (%v)", err)

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/kube"
@@ -85,27 +86,22 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, er
 		_, err := e.clusters.Existing(ctx, e.run.Namespace, effective.Cluster.Existing)
 		return r, err
 	}
-	cluster, err := effective.Cluster.RayClusterSpec()
+	request, err := raycluster.Request(e.run.Namespace, effective)
 	if err != nil {
 		return nil, err
 	}
-	if ptr.Deref(cluster.EnableInTreeAutoscaling, false) {
+	if ptr.Deref(request.Spec.EnableInTreeAutoscaling, false) {
 		// KubeRay wants all pods ready at one moment. An early job could ask for one that never starts.
 		r.Step.Submitter.WaitForWorkers = nil
 	}
-	patch, err := effective.Cluster.Patch()
-	if err != nil {
-		return nil, err
-	}
-	r.Key, err = sharing.NewKey(sharing.Request{
-		Namespace: e.run.Namespace, Run: e.run.UID, RunLabels: step.RunLabels, StepID: step.Holder.ID(),
-		Scope: effective.Sharing.Scope, LabelKeys: effective.Sharing.LabelKeys,
-		MaxJobs: int(ptr.Deref(effective.Sharing.MaxJobs, 0)), MaxClusters: int(ptr.Deref(effective.Sharing.MaxClusters, 1)),
-		Queue: effective.Queue.Name, PriorityClass: effective.Queue.WorkloadPriorityClass, Spec: cluster,
-		Patch: patch, Labels: effective.Cluster.Metadata.Labels, Annotations: effective.Cluster.Metadata.Annotations,
-	})
-	if err != nil {
+	request.Run, request.RunLabels, request.StepID = e.run.UID, step.RunLabels, step.Holder.ID()
+	if r.Key, err = sharing.NewKey(request); err != nil {
 		return nil, spec.Invalid("step", strict.FieldError(field.NewPath("sharing", "labelKeys"), "%v", err))
+	}
+	if len(platform.Standby) > 0 {
+		if r.Standby, err = sharing.StandbyKey(request); err != nil {
+			return nil, err
+		}
 	}
 	r.Elastic, err = e.clusters.CheckQueue(ctx, e.run.Namespace, r.ObjectName(), r.Step)
 	return r, err

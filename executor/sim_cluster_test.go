@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/config"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/internal/lib/jobdir"
@@ -109,6 +110,8 @@ func (c *simCluster) serve(request *http.Request) *http.Response {
 	if request.Method == http.MethodPost {
 		for _, submission := range c.ray.Accepted()[c.accepted:] {
 			switch c.accepted++; {
+			case submission.ID == job.WarmUpID:
+				c.sim.note("a head is warmed up")
 			case submission.Metadata[submitter.FenceKey] != "":
 				c.sim.note("job fenced off")
 			case submission.Metadata[rayjobs.KillsKey] != "":
@@ -234,7 +237,7 @@ func (s *sim) runKubernetes() {
 		return !slices.ContainsFunc(runs, func(run *metav1.PartialObjectMetadata) bool { return run.UID == owner.UID })
 	}
 	for _, record := range memkube.All[*corev1.ConfigMap](s.api.Snapshot) {
-		if ownerGone(record.OwnerReferences[0]) {
+		if record.Name != config.ConfigMapName && ownerGone(record.OwnerReferences[0]) {
 			s.must(s.api.Delete(s.ctx, record))
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/config"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
@@ -32,6 +33,7 @@ func (s *sim) written(before, after client.Object) {
 		}
 		cluster := s.clusterWith(object.UID)
 		had := cluster.wantedWorkers()
+		s.checkClaim(cluster.object, object)
 		if cluster.object = object; cluster.wantedWorkers() < had {
 			s.checkDrop(cluster)
 		} else if cluster.wantedWorkers() > had {
@@ -44,7 +46,9 @@ func (s *sim) written(before, after client.Object) {
 			s.checkDeletion(cluster)
 		}
 	case *corev1.ConfigMap:
-		s.checkRecord(object)
+		if object.Name != config.ConfigMapName {
+			s.checkRecord(object)
+		}
 	case nil:
 		if _, isCluster := before.(*rayv1.RayCluster); isCluster {
 			s.clusterWith(before.GetUID()).gone = true
@@ -307,7 +311,7 @@ func (s *sim) leftover(deleted bool) string {
 		}
 	}
 	for _, stored := range memkube.All[*corev1.ConfigMap](s.api.Snapshot) {
-		if deleted || stored.Labels[record.StateLabel] == record.Open {
+		if deleted && stored.Name != config.ConfigMapName || stored.Labels[record.StateLabel] == record.Open {
 			return "record " + stored.Name
 		}
 	}

@@ -27,7 +27,7 @@ import (
 //
 // The parts: sim_process_test.go has rayshare's processes and what befalls their calls,
 // sim_engine_test.go the workflow engine, sim_cluster_test.go Kubernetes, KubeRay, Ray and people,
-// sim_files_test.go the way of artifacts, and sim_promises_test.go the checks.
+// sim_files_test.go the way of artifacts, sim_standby_test.go the standbys, and sim_promises_test.go the checks.
 func TestSimulation(t *testing.T) {
 	// No other test runs meanwhile: this one is not parallel.
 	pause := kube.ConflictBackoff.Duration
@@ -50,7 +50,7 @@ func TestSimulation(t *testing.T) {
 	// Histories in which nothing gets far would pass every check. A replay is a single history.
 	if flag.Lookup("rapid.seed").Value.String() == "0" && !t.Failed() {
 		assert.Subset(t, slices.Collect(maps.Keys(seen)), []string{"verdict: Succeeded", "verdict: Failed", "verdict: Error", "job stopped", "cluster swept", "a quota refuses workers",
-			"a step stores its files", "artifacts are stored"})
+			"a step stores its files", "artifacts are stored", "a standby is claimed"})
 	}
 }
 
@@ -73,6 +73,8 @@ type sim struct {
 	acting *process
 	depth  int
 	calm   bool
+	// hasStandbys is set in the histories whose platform asks for some.
+	hasStandbys bool
 	// broken is the first promise that was broken. Failing at once would unwind through the code under test.
 	broken string
 }
@@ -84,6 +86,10 @@ func newSim(ctx context.Context, t *rapid.T, seen map[string]int) *sim {
 		s.must(s.api.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: TokenSecret}, Data: map[string][]byte{raycluster.TokenKey: {'t'}}}))
 	}
 	s.controller = s.newController()
+	if s.hasStandbys = s.rarely(3, "standbys"); s.hasStandbys {
+		s.configureStandbys()
+		s.keepStandbys()
+	}
 	s.beginStep()
 	return s
 }
@@ -100,6 +106,7 @@ func simActions() []simAction {
 		{8, (*sim).sweep}, {8, (*sim).reconcileCluster}, {8, (*sim).reconcileAnyRun}, {10, (*sim).passTime}, {5, (*sim).deliverLate},
 		{3, (*sim).cancelStep}, {2, (*sim).retryStep}, {3, (*sim).endRun}, {2, (*sim).killProcess}, {1, (*sim).startSecondDriver},
 		{3, (*sim).restartHead}, {3, (*sim).toggleOutage}, {3, (*sim).meddle}, {2, (*sim).killMover},
+		{5, (*sim).keepStandbys}, {1, (*sim).configureStandbys},
 	}
 }
 
@@ -214,6 +221,7 @@ func (s *sim) windDown() {
 		s.finishRun(run)
 	}
 	s.removeGarbageLocks()
+	s.writeStandbyConfig(0, "ray:2.54.0")
 	s.until("something outlives its run", func() string { return s.leftover(false) }, s.cleanUpOnce)
 	for _, run := range s.runs {
 		s.deleteRun(run)
@@ -262,6 +270,7 @@ func (s *sim) cleanUpOnce() {
 		s.reconcileRun(run)
 	}
 	s.sweep()
+	s.keepStandbys()
 	for _, step := range s.steps {
 		s.moveSubmitter(step)
 	}

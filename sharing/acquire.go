@@ -12,6 +12,7 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -39,6 +40,8 @@ type Claim struct {
 	MaxClusters int
 	// MaxAge, if set, is the age at which the cluster takes no more steps.
 	MaxAge time.Duration
+	// Standby, if set, is the key of the standbys that the claim takes in place of a new cluster.
+	Standby Key
 	// BeforeCreate, if set, provides what a new cluster needs. Its error is Acquire's.
 	BeforeCreate func(context.Context) error
 }
@@ -55,6 +58,17 @@ func (e *WaitError) Error() string { return e.reason }
 // Acquire locks the claim's cluster and returns it, creating it if there is none. It does not
 // block: it returns a *WaitError if the caller has to try again. It may be repeated.
 func (p *Pool) Acquire(ctx context.Context, claim Claim) (*rayv1.RayCluster, error) {
+	cluster, err := p.acquire(ctx, claim)
+	if err != nil {
+		return nil, err
+	}
+	if p.Forget(claim.Lock.Holder); claim.Lock.Purpose == "" {
+		p.remember(RefTo(cluster), claim.Lock, p.clock.Now())
+	}
+	return cluster, nil
+}
+
+func (p *Pool) acquire(ctx context.Context, claim Claim) (cluster *rayv1.RayCluster, err error) {
 	known, err := clustersOf(ctx, p.cached, claim)
 	// A cache that lacks a cluster or a lock would have the step start one too many, or hold two.
 	if err == nil && claim.MaxClusters > 1 && p.mayBeGranted(known, claim) {
@@ -64,25 +78,23 @@ func (p *Pool) Acquire(ctx context.Context, claim Claim) (*rayv1.RayCluster, err
 		return nil, err
 	}
 	for range maxRaces {
+		if claim.Standby.Hash != "" && len(claim.usable(known, p.clock.Now())) == 0 {
+			if known, cluster, err = p.claimStandby(ctx, claim); cluster != nil || err != nil {
+				return cluster, err
+			}
+		}
 		name, err := resolve(known, claim, p.clock.Now())
 		if err != nil {
 			return nil, err
 		}
-		var cluster *rayv1.RayCluster
 		if extra := p.extraFor(known, known[name], claim); extra != "" {
 			cluster, err = p.lockExtra(ctx, extra, known[extra], known[name], claim)
 			name = extra
 		} else {
 			cluster, err = p.lockOrCreate(ctx, name, known[name], claim)
 		}
-		if err == nil {
-			if p.Forget(claim.Lock.Holder); claim.Lock.Purpose == "" {
-				p.remember(RefTo(cluster), claim.Lock, p.clock.Now())
-			}
-			return cluster, nil
-		}
 		if !errors.Is(err, errRaceLost) && !errors.Is(err, ErrGone) && !apierrors.IsAlreadyExists(err) {
-			return nil, err
+			return cluster, err
 		}
 		known[name] = &rayv1.RayCluster{}
 		err = p.client.Get(ctx, client.ObjectKey{Namespace: claim.Template.Namespace, Name: name}, known[name])
@@ -96,8 +108,12 @@ func (p *Pool) Acquire(ctx context.Context, claim Claim) (*rayv1.RayCluster, err
 }
 
 func clustersOf(ctx context.Context, reader client.Reader, claim Claim) (map[string]*rayv1.RayCluster, error) {
+	return listClusters(ctx, reader, claim.Template.Namespace, labels.SelectorFromSet(labels.Set{ManagedByLabel: ManagedBy, keyLabel: claim.Key.short()}))
+}
+
+func listClusters(ctx context.Context, reader client.Reader, namespace string, selector labels.Selector) (map[string]*rayv1.RayCluster, error) {
 	var list rayv1.RayClusterList
-	err := reader.List(ctx, &list, client.InNamespace(claim.Template.Namespace), client.MatchingLabels{ManagedByLabel: ManagedBy, keyLabel: claim.Key.short()})
+	err := reader.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector})
 	known := map[string]*rayv1.RayCluster{}
 	for i := range list.Items {
 		known[list.Items[i].Name] = &list.Items[i]
@@ -123,13 +139,13 @@ func resolve(known map[string]*rayv1.RayCluster, claim Claim, now time.Time) (st
 func (c Claim) usable(known map[string]*rayv1.RayCluster, now time.Time) []*rayv1.RayCluster {
 	usable := slices.DeleteFunc(slices.Collect(maps.Values(known)), func(cluster *rayv1.RayCluster) bool { return !c.mayUse(cluster, now) })
 	slices.SortFunc(usable, func(a, b *rayv1.RayCluster) int {
-		first, _ := generation(a)
-		second, _ := generation(b)
 		if c.MaxClusters > 1 {
 			// The later ones then fall idle first.
-			return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(first, second))
+			return oldestFirst(a, b)
 		}
-		return cmp.Compare(second, first)
+		first, _ := generation(a)
+		second, _ := generation(b)
+		return cmp.Or(cmp.Compare(second, first), oldestFirst(a, b))
 	})
 	return usable
 }
@@ -144,7 +160,7 @@ func (c Claim) freeName(known map[string]*rayv1.RayCluster) string {
 }
 
 func (c Claim) matches(cluster *rayv1.RayCluster) bool {
-	return Managed(cluster) && cluster.Annotations[keyAnnotation] == c.Key.Hash
+	return Managed(cluster) && keyHash(cluster) == c.Key.Hash
 }
 
 func (c Claim) holds(cluster *rayv1.RayCluster) bool {

@@ -19,33 +19,38 @@ import (
 func newCluster(name string, claim Claim) *rayv1.RayCluster {
 	cluster := claim.Template.DeepCopy()
 	cluster.Name = name
-	// The sharing labels let people find the cluster, and cost reports attribute it.
-	labels := map[string]string{}
-	maps.Copy(labels, claim.Key.Labels)
-	maps.Copy(labels, cluster.Labels)
-	labels[ManagedByLabel], labels[keyLabel] = ManagedBy, claim.Key.short()
-	delete(labels, KeepLabel)
-	if delete(labels, RunLabel); claim.Key.Run != "" {
-		labels[RunLabel] = string(claim.Key.Run)
-	}
-	cluster.Labels = labels
 	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, keyAnnotation, claim.Key.Hash)
-	if len(claim.Key.Labels) > 0 {
-		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, sharedByAnnotation, strings.Join(slices.Sorted(maps.Keys(claim.Key.Labels)), " "))
-	}
-	labelPods(&cluster.Spec.HeadGroupSpec.Template.ObjectMeta, claim.Key)
+	labelCluster(cluster, claim.Key)
+	LabelPod(&cluster.Spec.HeadGroupSpec.Template.ObjectMeta, claim.Key.Labels)
 	for i := range cluster.Spec.WorkerGroupSpecs {
-		labelPods(&cluster.Spec.WorkerGroupSpecs[i].Template.ObjectMeta, claim.Key)
+		LabelPod(&cluster.Spec.WorkerGroupSpecs[i].Template.ObjectMeta, claim.Key.Labels)
 	}
 	return cluster
+}
+
+// labelCluster says whose a cluster is. The sharing labels let people find it, and cost reports attribute it.
+func labelCluster(cluster *rayv1.RayCluster, key Key) {
+	labels := map[string]string{}
+	maps.Copy(labels, key.Labels)
+	maps.Copy(labels, cluster.Labels)
+	labels[ManagedByLabel], labels[keyLabel] = ManagedBy, key.short()
+	delete(labels, KeepLabel)
+	delete(labels, StandbyLabel)
+	if delete(labels, RunLabel); key.Run != "" {
+		labels[RunLabel] = string(key.Run)
+	}
+	cluster.Labels = labels
+	if len(key.Labels) > 0 {
+		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, sharedByAnnotation, strings.Join(slices.Sorted(maps.Keys(key.Labels)), " "))
+	}
 }
 
 // takenOnPods matches the labels by which KubeRay, Kueue and the engines know pods as theirs.
 var takenOnPods = regexp.MustCompile(`^(ray\.io|kueue\.x-k8s\.io)/|^app\.kubernetes\.io/(name|created-by|managed-by)$|^workflows\.argoproj\.io/workflow$`)
 
-// labelPods serves the cost reports that read only pods. The step's own labels win.
-func labelPods(template *metav1.ObjectMeta, key Key) {
-	for name, value := range key.Labels {
+// LabelPod gives a pod or its template the sharing labels, for the cost reports that read only pods. The step's own labels win.
+func LabelPod(template *metav1.ObjectMeta, sharedBy map[string]string) {
+	for name, value := range sharedBy {
 		if !metav1.HasLabel(*template, name) && !takenOnPods.MatchString(name) {
 			metav1.SetMetaDataLabel(template, name, value)
 		}

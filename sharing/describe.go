@@ -8,6 +8,7 @@ import (
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 )
 
@@ -28,6 +29,8 @@ const (
 	StateIdle State = "idle"
 	// StateKept means that it stays for people to look at.
 	StateKept State = "kept"
+	// StateStandby means that it has started, and waits for a step to claim it.
+	StateStandby State = "standby"
 	// StateDeleting means that it is shutting down, or that the next sweep deletes it.
 	StateDeleting State = "deleting"
 )
@@ -54,7 +57,7 @@ type Description struct {
 // Describe says what a sweep would make of a managed cluster, without asking any holder.
 func Describe(cluster *rayv1.RayCluster, now time.Time) Description {
 	outcome, err := assess(cluster, nil, now)
-	d := Description{Reason: outcome.Reason, Labels: maps.Clone(cluster.Labels), KeyHash: cluster.Annotations[keyAnnotation], Unfit: cluster.Annotations[retiredForAnnotation]}
+	d := Description{Reason: outcome.Reason, Labels: maps.Clone(cluster.Labels), KeyHash: keyHash(cluster), Unfit: cluster.Annotations[retiredForAnnotation]}
 	maps.DeleteFunc(d.Labels, func(key, _ string) bool {
 		return slices.Contains([]string{ManagedByLabel, keyLabel, RunLabel, KeepLabel}, key) || strings.HasPrefix(key, "kueue.x-k8s.io/")
 	})
@@ -76,6 +79,8 @@ func Describe(cluster *rayv1.RayCluster, now time.Time) Description {
 		d.State = StateQueued
 	case Starting(cluster):
 		d.State = StateStarting
+	case outcome.standby:
+		d.State = StateStandby
 	case err == nil && !slices.ContainsFunc(locks, func(lock Lock) bool { return lock.Purpose != ForPrewarm }):
 		d.State = StatePrewarmed
 	default:
@@ -101,4 +106,12 @@ func deletionTime(cluster *rayv1.RayCluster, now time.Time) time.Time {
 			return cluster.CreationTimestamp.Add(shorterMaxAge(cluster, 0))
 		}
 	}
+}
+
+// PoolName is what reports call the pool with these sharing labels. No label has a value in brackets.
+func PoolName(sharedBy map[string]string) string {
+	if name := sharedBy[PoolLabel]; name != "" && len(sharedBy) == 1 {
+		return name
+	}
+	return cmp.Or(labels.Set(sharedBy).String(), "(none)")
 }

@@ -31,7 +31,7 @@ const (
 type Auditor interface {
 	// Audit looks into a held lock that has expired. It must not read from a cache.
 	Audit(ctx context.Context, cluster *rayv1.RayCluster, lock Lock) (Finding, error)
-	// Wanted is asked of an idle cluster. It returns the other work that waits for the cluster's
+	// Wanted is asked of an idle cluster or a standby. It returns the other work that waits for the cluster's
 	// quota, if any, and when to ask again, or zero if there is no need.
 	Wanted(ctx context.Context, cluster *rayv1.RayCluster) (by string, again time.Duration, err error)
 	// Objection is asked last. It returns a reason to put the deletion off for a moment, or "".
@@ -49,6 +49,8 @@ type Outcome struct {
 
 	// idle is set if only its idle time holds the cluster, and kept if a keep does.
 	idle, kept bool
+	// standby is set if the cluster waits for its first step.
+	standby bool
 }
 
 // Sweeper deletes clusters that nobody needs. It fails safe: in doubt, a cluster stays.
@@ -70,7 +72,7 @@ func (s Sweeper) Sweep(ctx context.Context, cluster *rayv1.RayCluster) (Outcome,
 	}
 	cluster, unstoppable, auditErr := s.audit(ctx, cluster)
 	outcome, err := assess(cluster, unstoppable, s.Pool.clock.Now())
-	if outcome.idle {
+	if outcome.idle || outcome.standby {
 		outcome, err = s.yield(ctx, cluster, outcome)
 	}
 	if !outcome.Deleted {
@@ -93,7 +95,7 @@ func (s Sweeper) yield(ctx context.Context, cluster *rayv1.RayCluster, outcome O
 	if err == nil && by != "" {
 		return Outcome{Deleted: true, Reason: "idle, and " + by + " waits for its quota"}, nil
 	}
-	if next := s.Pool.clock.Now().Add(again); again > 0 && next.Before(outcome.Recheck) {
+	if next := s.Pool.clock.Now().Add(again); again > 0 && (outcome.standby || next.Before(outcome.Recheck)) {
 		outcome.Recheck = next
 	}
 	return outcome, err
@@ -146,6 +148,9 @@ func assess(cluster *rayv1.RayCluster, unstoppable []Holder, now time.Time) (Out
 	locks, unreadable := Locks(cluster)
 	if len(unreadable) > 0 {
 		return Outcome{Reason: "a lock cannot be read; remove its annotation if no step holds it"}, errors.Join(unreadable...)
+	}
+	if IsStandby(cluster) && len(locks) == 0 {
+		return assessStandby(cluster, now), nil
 	}
 	retired := Retired(cluster)
 	if retired == "" && outlived(cluster, 0, now) {

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -34,6 +35,8 @@ type Config struct {
 	Profiles map[string]strict.Deferred[spec.Spec] `json:"profiles,omitempty"`
 	// Limits are what no step may exceed.
 	Limits Limits `json:"limits,omitzero"`
+	// Standby lists the unused clusters to hold ready. A step that asks for the same cluster and queue claims one in place of a cold start.
+	Standby []Standby `json:"standby,omitempty"`
 	// DashboardURL is the output ray-dashboard-url, for a platform with an ingress. It may have {{namespace}}, {{cluster}} and {{job}}. Default: the head's Service.
 	DashboardURL string `json:"dashboardURL,omitempty"`
 }
@@ -111,6 +114,10 @@ func (c Config) Validate() error {
 	for _, name := range slices.Sorted(maps.Keys(c.Profiles)) {
 		check(field.NewPath("profiles").Key(name), c.Profiles[name])
 	}
+	for i := range c.Standby {
+		_, _, mistakes := c.standbyAt(i, time.Now())
+		errs = append(errs, mistakes...)
+	}
 	return spec.Invalid(ConfigMapKey, errs...)
 }
 
@@ -135,5 +142,5 @@ func (c Config) Warnings() []string {
 	for _, name := range slices.Sorted(maps.Keys(c.Profiles)) {
 		check(field.NewPath("profiles").Key(name), c.Profiles[name])
 	}
-	return strict.Describe(warnings)
+	return strict.Describe(append(warnings, c.warnOfStandby()...))
 }

@@ -36,6 +36,8 @@ type StoredStep struct {
 	// KeyHash is empty for a step on an existing cluster, and Cluster while the step has none.
 	KeyHash string
 	Cluster sharing.ClusterRef
+	// Pool names the labels that the step shares by.
+	Pool string
 	// ColdStart is set if the cluster had not started when the step locked it.
 	ColdStart bool
 	// Waited is set once the phase is final.
@@ -62,6 +64,7 @@ func ReadStep(configMap *corev1.ConfigMap) (StoredStep, error) {
 	}
 	step := StoredStep{
 		Run: r.Run, Holder: r.Holder, Name: r.StepName, Job: r.ObjectName(), Created: r.Created, Phase: api.Pending, KeyHash: r.Key.Hash, ColdStart: r.ColdStart,
+		Pool: sharing.PoolName(r.Key.Labels),
 	}
 	if step.progress = progressOf(r); r.Cluster != nil {
 		step.Cluster = *r.Cluster

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/record"
@@ -16,7 +17,7 @@ import (
 	"github.com/rayshare/rayshare/sharing"
 )
 
-// pendingWorkloadPoll is how often an idle cluster in a queue looks for waiting work. That may be in any
+// pendingWorkloadPoll is how often a standby, or an idle cluster in a queue, looks for waiting work. That may be in any
 // namespace, and watching all Workloads would cost more than asking while such a cluster exists.
 const pendingWorkloadPoll = 3 * time.Second
 
@@ -58,14 +59,23 @@ func (j auditor) Audit(ctx context.Context, cluster *rayv1.RayCluster, lock shar
 }
 
 func (j auditor) Wanted(ctx context.Context, cluster *rayv1.RayCluster) (string, time.Duration, error) {
-	if !queueing.Queued(cluster) {
+	var by string
+	var err error
+	switch standby, queued := sharing.IsStandby(cluster), queueing.Queued(cluster); {
+	case standby && queued && ptr.Deref(cluster.Spec.Suspend, false):
+		by, err = j.waitingWork(ctx, cluster.Namespace, queueing.QueueOf(cluster))
+	case standby:
+		by, err = j.refusedByQuota(ctx, cluster.Namespace)
+	case !queued:
 		return "", 0, nil
 	}
-	workload, err := queueing.PendingWorkload(ctx, j.Client, cluster)
+	if by == "" && err == nil {
+		by, err = queueing.PendingWorkload(ctx, j.Client, cluster, j.ofStandby)
+	}
 	if err != nil {
 		return "", 0, fmt.Errorf("looking for work that waits for the cluster's quota: %w", err)
 	}
-	return workload, pendingWorkloadPoll, nil
+	return by, pendingWorkloadPoll, nil
 }
 
 func (j auditor) auditJob(ctx context.Context, a *job.Attempt, alive bool) (sharing.Finding, error) {

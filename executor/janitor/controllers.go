@@ -204,6 +204,7 @@ func (j *Janitor) sweepAndLog(ctx context.Context, namespace string) {
 	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
 	report, err := j.Sweep(ctx, namespace, false)
+	report = append(report, j.KeepStandbys(ctx, namespace)...)
 	if !j.ProtectHeads {
 		err = errors.Join(err, j.UnprotectHeads(ctx, namespace))
 	}
@@ -233,9 +234,10 @@ func (j *Janitor) ReconcileCluster(ctx context.Context, request reconcile.Reques
 		}
 	}
 	entry, recheck := j.sweepCluster(ctx, cluster, auditor{Janitor: j})
+	unprepared := entry.Action == ActionKeep && j.prepare(ctx, cluster)
 	if entry.Action == ActionKeep && j.clear(ctx, cluster) {
 		recheck = j.Now().Add(clearPoll)
-	} else if retry := j.Now().Add(installPoll); protectErr != nil && (recheck.IsZero() || retry.Before(recheck)) {
+	} else if retry := j.Now().Add(warmUpDelay); (unprepared || protectErr != nil) && (recheck.IsZero() || retry.Before(recheck)) {
 		recheck = retry
 	}
 	if j.logSwept(entry); recheck.IsZero() {

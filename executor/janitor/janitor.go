@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/util/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/api"
@@ -24,6 +25,12 @@ type Janitor struct {
 	ProtectHeads bool
 	// Observer, if set, is told what the janitor does after Register.
 	Observer Observer
+	// Leaving, if set, reports whether rayshare is being taken out of the namespace, which then needs no standbys.
+	Leaving func(context.Context) bool
+
+	keepingStandbys sync.Mutex
+	// chores has those that have been done of late.
+	chores *cache.Expiring
 	// endings has an ending for each run that has ended and still has the finalizer.
 	endings sync.Map
 }
@@ -38,7 +45,7 @@ type Observer interface {
 
 // New returns a janitor. It leaves the steps of other engines than these alone.
 func New(options api.Options, engines ...api.Engine) *Janitor {
-	j := &Janitor{Options: options, engines: map[string]api.Engine{}}
+	j := &Janitor{Options: options, engines: map[string]api.Engine{}, chores: cache.NewExpiring()}
 	j.jobs = job.NewManager(&j.Options)
 	for _, engine := range append([]api.Engine{terminal{j.Clock}}, engines...) {
 		j.engines[engine.Name()] = engine

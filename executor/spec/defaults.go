@@ -19,6 +19,9 @@ const (
 	DefaultProfile      = "default"
 )
 
+// ProfileName returns the name of an effective step's profile.
+func (s Spec) ProfileName() string { return cmp.Or(s.Profile, DefaultProfile) }
+
 // ApplyDefaults fills in the built-in defaults.
 func (s *Spec) ApplyDefaults() {
 	s.StartTimeout = cmp.Or(s.StartTimeout, new(DefaultStartTimeout))

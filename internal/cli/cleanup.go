@@ -15,6 +15,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/engines"
+	"github.com/rayshare/rayshare/internal/usage"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -23,7 +24,7 @@ import (
 func CleanUp(ctx context.Context, out io.Writer, c client.Client, namespace string) error {
 	janitor := executor.NewJanitor(executor.Options{Client: c}, engines.Engines()...)
 	released, err := janitor.ReleaseRuns(ctx, namespace)
-	problems := []error{err, janitor.UnprotectHeads(ctx, namespace), deleteOwnerlessRecords(ctx, c, namespace)}
+	problems := []error{err, janitor.UnprotectHeads(ctx, namespace), deleteOwnerless(ctx, c, namespace)}
 	say := func(format string, args ...any) {
 		_, err := fmt.Fprintf(out, "%s: %s\n", namespace, fmt.Sprintf(format, args...))
 		problems = append(problems, err)
@@ -66,7 +67,10 @@ func CleanUp(ctx context.Context, out io.Writer, c client.Client, namespace stri
 	return errors.Join(problems...)
 }
 
-// deleteOwnerlessRecords deletes those of runs from a terminal, which no garbage collector would.
-func deleteOwnerlessRecords(ctx context.Context, c client.Client, namespace string) error {
-	return c.DeleteAllOf(ctx, &corev1.ConfigMap{}, client.InNamespace(namespace), client.MatchingLabels{executor.OwnerlessLabel: "true"})
+// deleteOwnerless deletes the ConfigMaps that no garbage collector would: the records of runs from a terminal, and the usage.
+func deleteOwnerless(ctx context.Context, c client.Client, namespace string) error {
+	return errors.Join(
+		c.DeleteAllOf(ctx, &corev1.ConfigMap{}, client.InNamespace(namespace), client.MatchingLabels{executor.OwnerlessLabel: "true"}),
+		c.DeleteAllOf(ctx, &corev1.ConfigMap{}, client.InNamespace(namespace), client.HasLabels{usage.DayLabel}),
+	)
 }

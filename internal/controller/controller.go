@@ -26,6 +26,7 @@ import (
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/telemetry"
+	"github.com/rayshare/rayshare/internal/usage"
 )
 
 const (
@@ -48,6 +49,8 @@ type Controller struct {
 	Metrics      *telemetry.Metrics
 
 	mapper meta.RESTMapper
+	// leaving is set for a namespace that has joined by its label.
+	leaving func(context.Context) bool
 }
 
 // AddTo makes leader do the work for as long as it leads.
@@ -69,9 +72,11 @@ func (c Controller) AddTo(leader manager.Manager) error {
 // keepServing returns when ctx has ended.
 func (c Controller) keepServing(ctx context.Context, leader manager.Manager, namespace string) {
 	reporter := c.Metrics.Reporter(namespace, leader.GetEventRecorder(Name), c.Engines)
-	var follower sync.WaitGroup
-	defer follower.Wait()
-	follower.Go(func() { reporter.FollowCache(ctx) })
+	reporter.Ledger = &usage.Ledger{Client: c.Connection.Client, Namespace: namespace}
+	var followers sync.WaitGroup
+	defer followers.Wait()
+	followers.Go(func() { reporter.FollowCache(ctx) })
+	followers.Go(func() { reporter.KeepLedger(ctx, c.SweepPeriod) })
 	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
 		if err := c.serve(ctx, leader, namespace, reporter); err != nil && ctx.Err() == nil {
 			slog.Error("cannot serve the namespace; if it is gone, take it out of the chart's namespaces", "namespace", namespace, "error", err)
@@ -100,7 +105,7 @@ func (c Controller) serve(ctx context.Context, leader manager.Manager, namespace
 	options := c.Options
 	options.Cached = mgr.GetClient()
 	janitor := executor.NewJanitor(options, c.Engines...)
-	janitor.Observer, janitor.ProtectHeads = reporter, c.ProtectHeads
+	janitor.Observer, janitor.ProtectHeads, janitor.Leaving = reporter, c.ProtectHeads, c.leaving
 	if err := errors.Join(janitor.Register(mgr, namespaces, c.SweepPeriod), reporter.AddTo(mgr)); err != nil {
 		return err
 	}

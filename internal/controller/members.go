@@ -42,7 +42,9 @@ func (n *namespaces) serveMember(ctx context.Context, name string) {
 	slog.Info("a namespace has joined", "namespace", name)
 	serving, stop := context.WithCancel(ctx)
 	var server sync.WaitGroup
-	server.Go(func() { n.keepServing(serving, n.leader, name) })
+	member := n.Controller
+	member.leaving = func(ctx context.Context) bool { return !n.labelled(ctx, name) }
+	server.Go(func() { member.keepServing(serving, n.leader, name) })
 	left := wait.PollUntilContextCancel(ctx, n.SweepPeriod, false, func(ctx context.Context) (bool, error) {
 		// Without the label, its clusters and steps are still seen off.
 		inUse, err := n.inUse(ctx, name)

@@ -20,7 +20,7 @@ import (
 const samplePeriod = 5 * time.Second
 
 var (
-	unusedStates = []sharing.State{sharing.StatePrewarmed, sharing.StateIdle, sharing.StateKept}
+	unusedStates = []sharing.State{sharing.StatePrewarmed, sharing.StateIdle, sharing.StateKept, sharing.StateStandby}
 	states       = append([]sharing.State{sharing.StateQueued, sharing.StateStarting, sharing.StateBusy, sharing.StateDeleting}, unusedStates...)
 )
 
@@ -94,6 +94,9 @@ func (r *Reporter) announce(old, cluster *rayv1.RayCluster) {
 		r.events.Eventf(cluster, nil, corev1.EventTypeWarning, "NoResources", "Create",
 			"Unless a LimitRange gives the head limits, Ray takes all of its node's CPUs and memory for its own; set cluster.head.resources")
 	}
+	if created && sharing.IsStandby(cluster) {
+		r.events.Eventf(cluster, nil, corev1.EventTypeNormal, "ClusterCreated", "Create", "Created as a standby")
+	}
 	holding, kept := map[types.UID]bool{}, map[sharing.Holder]bool{}
 	if !created {
 		before, _ := sharing.Locks(old)
@@ -110,6 +113,8 @@ func (r *Reporter) announce(old, cluster *rayv1.RayCluster) {
 		case created:
 			say("ClusterCreated", "Create", "Created")
 			created = false
+		case old != nil && sharing.IsStandby(old) && holds(lock) && !holding[lock.Run]:
+			say("StandbyClaimed", "Lock", "Claimed")
 		case holds(lock) && !holding[lock.Run]:
 			say("ClusterReused", "Lock", "Reused")
 		case lock.Kept && !kept[lock.Holder] && lock.Expires.Equal(sharing.Forever):

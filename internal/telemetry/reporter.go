@@ -14,11 +14,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/usage"
 )
 
 // Reporter reports on one namespace.
 type Reporter struct {
 	*Metrics
+	// Ledger, if set, is told what each run uses.
+	Ledger *usage.Ledger
+
 	namespace string
 	events    events.EventRecorder
 	failures  watchFailures

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/usage"
 )
 
 const (
@@ -92,4 +93,11 @@ func (r *Reporter) count(step executor.StoredStep) {
 		start = coldStart
 	}
 	r.starts.WithLabelValues(r.namespace, start).Inc()
+	entry := usage.Entry{Pool: step.Pool, Run: runName(step.Run.Kind, step.Run.Name), UID: step.Run.UID, Steps: 1}
+	if start == reuse {
+		entry.ColdStartsSaved = 1
+	}
+	if start != existing {
+		r.Ledger.Add(entry)
+	}
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -25,16 +24,16 @@ var (
 	overflow = account{"(other)", "(other)"}
 	uses     = map[sharing.State]string{
 		sharing.StateStarting: "starting", sharing.StateBusy: "busy",
-		sharing.StatePrewarmed: "idle", sharing.StateIdle: "idle", sharing.StateKept: "idle",
+		sharing.StatePrewarmed: "idle", sharing.StateIdle: "idle", sharing.StateKept: "idle", sharing.StateStandby: "idle",
 	}
 )
 
-func accountOf(d sharing.Description) account {
-	pool := labels.Set(d.SharedBy).String()
-	if name := d.SharedBy[sharing.PoolLabel]; name != "" && len(d.SharedBy) == 1 {
-		pool = name
+func accountOf(cluster *rayv1.RayCluster, d sharing.Description) account {
+	pool := sharing.PoolName(d.SharedBy)
+	if sharing.IsStandby(cluster) {
+		pool = "(standby)"
 	}
-	return account{cmp.Or(pool, "(none)"), cmp.Or(d.Profile, "(unknown)")}
+	return account{pool, cmp.Or(d.Profile, "(unknown)")}
 }
 
 // charge counts what a cluster has asked for since the last sample.
@@ -43,7 +42,8 @@ func (r *Reporter) charge(cluster *rayv1.RayCluster, d sharing.Description, now 
 	if uses[d.State] == "" || !sharing.HeadReady(cluster) {
 		return
 	}
-	owner := accountOf(d)
+	owner := accountOf(cluster, d)
+	r.chargeRuns(cluster, owner.pool, elapsed)
 	if _, open := r.accounts[owner]; !open && len(r.accounts) >= maxAccounts {
 		owner = overflow
 	}

@@ -228,18 +228,20 @@ metadata:
     app.kubernetes.io/name: rayshare
     app.kubernetes.io/instance: "rayshare"
 rules:
+  # It creates standbys, fills in their token, and labels their pods once they are claimed.
   - apiGroups: [ray.io]
     resources: [rayclusters]
-    verbs: [get, list, watch, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [ray.io]
     resources: [rayjobs]
     verbs: [list, patch, delete]
+  # Step records, the configuration, and the usage.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch, update, patch, delete]
+    verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list]
+    verbs: [get, list, patch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch, create, delete]
@@ -249,7 +251,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [rayshare-ray-token]
-    verbs: [get]
+    verbs: [get, patch]
   - apiGroups: [argoproj.io]
     resources: [workflows]
     verbs: [get, list, watch, patch]

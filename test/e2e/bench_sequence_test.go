@@ -70,7 +70,7 @@ func (s *scenario) fiveSteps(into *timings, template string) func() {
 func BenchmarkArgo(b *testing.B) {
 	s := benchScenario(b)
 	s.allowRayJobs()
-	var pod, inline, early, perStep, standing timings
+	var pod, inline, early, standby, unreplaced, perStep, standing timings
 	figures.Rounds(3,
 		s.fiveSteps(&pod, rayshareTemplate("mode: pod")),
 		s.fiveSteps(&perStep, resourceTemplate(rayJobWithCluster)),
@@ -82,10 +82,14 @@ func BenchmarkArgo(b *testing.B) {
 			s.awaitQuiet()
 		},
 		s.fiveSteps(&early, rayshareTemplate("mode: inline, waitForWorkers: false")),
+		s.withStandby(true, func() { s.timeFiveSteps(&standby, rayshareTemplate("mode: inline")) }),
+		s.withStandby(false, func() { s.timeFiveSteps(&unreplaced, rayshareTemplate("mode: inline")) }),
 	)
 	figures.Report(b,
-		pod.against(&perStep, "Five Argo steps / a cluster per step", 0.30),
-		inline.against(&perStep, "Five Argo steps, inline / a cluster per step", 0.20),
+		pod.against(&perStep, "Five Argo steps / a cluster per step", 0.24),
+		inline.against(&perStep, "Five Argo steps, inline / a cluster per step", 0.19),
+		standby.against(&perStep, "Five Argo steps, inline, with a standby / a cluster per step", 0.14),
+		unreplaced.against(&perStep, "Five Argo steps, inline, with a standby that is not replaced / a cluster per step", 0),
 		early.against(&perStep, "Five Argo steps, inline, not waiting for workers / a cluster per step", 0.20),
 		pod.against(&standing, "Five Argo steps / RayJobs on a running cluster", 0.60),
 		inline.against(&standing, "Five Argo steps, inline / RayJobs on a running cluster", 0.60),
@@ -168,7 +172,7 @@ func BenchmarkTekton(b *testing.B) {
 		fiveTasks(&empty, `taskSpec: {steps: [{name: nothing, image: "$IMAGE", command: [sh, -c, ":"]}]}`),
 	)
 	figures.Report(b,
-		shared.against(&perTask, "Five Tekton tasks / a cluster per task", 0.40),
+		shared.against(&perTask, "Five Tekton tasks / a cluster per task", 0.36),
 		empty.against(&perTask, "Five Tekton tasks that do nothing / a cluster per task", 0),
 	)
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/testenv/figures"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -102,7 +103,7 @@ func BenchmarkWarmStep(b *testing.B) {
 	}
 	figures.Rounds(9,
 		directly(&direct, nil),
-		// This is what Ray charges for $RAYSHARE_OUTPUTS, as for any runtime environment.
+		// This is what Ray charges for any runtime environment.
 		directly(&withVariable, []byte(`{"env_vars": {"OUTPUTS": "outputs.json"}}`)),
 		settled(func() { inlineSteps.timeStep(&inline) }),
 		settled(func() {
@@ -113,12 +114,10 @@ func BenchmarkWarmStep(b *testing.B) {
 		settled(func() { podSteps.timeStep(&pod) }),
 	)
 	figures.Report(b,
-		inline.against(&direct, "One warm step, inline / the Jobs API", 1.10),
-		run.against(&direct, "One warm step, rayshare run / the Jobs API", 1.10),
+		inline.against(&direct, "One warm step, inline / the Jobs API", 1.05),
+		run.against(&direct, "One warm step, rayshare run / the Jobs API", 1.05),
 		pod.against(&direct, "One warm step, submitter pod / the Jobs API", 1.75),
 		withVariable.against(&direct, "The Jobs API with one variable / without", 0),
-		inline.against(&withVariable, "One warm step, inline / the Jobs API with one variable", 0),
-		run.against(&withVariable, "One warm step, rayshare run / the Jobs API with one variable", 0),
 	)
 }
 
@@ -145,9 +144,10 @@ func BenchmarkChecks(b *testing.B) {
 func BenchmarkFiftySteps(b *testing.B) {
 	// Fifty drivers at once would not fit into the head's memory.
 	const steps, atOnce = 50, 8
-	// The jobs that go straight to Ray hold no lock, and two of their rounds outlast the default idleTimeout.
+	// Two rounds of the other side outlast the default idleTimeout.
 	s, policy := benchScenario(b), fmt.Sprint("idleTimeout: 30m, maxJobs: ", atOnce)
-	ray := s.nearRay(s.warm(policy))
+	s.warm(policy)
+	ray := rayjobs.Client{URL: s.headURL(sharing.RefTo(s.startStanding()))}
 	manifest := fanOut(steps, fmt.Sprintf("entrypoint: %q, submitter: {mode: inline}, sharing: {%s}", benchJob, policy))
 	var direct, inline timings
 	figures.Rounds(3,
@@ -166,7 +166,7 @@ func BenchmarkFiftySteps(b *testing.B) {
 			inline.add(took)
 		},
 	)
-	figures.Report(b, inline.against(&direct, "Fifty parallel steps, inline / the Jobs API", 1.15))
+	figures.Report(b, inline.against(&direct, "Fifty parallel steps, inline / the Jobs API of a plain cluster", 1.00))
 }
 
 func BenchmarkMemory(b *testing.B) {

@@ -31,7 +31,8 @@ type audit struct {
 	jobs     map[string]rayjobs.Job
 	verdicts map[string]record
 	kills    map[node][]time.Time
-	deleted  map[types.UID]bool
+	// deleted and claimed are of clusters.
+	deleted, claimed map[types.UID]bool
 	// controller has samples of each of the controller's gauges.
 	controller map[string][]float64
 }
@@ -41,7 +42,7 @@ var controllerGauges = regexp.MustCompile(`(?m)^(go_goroutines|process_resident_
 func startAudit(s *scenario) *audit {
 	a := &audit{
 		scenario: s, jobs: map[string]rayjobs.Job{}, verdicts: map[string]record{}, kills: map[node][]time.Time{},
-		deleted: map[types.UID]bool{}, controller: map[string][]float64{},
+		deleted: map[types.UID]bool{}, claimed: map[types.UID]bool{}, controller: map[string][]float64{},
 	}
 	ctx, cancel := context.WithCancel(s.Context())
 	var watchers sync.WaitGroup
@@ -67,7 +68,9 @@ func (a *audit) lookAtClusters() {
 			locks, _ := sharing.Locks(&cluster)
 			assert.False(a, slices.ContainsFunc(locks, func(lock sharing.Lock) bool { return lock.Held() && lock.Purpose == "" }), "%s was deleted in use", cluster.Name)
 			a.mu.Lock()
-			a.deleted[cluster.UID] = true
+			if a.deleted[cluster.UID] = true; sharing.Claimed(&cluster) {
+				a.claimed[cluster.UID] = true
+			}
 			a.mu.Unlock()
 		}
 	}
@@ -136,6 +139,8 @@ func (a *audit) finish(l *ledger) {
 	}
 	ran := len(slices.DeleteFunc(l.lines(), func(line string) bool { return !strings.HasPrefix(line, "ran ") }))
 	a.Logf("%d jobs ran; Ray listed %d; %d of %d verdicts were compared with its own; %d clusters were deleted", ran, len(a.jobs), compared, len(a.verdicts), len(a.deleted))
+	a.Logf("%d of them had been standbys", len(a.claimed))
+	assert.NotEmpty(a, a.claimed)
 	assert.Greater(a, compared, len(a.verdicts)/2)
 
 	starts := a.controller["process_start_time_seconds"]

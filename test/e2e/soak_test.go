@@ -48,6 +48,9 @@ type soak struct {
 func TestSoakMixedRunsUnderRandomFaults(t *testing.T) {
 	s := alone(t)
 	k := &soak{scenario: s, ledger: s.ledger(), going: map[client.Object]bool{}, harmed: map[client.Object]bool{}, tally: map[string]int{}}
+	// The profile is what headOnly makes of the default one.
+	restore := s.reconfigure(`{standby: [{profile: soak}], profiles: {soak: {cluster: {image: $IMAGE, head: {
+  resources: {requests: {cpu: 50m, memory: 512Mi}, limits: {memory: 4Gi}}, rayStartParams: {object-store-memory: "100000000", num-cpus: "2"}}}}}}`)
 	k.audit = startAudit(s)
 	began, share := time.Now(), soakDuration.Minutes()/30
 	goOn := func() bool {
@@ -70,6 +73,8 @@ func TestSoakMixedRunsUnderRandomFaults(t *testing.T) {
 		}
 	})
 	workers.Wait()
+	restore()
+	s.awaitNoStandby()
 
 	t.Logf("%d steps and %d faults in %s", k.steps, k.faults, time.Since(began).Round(time.Second))
 	for _, what := range slices.Sorted(maps.Keys(k.tally)) {
@@ -89,7 +94,11 @@ func (k *soak) locked(do func()) {
 func oneOf[T any](items ...T) T { return items[rand.N(len(items))] } //nolint:gosec // any mix will do
 
 // soakClusters are one that stays, and one that goes whenever it is unused, so that deletion races with new steps.
-var soakClusters = [2][]string{{"sharing: {idleTimeout: 45s, maxJobs: 6}"}, {"sharing: {idleTimeout: 3s}", headOnly}}
+// The first grows, drops its workers, and has each run's leftovers removed. The second is claimed from a standby.
+var soakClusters = [2][]string{
+	{"sharing: {idleTimeout: 45s, workersIdleTimeout: 5s, maxJobs: 4, maxClusters: 2, priority: $PRIORITY, leftovers: remove}"},
+	{"sharing: {idleTimeout: 3s}", headOnly},
+}
 
 func (k *soak) oneRun(s *scenario) {
 	cancel := oneOf("", "", "", "", "", "", "stop", "delete")
@@ -98,7 +107,8 @@ func (k *soak) oneRun(s *scenario) {
 		seconds = 3600
 	}
 	entrypoint := fmt.Sprintf("%s && sleep %d && %s && exit %d", k.ledger.write("ran"), seconds, k.ledger.write(fmt.Sprint("exit-", code)), code)
-	cluster := soakClusters[oneOf(0, 0, 0, 0, 0, 0, 0, 0, 0, 1)]
+	cluster := slices.Clone(soakClusters[oneOf(0, 0, 0, 0, 0, 0, 0, 0, 0, 1)])
+	cluster[0] = strings.Replace(cluster[0], "$PRIORITY", oneOf("0", "0", "1"), 1)
 	var run client.Object
 	switch kind := oneOf("pod", "inline", "inline", "Tekton, StepAction", "Tekton, StepAction", "Tekton, sidecar"); kind {
 	case "pod", "inline":

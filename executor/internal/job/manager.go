@@ -19,6 +19,9 @@ import (
 // ReconcileTimeout is the deadline of all the calls that are made for a step in one go.
 const ReconcileTimeout = 45 * time.Second
 
+// WarmUpID is that of the empty job which a new head gets while it waits.
+const WarmUpID = "rayshare-warm-up"
+
 // Manager works with the jobs of one process.
 type Manager struct {
 	*api.Options

@@ -92,6 +92,12 @@ func podRefusal(cluster *rayv1.RayCluster) error {
 	return PodsRefused("cluster "+cluster.Name, failure.Message)
 }
 
+// OverQuota reports whether a ResourceQuota refuses pods of the cluster.
+func OverQuota(cluster *rayv1.RayCluster) bool {
+	refusal := podRefusal(cluster)
+	return refusal != nil && strings.Contains(refusal.Error(), "exceeded quota")
+}
+
 // RefusalClause returns the end of a message about a job whose cluster has pods that cannot be created, or "".
 func RefusalClause(cluster *rayv1.RayCluster) string {
 	if refusal := podRefusal(cluster); refusal != nil {

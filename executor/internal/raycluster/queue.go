@@ -39,12 +39,12 @@ func (m *Manager) CheckQueue(ctx context.Context, namespace, name string, step s
 	if err := cmp.Or(spec.Invalid("step", errs...), errors.Join(problems...)); err != nil {
 		return false, err
 	}
-	return m.checkAutoscaling(ctx, namespace, name, step)
+	return m.CheckAutoscaling(ctx, namespace, name, step)
 }
 
-// checkAutoscaling asks Kueue's webhook with dry runs. Nothing else tells whether Kueue will take the
+// CheckAutoscaling asks Kueue's webhook with dry runs. Nothing else tells whether Kueue will take the
 // cluster, as it does unasked where there is a default queue, or whether it lets clusters scale.
-func (m *Manager) checkAutoscaling(ctx context.Context, namespace, name string, step spec.Spec) (elastic bool, err error) {
+func (m *Manager) CheckAutoscaling(ctx context.Context, namespace, name string, step spec.Spec) (elastic bool, err error) {
 	cluster, err := Template(namespace, step)
 	if err != nil || !ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false) {
 		return false, err

@@ -47,7 +47,7 @@ func Template(namespace string, step spec.Spec) (*rayv1.RayCluster, error) {
 	cluster.Labels = queueing.Labels(step.Queue.Name, step.Queue.WorkloadPriorityClass)
 	maps.Copy(cluster.Labels, step.Cluster.Metadata.Labels)
 	cluster.Annotations = maps.Clone(step.Cluster.Metadata.Annotations)
-	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, sharing.ProfileAnnotation, cmp.Or(step.Profile, spec.DefaultProfile))
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, sharing.ProfileAnnotation, step.ProfileName())
 	if cluster.Spec.AuthOptions != nil && cluster.Spec.RayVersion == "" {
 		PassTokenInVariables(cluster)
 	}
@@ -68,6 +68,10 @@ func Template(namespace string, step spec.Spec) (*rayv1.RayCluster, error) {
 	}
 	if head := &cluster.Spec.HeadGroupSpec; len(head.Template.Spec.Containers) > 0 {
 		DefaultEnv(&head.Template.Spec.Containers[0], headEnv...)
+		if head.RayStartParams["num-cpus"] == "0" {
+			// Ray starts as many processes at once as a node has CPUs, and so a fan-out's jobs one at a time.
+			DefaultEnv(&head.Template.Spec.Containers[0], corev1.EnvVar{Name: "RAY_worker_maximum_startup_concurrency", Value: "8"})
+		}
 		nameDashboardPort(&head.Template.Spec.Containers[0], head.RayStartParams)
 	}
 	return cluster, err

@@ -73,6 +73,8 @@ type Record struct {
 	// Step is the effective step, frozen.
 	Step spec.Spec   `json:"step"`
 	Key  sharing.Key `json:"key,omitzero"`
+	// Standby is the key of the standbys that the step can claim, if the platform has any.
+	Standby sharing.Key `json:"standby,omitzero"`
 
 	// Artifacts are those of the step that are copied or go by reference.
 	Artifacts *artifact.Set `json:"artifacts,omitempty"`

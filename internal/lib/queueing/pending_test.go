@@ -2,6 +2,7 @@ package queueing
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -46,19 +47,19 @@ func TestRivalIsWorkThatOurQuotaWouldHelp(t *testing.T) {
 		objects              []string
 		queue, requests, pod string
 		flavor               string
-		pending              bool
+		pending, contends    bool
 	}{
 		"in our queue":          {objects: []string{clusterQueue("ours", "", "nominalQuota: 4", 4, 0)}, queue: "ours", pending: true},
 		"in the cohort":         {objects: []string{full, empty}, pending: true},
 		"in another cohort":     {objects: []string{full, clusterQueue("theirs", "b", "nominalQuota: 1", 1, 0)}},
 		"in no cohort":          {objects: []string{clusterQueue("ours", "", "nominalQuota: 4", 4, 0), clusterQueue("theirs", "", "nominalQuota: 1", 1, 0)}},
-		"has room":              {objects: []string{clusterQueue("ours", "a", "nominalQuota: 4", 2, 0), empty}},
-		"lacks only GPUs":       {objects: []string{clusterQueue("ours", "a", "nominalQuota: 4", 2, 1), empty}, requests: "cpu: 1, gpu: 1"},
+		"has room":              {contends: true, objects: []string{clusterQueue("ours", "a", "nominalQuota: 4", 2, 0), empty}},
+		"lacks only GPUs":       {contends: true, objects: []string{clusterQueue("ours", "a", "nominalQuota: 4", 2, 1), empty}, requests: "cpu: 1, gpu: 1"},
 		"never fits":            {objects: []string{full, empty}, requests: "cpu: 5"},
 		"never gets its GPUs":   {objects: []string{full, empty}, requests: "cpu: 1, gpu: 3"},
 		"asks for the unknown":  {objects: []string{full, empty}, requests: "cpu: 1, tpu: 1"},
-		"may not borrow":        {objects: []string{full, clusterQueue("theirs", "a", "nominalQuota: 1, borrowingLimit: 0", 1, 0)}},
-		"we may not lend":       {objects: []string{clusterQueue("ours", "a", "nominalQuota: 4, lendingLimit: 0", 4, 0), clusterQueue("theirs", "a", "nominalQuota: 1", 1, 0)}},
+		"may not borrow":        {contends: true, objects: []string{full, clusterQueue("theirs", "a", "nominalQuota: 1, borrowingLimit: 0", 1, 0)}},
+		"we may not lend":       {contends: true, objects: []string{clusterQueue("ours", "a", "nominalQuota: 4, lendingLimit: 0", 4, 0), clusterQueue("theirs", "a", "nominalQuota: 1", 1, 0)}},
 		"we have borrowed":      {objects: []string{clusterQueue("ours", "a", "nominalQuota: 0", 2, 0), clusterQueue("theirs", "a", "nominalQuota: 2, borrowingLimit: 0", 0, 0)}, pending: true},
 		"wants other nodes":     {objects: []string{full, empty}, flavor: "nodeLabels: {kind: spot}", pod: "nodeSelector: {kind: reserved}"},
 		"minds the taint":       {objects: []string{full, empty}, flavor: "nodeTaints: [{key: spot, effect: NoSchedule}]"},
@@ -83,7 +84,15 @@ func TestRivalIsWorkThatOurQuotaWouldHelp(t *testing.T) {
   status: {resourceRequests: [{name: a, resources: {`+cmp.Or(tc.requests, "cpu: 1")+`}}],
     conditions: [{type: QuotaReserved, status: "False", reason: Any, message: "", lastTransitionTime: "2026-01-01T00:00:00Z"}]}`)...)
 			cluster := &rayv1.RayCluster{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, UID: "idle", Labels: Labels("q", "")}}
-			pending, err := PendingWorkload(t.Context(), testenv.API, cluster)
+			all, none := func(context.Context, metav1.Object) bool { return true }, func(context.Context, metav1.Object) bool { return false }
+			spared, err := PendingWorkload(t.Context(), testenv.API, cluster, all)
+			require.NoError(t, err)
+			assert.Empty(t, spared)
+			store(t, namespace, "kind: LocalQueue, metadata: {name: default}, spec: {clusterQueue: $N-ours}")
+			contender, err := Contender(t.Context(), testenv.API, namespace, "", none)
+			require.NoError(t, err)
+			assert.Equal(t, tc.pending || tc.contends, contender != "", "a standby stays away")
+			pending, err := PendingWorkload(t.Context(), testenv.API, cluster, none)
 			require.NoError(t, err)
 			assert.Equal(t, map[bool]string{true: "Workload " + namespace + "/waiting"}[tc.pending], pending)
 		})

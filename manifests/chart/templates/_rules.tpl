@@ -128,18 +128,20 @@
 {{- end }}
 
 {{- define "rayshare.rules.controller" }}
+# It creates standbys, fills in their token, and labels their pods once they are claimed.
 - apiGroups: [ray.io]
   resources: [rayclusters]
-  verbs: [get, list, watch, patch, delete]
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [ray.io]
   resources: [rayjobs]
   verbs: [list, patch, delete]
+# Step records, the configuration, and the usage.
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [get, list, watch, update, patch, delete]
+  verbs: [get, list, watch, create, update, patch, delete]
 - apiGroups: [""]
   resources: [pods]
-  verbs: [get, list]
+  verbs: [get, list, patch]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list, watch, create, delete]
@@ -149,7 +151,7 @@
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [rayshare-ray-token]
-  verbs: [get]
+  verbs: [get, patch]
 {{- include "rayshare.rules.existingTokens" . }}
 {{- if .Values.argo.enabled }}
 - apiGroups: [argoproj.io]

@@ -1,0 +1,53 @@
+package raycluster
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/queueing"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// Request returns the part of a sharing key that follows from the step alone.
+func Request(namespace string, step spec.Spec) (sharing.Request, error) {
+	cluster, specErr := step.Cluster.RayClusterSpec()
+	patch, err := step.Cluster.Patch()
+	return sharing.Request{
+		Namespace: namespace, Scope: step.Sharing.Scope, LabelKeys: step.Sharing.LabelKeys,
+		MaxJobs: int(ptr.Deref(step.Sharing.MaxJobs, 0)), MaxClusters: int(ptr.Deref(step.Sharing.MaxClusters, 1)),
+		Queue: step.Queue.Name, PriorityClass: step.Queue.WorkloadPriorityClass, Spec: cluster,
+		Patch: patch, Labels: step.Cluster.Metadata.Labels, Annotations: step.Cluster.Metadata.Annotations,
+	}, cmp.Or(specErr, err)
+}
+
+// Obtain calls get with a claim that has all it takes to create the step's cluster, and once more if the installed CRD needs another.
+func (m *Manager) Obtain(namespace string, step spec.Spec, elastic bool, get func(sharing.Claim) (*rayv1.RayCluster, error)) (*rayv1.RayCluster, error) {
+	template, err := Template(namespace, step)
+	if err != nil {
+		return nil, err
+	}
+	if elastic {
+		queueing.MakeElastic(template)
+	}
+	claim := sharing.Claim{Template: template, MaxAge: time.Duration(ptr.Deref(step.Sharing.MaxAge, 0))}
+	if claim.Patch, err = step.Cluster.Patch(); err != nil {
+		return nil, err
+	}
+	if source := TokenSource(template); source != nil && source.Name == spec.TokenSecret {
+		// For each new cluster, since people change the token by emptying its Secret.
+		claim.BeforeCreate = func(ctx context.Context) error { return EnsureToken(ctx, m.Client, namespace) }
+	}
+	cluster, err := get(claim)
+	if lacksAuthOptions, invalid := CRDRefusal(step.Cluster, err); invalid != nil {
+		return nil, invalid
+	} else if lacksAuthOptions {
+		PassTokenInVariables(template)
+		return get(claim)
+	}
+	return cluster, err
+}

@@ -1,0 +1,114 @@
+package janitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+const (
+	// warmUpDelay spares a cluster whose workers come with its head: the two jobs would only slow each other.
+	warmUpDelay = 3 * time.Second
+	// choreMemory is how long the janitor remembers a chore as done. All may be repeated.
+	choreMemory = 10 * time.Minute
+)
+
+// chore is work on a cluster that is due once for each value of state.
+type chore struct {
+	cluster     types.UID
+	name, state string
+}
+
+// once does a chore unless that has been done. It reports whether it is still to do.
+func (j *Janitor) once(cluster *rayv1.RayCluster, name, state string, do func() error) bool {
+	key := chore{cluster.UID, name, state}
+	if _, done := j.chores.Get(key); done {
+		return false
+	}
+	if err := do(); err != nil {
+		j.Log.Warn("could not "+name, "namespace", cluster.Namespace, "cluster", cluster.Name, "error", err)
+		return true
+	}
+	j.chores.Set(key, nil, choreMemory)
+	return false
+}
+
+// prepare does for a cluster what no step waits for. It reports whether there is more to do soon.
+func (j *Janitor) prepare(ctx context.Context, cluster *rayv1.RayCluster) (more bool) {
+	ctx, cancel := context.WithTimeout(ctx, job.ReconcileTimeout)
+	defer cancel()
+	if cluster.DeletionTimestamp != nil {
+		return false
+	}
+	status := cluster.Status
+	if sharing.Claimed(cluster) {
+		j.once(cluster, "replace a standby", "", func() error {
+			for _, entry := range j.KeepStandbys(ctx, cluster.Namespace) {
+				j.logSwept(entry)
+			}
+			return nil
+		})
+		// KubeRay notes the time whenever a pod has come or gone.
+		more = j.once(cluster, "label the pods", fmt.Sprint(status.LastUpdateTime, status.Head.PodName, status.AvailableWorkerReplicas), func() error { return j.labelPods(ctx, cluster) })
+	}
+	if !awaitsFirstJob(cluster) {
+		return more
+	}
+	ready := meta.FindStatusCondition(status.Conditions, string(rayv1.HeadPodReady)).LastTransitionTime
+	return j.Now().Sub(ready.Time) < warmUpDelay || j.once(cluster, "warm the head up", ready.String(), func() error { return j.warmUp(ctx, cluster) }) || more
+}
+
+// awaitsFirstJob reports whether the head is ready, and no step has had or is about to have a job on it.
+func awaitsFirstJob(cluster *rayv1.RayCluster) bool {
+	if !sharing.HeadReady(cluster) {
+		return false
+	}
+	locks, unreadable := sharing.Locks(cluster)
+	return len(unreadable) == 0 && !slices.ContainsFunc(locks, func(lock sharing.Lock) bool {
+		return !lock.Held() || lock.Purpose == "" && (lock.Early || sharing.Started(cluster))
+	})
+}
+
+// warmUp runs an empty job. Only at its first does a head connect its agent to Ray, and read a job supervisor's code.
+func (j *Janitor) warmUp(ctx context.Context, cluster *rayv1.RayCluster) error {
+	ray, err := j.jobs.Clusters.Ray(ctx, cluster)
+	if err == nil {
+		err = ray.Submit(ctx, rayjobs.Submission{ID: job.WarmUpID, Entrypoint: "true"})
+	}
+	if rayjobs.IsUnauthorized(err) && sharing.IsStandby(cluster) {
+		// The token has changed since it started.
+		return j.jobs.Clusters.Pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredBroken)
+	}
+	return err
+}
+
+// labelPods gives a claimed standby's pods their sharing labels. In its spec, they could make KubeRay or Kueue replace the pods.
+func (j *Janitor) labelPods(ctx context.Context, cluster *rayv1.RayCluster) error {
+	sharedBy := sharing.Describe(cluster, j.Now()).SharedBy
+	if len(sharedBy) == 0 {
+		return nil
+	}
+	var pods corev1.PodList
+	err := j.Client.List(ctx, &pods, client.InNamespace(cluster.Namespace), client.MatchingLabels{raycluster.NameLabel: cluster.Name})
+	for i := range pods.Items {
+		pod, before := &pods.Items[i], pods.Items[i].DeepCopy()
+		if sharing.LabelPod(&pod.ObjectMeta, sharedBy); len(pod.Labels) > len(before.Labels) && metav1.IsControlledBy(pod, cluster) {
+			err = errors.Join(err, client.IgnoreNotFound(j.Client.Patch(ctx, pod, client.MergeFrom(before))))
+		}
+	}
+	return err
+}

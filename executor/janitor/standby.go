@@ -1,0 +1,165 @@
+package janitor
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/internal/lib/queueing"
+	"github.com/rayshare/rayshare/sharing"
+)
+
+// standbyOrder is what a configuration asks for under one key.
+type standbyOrder struct {
+	key   sharing.Key
+	step  spec.Spec
+	count int
+}
+
+// KeepStandbys creates and deletes standbys until a namespace has those that its configuration asks for now.
+// It reports those that it has deleted, and its problems.
+func (j *Janitor) KeepStandbys(ctx context.Context, namespace string) []Swept {
+	j.keepingStandbys.Lock()
+	defer j.keepingStandbys.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, job.ReconcileTimeout)
+	defer cancel()
+	var report []Swept
+	note := func(err error) {
+		// A namespace that is being deleted takes no new objects.
+		if err != nil && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+			configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: config.ConfigMapName}}
+			report = append(report, swept("ConfigMap", configMap, ActionKeep, "its standby clusters cannot be held", err))
+		}
+	}
+	orders, err := j.standbyOrders(ctx, namespace, note)
+	if err != nil {
+		note(err)
+		return report
+	}
+	options := []client.ListOption{client.InNamespace(namespace), raycluster.Managed}
+	var cached rayv1.RayClusterList
+	if len(orders) == 0 && j.Cached.List(ctx, &cached, client.InNamespace(namespace), client.HasLabels{sharing.StandbyLabel}) == nil && len(cached.Items) == 0 {
+		return report
+	}
+	clusters, err := kube.Select(ctx, j.Client, &rayv1.RayClusterList{}, kube.All[*rayv1.RayCluster], options...)
+	if err != nil {
+		note(err)
+		return report
+	}
+	standbys := sharing.Standbys(clusters, j.Now())
+	for _, hash := range slices.Sorted(maps.Keys(standbys)) {
+		for _, cluster := range standbys[hash][min(orders[hash].count, len(standbys[hash])):] {
+			if dropped, err := j.jobs.Clusters.Pool.DropStandby(ctx, cluster); dropped || err != nil {
+				report = append(report, swept("RayCluster", cluster, ActionDelete, "standby, and the configuration does not ask for it now", err))
+			}
+		}
+	}
+	for _, hash := range slices.Sorted(maps.Keys(orders)) {
+		note(j.addStandbys(ctx, namespace, orders[hash], orders[hash].count-len(standbys[hash]), clusters))
+	}
+	return report
+}
+
+// standbyOrders leaves out what is invalid, and tells note of it: no step could claim such a cluster.
+func (j *Janitor) standbyOrders(ctx context.Context, namespace string, note func(error)) (map[string]standbyOrder, error) {
+	if j.Leaving != nil && j.Leaving(ctx) {
+		return nil, nil
+	}
+	platform, err := config.Load(ctx, j.Client, namespace)
+	if result.Is[*spec.InvalidError](err) {
+		// Every step reports this.
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	orders := map[string]standbyOrder{}
+	for i := range platform.Standby {
+		step, count, err := platform.StandbyAt(i, j.Now())
+		if note(err); err != nil || count == 0 {
+			continue
+		}
+		request, err := raycluster.Request(namespace, step)
+		if err != nil {
+			return nil, err
+		}
+		key, err := sharing.StandbyKey(request)
+		if err != nil {
+			return nil, err
+		}
+		orders[key.Hash] = standbyOrder{key, step, orders[key.Hash].count + count}
+	}
+	return orders, nil
+}
+
+func (j *Janitor) addStandbys(ctx context.Context, namespace string, order standbyOrder, missing int, clusters []*rayv1.RayCluster) error {
+	if missing <= 0 {
+		return nil
+	}
+	if waiting, err := j.waitingWork(ctx, namespace, order.step.Queue.Name); waiting != "" || err != nil {
+		return err
+	}
+	manager := j.jobs.Clusters
+	elastic, err := manager.CheckAutoscaling(ctx, namespace, "rayshare-standby", order.step)
+	for ; missing > 0 && err == nil; missing-- {
+		var cluster *rayv1.RayCluster
+		cluster, err = manager.Obtain(namespace, order.step, elastic, func(claim sharing.Claim) (*rayv1.RayCluster, error) {
+			claim.Key = order.key
+			return manager.Pool.CreateStandby(ctx, claim, clusters)
+		})
+		if err == nil {
+			j.Log.Info("created a standby", "namespace", namespace, "cluster", cluster.Name)
+			clusters = append(slices.Clip(clusters), cluster)
+		}
+	}
+	if client.IgnoreAlreadyExists(err) != nil {
+		return fmt.Errorf("creating a standby of profile %s: %w", order.step.ProfileName(), err)
+	}
+	return nil
+}
+
+// waitingWork names work that a standby which has no quota yet could get ahead of, or returns "". Kueue lets a small
+// Workload pass a large one, so a standby that came back after yielding would take the room that is being made.
+func (j *Janitor) waitingWork(ctx context.Context, namespace, queue string) (string, error) {
+	if refused, err := j.refusedByQuota(ctx, namespace); refused != "" || err != nil {
+		return refused, err
+	}
+	return queueing.Contender(ctx, j.Client, namespace, queue, j.ofStandby)
+}
+
+// refusedByQuota names a cluster in use whose pods the namespace's ResourceQuota refuses, or returns "".
+func (j *Janitor) refusedByQuota(ctx context.Context, namespace string) (string, error) {
+	var list rayv1.RayClusterList
+	err := j.Cached.List(ctx, &list, client.InNamespace(namespace), raycluster.Managed, client.UnsafeDisableDeepCopy)
+	for i := range list.Items {
+		if cluster := &list.Items[i]; raycluster.OverQuota(cluster) && cluster.DeletionTimestamp == nil {
+			if locks, _ := sharing.Locks(cluster); slices.ContainsFunc(locks, sharing.Lock.Held) {
+				return "cluster " + cluster.Name, nil
+			}
+		}
+	}
+	return "", err
+}
+
+// ofStandby reports whether a Workload is a standby's, for which nothing yields. One that cannot be read is real work.
+func (j *Janitor) ofStandby(ctx context.Context, workload metav1.Object) bool {
+	owner := metav1.GetControllerOf(workload)
+	if owner == nil || owner.Kind != "RayCluster" || !strings.HasPrefix(owner.Name, "rayshare-") {
+		return false
+	}
+	cluster, err := sharing.Read(ctx, j.Client, sharing.ClusterRef{Namespace: workload.GetNamespace(), Name: owner.Name, UID: owner.UID})
+	return err == nil && sharing.IsStandby(cluster)
+}

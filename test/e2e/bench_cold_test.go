@@ -1,0 +1,65 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/testenv/figures"
+)
+
+// withStandby returns a side that finds a warm standby. Its replacement starts on the same cores as the side's
+// jobs. Without replaced, a quota keeps it from that.
+func (s *scenario) withStandby(replaced bool, side func()) func() {
+	return func() {
+		restore := s.reconfigure("standby: [{}]")
+		s.awaitStandby()
+		time.Sleep(settling)
+		if !replaced {
+			s.run("kubectl", "create", "quota", s.pool, "--hard=count/rayclusters.ray.io=1")
+		}
+		side()
+		restore()
+		s.run("kubectl", "delete", "quota", s.pool, "--ignore-not-found")
+		s.awaitQuiet()
+	}
+}
+
+func (s *scenario) timeOneStep(into *timings, pool, policy string) record {
+	took, records := s.timeRun(func() client.Object { return argoInline(s, pool, "entrypoint: "+benchJob, "sharing: {"+policy+"}") })
+	into.add(took, records...)
+	return records[0]
+}
+
+func BenchmarkDedicated(b *testing.B) {
+	s := benchScenario(b)
+	var cold, standby, unreplaced timings
+	dedicated := func(into *timings) func() { return func() { s.timeOneStep(into, "", "scope: step") } }
+	figures.Rounds(3, func() {
+		dedicated(&cold)()
+		s.awaitQuiet()
+	}, s.withStandby(true, dedicated(&standby)), s.withStandby(false, dedicated(&unreplaced)))
+	figures.Report(b,
+		standby.against(&cold, "A dedicated step with a standby / from cold", 0.35),
+		unreplaced.against(&cold, "A dedicated step with a standby that is not replaced / from cold", 0),
+	)
+}
+
+func BenchmarkDroppedWorkers(b *testing.B) {
+	s := benchScenario(b)
+	const policy = "idleTimeout: 30m, workersIdleTimeout: 1s"
+	var cold, dropped timings
+	figures.Rounds(3, func() {
+		cluster := s.timeOneStep(&cold, s.pool, policy).Cluster
+		s.awaitNoWorkers(cluster)
+		time.Sleep(settling)
+		require.Equal(b, cluster, s.timeOneStep(&dropped, s.pool, policy).Cluster)
+		s.run("rayshare", "release", "--force", cluster.Name)
+		s.awaitQuiet()
+	})
+	figures.Report(b, dropped.against(&cold, "A step on a cluster that has dropped its workers / from cold", 0.65))
+}
