@@ -38,3 +38,20 @@ func TestNamespaceJoinsByItsLabelAndIsSeenOffBeforeItLeaves(t *testing.T) {
 		m.awaitMetrics(`^$`)
 	}
 }
+
+func TestNamespaceThatLeavesLosesItsStandbys(t *testing.T) {
+	startController(t, testenv.Namespace(t), "--sweep-period=1s")
+	m := newTeam(t)
+	require.NoError(t, testenv.API.Create(t.Context(), &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: m.namespace, Name: "rayshare"},
+		Data:       map[string]string{"config.yaml": "{standby: [{}], defaults: {cluster: {image: ray}}}"},
+	}))
+	m.label("true")
+	m.awaitMetrics(`rayshare_clusters{.*"starting"} 1`)
+	m.label("false")
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		assert.NotNil(c, testenv.Clusters(t, m.namespace)[0].DeletionTimestamp)
+	}, testenv.Patience, testenv.Tick)
+	testenv.FinishDeletion(t, &testenv.Clusters(t, m.namespace)[0])
+	m.awaitMetrics(`^$`)
+}

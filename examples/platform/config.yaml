@@ -1,4 +1,4 @@
-# A namespace's defaults, profiles and limits. The chart's value `config` writes the same ConfigMap.
+# A namespace's defaults, profiles, standbys and limits. The chart's value `config` writes the same ConfigMap.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -23,6 +23,10 @@ data:
             - name: gpu
               resources:
                 limits: {cpu: 4, memory: 16Gi, nvidia.com/gpu: 1}
+    standby:
+      - profile: gpu-small
+        count: 1
+        schedule: "CRON_TZ=Europe/Berlin * 8-17 * * MON-FRI"
     limits:
       maxWorkers: 16
       maxGPUs: 8

@@ -15,7 +15,7 @@ import (
 
 // Spec is a step as its author writes it, in any engine.
 type Spec struct {
-	// Entrypoint is a shell line. It runs on the cluster exactly as written.
+	// Entrypoint is a shell line. It runs on the cluster as written.
 	Entrypoint string `json:"entrypoint,omitempty"`
 	// Python is source code to run in place of an entrypoint. It is shipped with the job.
 	Python string `json:"python,omitempty"`

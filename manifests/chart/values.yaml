@@ -18,7 +18,7 @@ sweepPeriod: 1m
 # While a step holds a cluster, its head has a PodDisruptionBudget, so that no drain or node autoscaler takes it.
 protectHeads: true
 
-# The ConfigMap "rayshare" of each namespace: defaults, profiles and limits for steps.
+# The ConfigMap "rayshare" of each namespace: defaults, profiles and limits for steps, and standby clusters.
 # If this is empty, the chart creates none, and you can manage your own.
 config: {}
 # The same for single namespaces, by name. An entry replaces `config` there.

@@ -39,7 +39,7 @@ groups:
           summary: More than a fifth of the steps in {{ $labels.namespace }} lose their cluster or never get one.
           description: The steps' messages name the cause.
       - alert: RayshareGPUsAreIdle
-        expr: sum by (namespace) (increase(rayshare_idle_resource_seconds_total{resource="gpu"}[6h])) / 3600 > 24
+        expr: sum by (namespace) (increase(rayshare_idle_resource_seconds_total{resource="gpu", state!="standby"}[6h])) / 3600 > 24
         labels: {severity: warning}
         annotations:
           summary: Unused clusters in {{ $labels.namespace }} have taken more than 24 GPU-hours in six hours.
