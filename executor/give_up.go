@@ -20,6 +20,7 @@ const unreachableTimeout = 10 * time.Minute
 // stopIfHopeless returns err, unless that ends an active step: it then moves the step on to Stopping.
 func (e *Executor) stopIfHopeless(ctx context.Context, a *attempt, err error) error {
 	e.trackQueue(ctx, a, err)
+	e.trackQuota(ctx, a, err)
 	if verdict, hopeless := e.giveUp(ctx, a, err); hopeless {
 		return e.jobs.BeginStop(ctx, a.Attempt, verdict)
 	}
@@ -98,6 +99,16 @@ func (e *Executor) trackQueue(ctx context.Context, a *attempt, err error) {
 		}
 	}); err != nil {
 		a.Logger(e.Log).Warn("could not note the step's time in the queue", "error", err)
+	}
+}
+
+// trackQuota tells the controller that standbys have to make room. If the write fails, the next advance repeats it.
+func (e *Executor) trackQuota(ctx context.Context, a *attempt, err error) {
+	if wait, waiting := errors.AsType[*result.Wait](err); a.OverQuota || a.Standby.Hash == "" || a.Seen || !a.Active() || !result.OverQuota(err) && (!waiting || !wait.OverQuota) {
+		return
+	}
+	if err := a.Save(ctx, e.Client, func(r *record.Record) { r.OverQuota = true }); err != nil {
+		a.Logger(e.Log).Warn("could not note that a quota holds the step back", "error", err)
 	}
 }
 

@@ -87,6 +87,7 @@ func newSim(ctx context.Context, t *rapid.T, seen map[string]int) *sim {
 	}
 	s.controller = s.newController()
 	if s.hasStandbys = s.rarely(3, "standbys"); s.hasStandbys {
+		s.beginRun()
 		s.configureStandbys()
 		s.keepStandbys()
 	}

@@ -118,6 +118,9 @@ func TestStandbysGoOnceNothingAsksForThem(t *testing.T) {
 		"the profile": func(w *world) {
 			w.configure(testConfig + "standby: [{}]\nprofiles: {default: {cluster: {image: new}}}")
 		},
+		"its maxAge": func(w *world) {
+			w.configure(testConfig + "standby: [{}]\nprofiles: {default: {sharing: {maxAge: 1h}}}")
+		},
 		"a broken configuration":  func(w *world) { w.configure(testConfig + "stanbdy: [{}]") },
 		"the end of the schedule": func(w *world) { w.clock.Step(3 * time.Hour) },
 	} {
@@ -173,8 +176,22 @@ func TestStandbyYieldsToAResourceQuotaAndStaysAway(t *testing.T) {
 	testenv.SetConditions(t, refused, metav1.Condition{Type: string(rayv1.RayClusterReplicaFailure), Status: metav1.ConditionTrue, Message: "exceeded quota: gpus"})
 	w.reconcile(standby)
 	assert.Empty(t, w.keepStandbys())
+	w.expect(step, Pending, "ResourceQuota")
 	testenv.MakeReady(t, refused)
+	assert.Empty(t, w.keepStandbys(), "the step may yet need room for its submitter")
+	w.expect(step, Pending, "waiting for Ray to start")
 	assert.Len(t, w.keepStandbys(), 1)
+}
+
+func TestStandbyThatDoesNotStartIsReportedAndReplaced(t *testing.T) {
+	w := newWorld(t)
+	w.configure(testConfig + "standby: [{}]")
+	first := w.keepStandbys()[0]
+	w.clock.Step(14 * time.Minute)
+	require.Equal(t, first.UID, w.keepStandbys()[0].UID)
+	w.clock.Step(2 * time.Minute)
+	assert.Contains(t, w.janitor().KeepStandbys(t.Context(), w.run.Namespace)[0].Problem, "has not been ready for startTimeout (15m")
+	assert.NotEqual(t, first.UID, w.standbys()[0].UID)
 }
 
 func TestClaimedStandbysPodsGetTheSharingLabels(t *testing.T) {

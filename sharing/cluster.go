@@ -107,6 +107,9 @@ func outlived(cluster *rayv1.RayCluster, maxAge time.Duration, now time.Time) bo
 	return limit > 0 && now.Sub(cluster.CreationTimestamp.Time) >= limit
 }
 
+// MaxAgeOf returns the maxAge that cluster has been given, or zero.
+func MaxAgeOf(cluster *rayv1.RayCluster) time.Duration { return shorterMaxAge(cluster, 0) }
+
 func shorterMaxAge(cluster *rayv1.RayCluster, maxAge time.Duration) time.Duration {
 	if stored, _ := time.ParseDuration(cluster.Annotations[maxAgeAnnotation]); stored > 0 && (maxAge == 0 || stored < maxAge) {
 		return stored

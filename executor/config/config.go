@@ -142,5 +142,5 @@ func (c Config) Warnings() []string {
 	for _, name := range slices.Sorted(maps.Keys(c.Profiles)) {
 		check(field.NewPath("profiles").Key(name), c.Profiles[name])
 	}
-	return strict.Describe(append(warnings, c.warnOfStandby()...))
+	return strict.Describe(warnings)
 }

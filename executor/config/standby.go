@@ -86,13 +86,3 @@ func (c Config) standbyAt(i int, now time.Time) (spec.Spec, int, field.ErrorList
 	}
 	return step, count, field.ErrorList(errs)
 }
-
-func (c Config) warnOfStandby() field.ErrorList {
-	var warnings spec.Errors
-	for i := range c.Standby {
-		step, _, _ := c.standbyAt(i, time.Now())
-		warnings.AddIf(step.Queue.WorkloadPriorityClass != "", field.NewPath("standby").Index(i).Child("profile"),
-			"has the priority class %s, so Kueue may preempt lower work for a cluster that nobody uses", step.Queue.WorkloadPriorityClass)
-	}
-	return field.ErrorList(warnings)
-}

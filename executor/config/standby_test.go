@@ -54,7 +54,5 @@ func TestStandbyMistakes(t *testing.T) {
 	} {
 		assert.ErrorContains(t, standbyConfig(t, entry).Validate(), want, entry)
 	}
-	urgent := standbyConfig(t, "{profile: urgent}")
-	require.NoError(t, urgent.Validate())
-	assert.Contains(t, urgent.Warnings()[0], "may preempt")
+	assert.NoError(t, standbyConfig(t, "{profile: urgent}").Validate())
 }

@@ -63,7 +63,7 @@ func (j auditor) Wanted(ctx context.Context, cluster *rayv1.RayCluster) (string,
 	var err error
 	switch standby, queued := sharing.IsStandby(cluster), queueing.Queued(cluster); {
 	case standby && queued && ptr.Deref(cluster.Spec.Suspend, false):
-		by, err = j.waitingWork(ctx, cluster.Namespace, queueing.QueueOf(cluster))
+		_, by, err = j.roomForStandbys(ctx, cluster)
 	case standby:
 		by, err = j.refusedByQuota(ctx, cluster.Namespace)
 	case !queued:

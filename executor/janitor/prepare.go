@@ -25,6 +25,8 @@ const (
 	warmUpDelay = 3 * time.Second
 	// choreMemory is how long the janitor remembers a chore as done. All may be repeated.
 	choreMemory = 10 * time.Minute
+	// choreRetry keeps dashboards that do not answer from taking all the controller's workers.
+	choreRetry = time.Minute
 )
 
 // chore is work on a cluster that is due once for each value of state.
@@ -33,22 +35,21 @@ type chore struct {
 	name, state string
 }
 
-// once does a chore unless that has been done. It reports whether it is still to do.
-func (j *Janitor) once(cluster *rayv1.RayCluster, name, state string, do func() error) bool {
-	key := chore{cluster.UID, name, state}
+// once does a chore unless that has been done, or tried of late.
+func (j *Janitor) once(cluster *rayv1.RayCluster, name, state string, do func() error) {
+	key, memory := chore{cluster.UID, name, state}, choreMemory
 	if _, done := j.chores.Get(key); done {
-		return false
+		return
 	}
 	if err := do(); err != nil {
 		j.Log.Warn("could not "+name, "namespace", cluster.Namespace, "cluster", cluster.Name, "error", err)
-		return true
+		memory = choreRetry
 	}
-	j.chores.Set(key, nil, choreMemory)
-	return false
+	j.chores.Set(key, nil, memory)
 }
 
 // prepare does for a cluster what no step waits for. It reports whether there is more to do soon.
-func (j *Janitor) prepare(ctx context.Context, cluster *rayv1.RayCluster) (more bool) {
+func (j *Janitor) prepare(ctx context.Context, cluster *rayv1.RayCluster) bool {
 	ctx, cancel := context.WithTimeout(ctx, job.ReconcileTimeout)
 	defer cancel()
 	if cluster.DeletionTimestamp != nil {
@@ -63,13 +64,17 @@ func (j *Janitor) prepare(ctx context.Context, cluster *rayv1.RayCluster) (more 
 			return nil
 		})
 		// KubeRay notes the time whenever a pod has come or gone.
-		more = j.once(cluster, "label the pods", fmt.Sprint(status.LastUpdateTime, status.Head.PodName, status.AvailableWorkerReplicas), func() error { return j.labelPods(ctx, cluster) })
+		j.once(cluster, "label the pods", fmt.Sprint(status.LastUpdateTime, status.Head.PodName, status.AvailableWorkerReplicas), func() error { return j.labelPods(ctx, cluster) })
 	}
 	if !awaitsFirstJob(cluster) {
-		return more
+		return false
 	}
 	ready := meta.FindStatusCondition(status.Conditions, string(rayv1.HeadPodReady)).LastTransitionTime
-	return j.Now().Sub(ready.Time) < warmUpDelay || j.once(cluster, "warm the head up", ready.String(), func() error { return j.warmUp(ctx, cluster) }) || more
+	if j.Now().Sub(ready.Time) < warmUpDelay {
+		return true
+	}
+	j.once(cluster, "warm the head up", ready.String(), func() error { return j.warmUp(ctx, cluster) })
+	return false
 }
 
 // awaitsFirstJob reports whether the head is ready, and no step has had or is about to have a job on it.
@@ -89,8 +94,8 @@ func (j *Janitor) warmUp(ctx context.Context, cluster *rayv1.RayCluster) error {
 	if err == nil {
 		err = ray.Submit(ctx, rayjobs.Submission{ID: job.WarmUpID, Entrypoint: "true"})
 	}
-	if rayjobs.IsUnauthorized(err) && sharing.IsStandby(cluster) {
-		// The token has changed since it started.
+	if rayjobs.IsUnauthorized(err) && sharing.IsStandby(cluster) && j.Now().Sub(cluster.CreationTimestamp.Time) > choreMemory {
+		// The token has changed since it started. If it is the profile's fault, the age keeps replacements rare.
 		return j.jobs.Clusters.Pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredBroken)
 	}
 	return err

@@ -1,21 +1,27 @@
 package janitor
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/config"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/kube"
@@ -50,28 +56,56 @@ func (j *Janitor) KeepStandbys(ctx context.Context, namespace string) []Swept {
 		note(err)
 		return report
 	}
-	options := []client.ListOption{client.InNamespace(namespace), raycluster.Managed}
 	var cached rayv1.RayClusterList
 	if len(orders) == 0 && j.Cached.List(ctx, &cached, client.InNamespace(namespace), client.HasLabels{sharing.StandbyLabel}) == nil && len(cached.Items) == 0 {
 		return report
 	}
-	clusters, err := kube.Select(ctx, j.Client, &rayv1.RayClusterList{}, kube.All[*rayv1.RayCluster], options...)
+	clusters, err := kube.Select(ctx, j.Client, &rayv1.RayClusterList{}, kube.All[*rayv1.RayCluster], client.InNamespace(namespace), raycluster.Managed)
 	if err != nil {
 		note(err)
 		return report
 	}
-	standbys := sharing.Standbys(clusters, j.Now())
+	standbys, held := sharing.Standbys(clusters, j.Now()), map[string]int{}
 	for _, hash := range slices.Sorted(maps.Keys(standbys)) {
-		for _, cluster := range standbys[hash][min(orders[hash].count, len(standbys[hash])):] {
+		for _, cluster := range standbys[hash] {
+			order, reason := orders[hash], "standby, and the configuration does not ask for it now"
+			var problem error
+			switch {
+			case held[hash] >= order.count || sharing.MaxAgeOf(cluster) != time.Duration(ptr.Deref(order.step.Sharing.MaxAge, 0)):
+			// Steps take the oldest, and would wait for this one in vain.
+			case order.step.StartTimeout.Passed(unreadySince(cluster, j.Now()), j.Now()):
+				reason, problem = "standby, and not ready", fmt.Errorf("it has not been ready for startTimeout (%s); a step of profile %s would say why", order.step.StartTimeout, order.step.ProfileName())
+			default:
+				held[hash]++
+				continue
+			}
 			if dropped, err := j.jobs.Clusters.Pool.DropStandby(ctx, cluster); dropped || err != nil {
-				report = append(report, swept("RayCluster", cluster, ActionDelete, "standby, and the configuration does not ask for it now", err))
+				report = append(report, swept("RayCluster", cluster, ActionDelete, reason, cmp.Or(err, problem)))
 			}
 		}
 	}
 	for _, hash := range slices.Sorted(maps.Keys(orders)) {
-		note(j.addStandbys(ctx, namespace, orders[hash], orders[hash].count-len(standbys[hash]), clusters))
+		note(j.addStandbys(ctx, namespace, orders[hash], orders[hash].count-held[hash], clusters))
 	}
 	return report
+}
+
+// unreadySince returns now for a cluster that is ready, or waits in a queue.
+func unreadySince(cluster *rayv1.RayCluster, now time.Time) time.Time {
+	last, since := rayv1.RayClusterSuspended, cluster.CreationTimestamp.Time
+	switch started := sharing.Started(cluster); {
+	case ptr.Deref(cluster.Spec.Suspend, false), started && sharing.HeadReady(cluster):
+		return now
+	case started:
+		last = rayv1.HeadPodReady
+	}
+	if condition := meta.FindStatusCondition(cluster.Status.Conditions, string(last)); condition != nil && condition.Status == metav1.ConditionTrue {
+		// KubeRay has yet to see that it is admitted.
+		return now
+	} else if condition != nil {
+		since = condition.LastTransitionTime.Time
+	}
+	return since
 }
 
 // standbyOrders leaves out what is invalid, and tells note of it: no step could claim such a cluster.
@@ -109,7 +143,15 @@ func (j *Janitor) addStandbys(ctx context.Context, namespace string, order stand
 	if missing <= 0 {
 		return nil
 	}
-	if waiting, err := j.waitingWork(ctx, namespace, order.step.Queue.Name); waiting != "" || err != nil {
+	template, err := raycluster.Template(namespace, order.step)
+	if err != nil {
+		return err
+	}
+	room, rival, err := j.roomForStandbys(ctx, template)
+	if missing = min(missing, room); missing == 0 {
+		if err == nil {
+			j.Log.Info("no standby starts, for the sake of other work", "namespace", namespace, "profile", order.step.ProfileName(), "work", rival)
+		}
 		return err
 	}
 	manager := j.jobs.Clusters
@@ -131,21 +173,26 @@ func (j *Janitor) addStandbys(ctx context.Context, namespace string, order stand
 	return nil
 }
 
-// waitingWork names work that a standby which has no quota yet could get ahead of, or returns "". Kueue lets a small
-// Workload pass a large one, so a standby that came back after yielding would take the room that is being made.
-func (j *Janitor) waitingWork(ctx context.Context, namespace, queue string) (string, error) {
-	if refused, err := j.refusedByQuota(ctx, namespace); refused != "" || err != nil {
-		return refused, err
+// roomForStandbys returns how many such clusters can ask for quota, or else the work that they would get in the way of.
+// A standby that came back after yielding would take the room that is being made.
+func (j *Janitor) roomForStandbys(ctx context.Context, cluster *rayv1.RayCluster) (room int, rival string, err error) {
+	if refused, err := j.refusedByQuota(ctx, cluster.Namespace); refused != "" || err != nil {
+		return 0, refused, err
 	}
-	return queueing.Contender(ctx, j.Client, namespace, queue, j.ofStandby)
+	return queueing.SpareRoom(ctx, j.Client, cluster, j.ofStandby)
 }
 
-// refusedByQuota names a cluster in use whose pods the namespace's ResourceQuota refuses, or returns "".
+// refusedByQuota names a step or a cluster in use that the namespace's ResourceQuota holds back, or returns "".
 func (j *Janitor) refusedByQuota(ctx context.Context, namespace string) (string, error) {
-	var list rayv1.RayClusterList
-	err := j.Cached.List(ctx, &list, client.InNamespace(namespace), raycluster.Managed, client.UnsafeDisableDeepCopy)
-	for i := range list.Items {
-		if cluster := &list.Items[i]; raycluster.OverQuota(cluster) && cluster.DeletionTimestamp == nil {
+	var records corev1.ConfigMapList
+	err := j.Cached.List(ctx, &records, client.InNamespace(namespace), client.HasLabels{record.OverQuotaLabel}, client.UnsafeDisableDeepCopy)
+	if len(records.Items) > 0 {
+		return "job " + records.Items[0].Name, nil
+	}
+	var clusters rayv1.RayClusterList
+	err = errors.Join(err, j.Cached.List(ctx, &clusters, client.InNamespace(namespace), raycluster.Managed, client.UnsafeDisableDeepCopy))
+	for i := range clusters.Items {
+		if cluster := &clusters.Items[i]; raycluster.OverQuota(cluster) && cluster.DeletionTimestamp == nil {
 			if locks, _ := sharing.Locks(cluster); slices.ContainsFunc(locks, sharing.Lock.Held) {
 				return "cluster " + cluster.Name, nil
 			}

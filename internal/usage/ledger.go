@@ -58,7 +58,10 @@ func (l *Ledger) store(ctx context.Context) error {
 	stored, err := day{Version: version}, l.Client.Get(ctx, client.ObjectKeyFromObject(configMap), configMap)
 	isNew := apierrors.IsNotFound(err)
 	if err == nil {
-		stored, err = decode(configMap)
+		if stored, err = decode(configMap); err != nil {
+			// Trying again would hold up all later days.
+			l.unstored = day{}
+		}
 	}
 	if err != nil && !isNew {
 		return err

@@ -3,6 +3,7 @@ package raycluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -94,8 +95,8 @@ func podRefusal(cluster *rayv1.RayCluster) error {
 
 // OverQuota reports whether a ResourceQuota refuses pods of the cluster.
 func OverQuota(cluster *rayv1.RayCluster) bool {
-	refusal := podRefusal(cluster)
-	return refusal != nil && strings.Contains(refusal.Error(), "exceeded quota")
+	wait, waiting := errors.AsType[*result.Wait](podRefusal(cluster))
+	return waiting && wait.OverQuota
 }
 
 // RefusalClause returns the end of a message about a job whose cluster has pods that cannot be created, or "".
@@ -112,7 +113,7 @@ func PodsRefused(owner, message string) error {
 	case strings.Contains(message, " is invalid: "):
 		return result.EndAs(api.Failed, "Kubernetes refuses the pods of %s: %s", owner, message)
 	case overQuota:
-		return result.WaitFor("the namespace's ResourceQuota to admit the pods of %s: exceeded quota%s", owner, quota)
+		return &result.Wait{Reason: fmt.Sprintf("waiting for the namespace's ResourceQuota to admit the pods of %s: exceeded quota%s", owner, quota), OverQuota: true}
 	}
 	return result.WaitFor("%s, whose pods cannot be created: %s", owner, message)
 }

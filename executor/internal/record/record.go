@@ -42,6 +42,8 @@ const (
 	StateLabel = "rayshare.dev/record"
 	Open       = "open"
 	Closed     = "closed"
+	// OverQuotaLabel is there from when a ResourceQuota has held the step back until Ray has its job. Standbys yield to it.
+	OverQuotaLabel = "rayshare.dev/over-quota"
 	// OwnerlessLabel marks the records that no garbage collector will delete.
 	OwnerlessLabel = "rayshare.dev/ownerless"
 	// TerminalEngine is the engine in their holders.
@@ -93,6 +95,8 @@ type Record struct {
 	QueuedSince time.Time     `json:"queuedSince,omitzero"`
 	QueuedFor   spec.Duration `json:"queuedFor,omitempty"`
 	Dequeued    time.Time     `json:"dequeued,omitzero"`
+	// OverQuota is set once a ResourceQuota has held the step back.
+	OverQuota bool `json:"overQuota,omitempty"`
 	// QueuedForSlot is the part of the waits that came before the lock. It and ColdStart are for metrics.
 	QueuedForSlot spec.Duration `json:"queuedForSlot,omitempty"`
 	ColdStart     bool          `json:"coldStart,omitempty"`
@@ -212,6 +216,9 @@ func (r *Record) encode() (*corev1.ConfigMap, error) {
 	}
 	configMap.Data = map[string]string{DataKey: string(text)}
 	metav1.SetMetaDataLabel(&configMap.ObjectMeta, StateLabel, Open)
+	if delete(configMap.Labels, OverQuotaLabel); r.OverQuota && r.Active() && !r.Seen {
+		configMap.Labels[OverQuotaLabel] = "true"
+	}
 	// On an existing cluster only the record leads to the job, so it must outlast a deleted run.
 	if r.OnExisting() && r.Verdict == nil && !r.Bound.IsZero() && configMap.DeletionTimestamp == nil {
 		controllerutil.AddFinalizer(configMap, api.Finalizer)

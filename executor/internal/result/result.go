@@ -21,6 +21,8 @@ type (
 		PollingSince time.Time
 		// Queued is set if the step waits for its turn, which counts against queueTimeout.
 		Queued bool
+		// OverQuota is set if a ResourceQuota refuses the step's pods.
+		OverQuota bool
 		// Behind is set if an earlier step of this process waits for the same job slots.
 		Behind bool
 	}

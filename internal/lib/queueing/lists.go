@@ -23,7 +23,7 @@ var (
 		"status": {"conditions": nil, "resourceRequests": nil},
 	}}
 	clusterQueues = kube.Projection{Kind: kueue.GroupVersion.WithKind("ClusterQueue"), Fields: kube.Fields{
-		"spec": {"cohortName": nil, "resourceGroups": nil}, "status": {"pendingWorkloads": nil, "conditions": nil, "flavorsReservation": nil},
+		"spec": {"cohortName": nil, "resourceGroups": nil, "preemption": nil}, "status": {"pendingWorkloads": nil, "conditions": nil, "flavorsReservation": nil},
 	}}
 	cohorts         = kube.Projection{Kind: kueue.GroupVersion.WithKind("Cohort"), Fields: kube.Fields{"spec": {"parentName": nil, "resourceGroups": nil}}}
 	resourceFlavors = kube.Projection{Kind: kueue.GroupVersion.WithKind("ResourceFlavor"), Fields: kube.Fields{"spec": nil}}

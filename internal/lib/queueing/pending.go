@@ -1,7 +1,6 @@
 package queueing
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -24,48 +23,23 @@ func PendingWorkload(ctx context.Context, reader client.Reader, cluster *rayv1.R
 		return "", err
 	}
 	held := own[admitted].Status.Admission
-	return findWorkload(ctx, reader, held.ClusterQueue, func(quota *quota, queue *kueue.ClusterQueue, workload *kueue.Workload) bool {
+	quota, err := readQuota(ctx, reader, held.ClusterQueue, contends)
+	if err != nil || quota == nil {
+		return "", err
+	}
+	return quota.findWorkload(ctx, reader, func(queue *kueue.ClusterQueue, workload *kueue.Workload) bool {
 		return !metav1.IsControlledBy(workload, cluster) && waits(workload) && quota.wouldHelp(held, queue, workload) && !spare(ctx, workload)
 	})
 }
 
-// Contender returns the name of a Workload, in any namespace, that has yet to get quota which a LocalQueue draws on, or "".
-// An empty name stands for the default queue, if there is one.
-func Contender(ctx context.Context, reader client.Reader, namespace, name string, spare Spare) (string, error) {
-	queues, err := list[kueue.LocalQueue](ctx, reader, localQueues, client.InNamespace(namespace))
-	i := slices.IndexFunc(queues, func(queue kueue.LocalQueue) bool { return queue.Name == cmp.Or(name, DefaultQueue) })
-	if i < 0 {
-		// Without Kueue, the list is not found.
-		return "", client.IgnoreNotFound(err)
-	}
-	own := queues[i].Spec.ClusterQueue
-	return findWorkload(ctx, reader, own, func(quota *quota, queue *kueue.ClusterQueue, workload *kueue.Workload) bool {
-		if meta.IsStatusConditionTrue(workload.Status.Conditions, kueue.WorkloadQuotaReserved) || !active(workload) {
-			return false
-		}
-		demand, drawnOn := quota.demand(queue, workload), quotasIn(quota.queues[own].Spec.ResourceGroups)
-		// With StrictFIFO, Kueue notes no requests for a Workload that is behind another.
-		contested := demand != nil && queue.Name == string(own)
-		for s := range demand {
-			_, shared := drawnOn[s]
-			contested = contested || shared
-		}
-		return contested && !spare(ctx, workload)
-	})
-}
-
-// findWorkload searches those of a ClusterQueue's tree of cohorts in which work waits.
-func findWorkload(ctx context.Context, reader client.Reader, name kueue.ClusterQueueReference, suits func(*quota, *kueue.ClusterQueue, *kueue.Workload) bool) (string, error) {
-	quota, err := readQuota(ctx, reader, name)
-	if err != nil || quota == nil {
-		return "", err
-	}
+// findWorkload searches the queues in which work waits.
+func (q *quota) findWorkload(ctx context.Context, reader client.Reader, suits func(*kueue.ClusterQueue, *kueue.Workload) bool) (string, error) {
 	queues, err := list[kueue.LocalQueue](ctx, reader, localQueues)
 	if err != nil {
 		return "", err
 	}
 	for _, queue := range queues {
-		clusterQueue := quota.queues[queue.Spec.ClusterQueue]
+		clusterQueue := q.queues[queue.Spec.ClusterQueue]
 		if clusterQueue == nil || !contends(clusterQueue) {
 			continue
 		}
@@ -75,7 +49,7 @@ func findWorkload(ctx context.Context, reader client.Reader, name kueue.ClusterQ
 		}
 		for i := range workloads {
 			workload := &workloads[i]
-			if string(workload.Spec.QueueName) == queue.Name && suits(quota, clusterQueue, workload) {
+			if string(workload.Spec.QueueName) == queue.Name && suits(clusterQueue, workload) {
 				return "Workload " + workload.Namespace + "/" + workload.Name, nil
 			}
 		}

@@ -10,6 +10,8 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rayshare/rayshare/internal/testenv"
@@ -89,12 +91,36 @@ func TestRivalIsWorkThatOurQuotaWouldHelp(t *testing.T) {
 			require.NoError(t, err)
 			assert.Empty(t, spared)
 			store(t, namespace, "kind: LocalQueue, metadata: {name: default}, spec: {clusterQueue: $N-ours}")
-			contender, err := Contender(t.Context(), testenv.API, namespace, "", none)
+			standby := headWith(namespace, "1")
+			standby.Spec.HeadGroupSpec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+			room, _, err := SpareRoom(t.Context(), testenv.API, standby, none)
 			require.NoError(t, err)
-			assert.Equal(t, tc.pending || tc.contends, contender != "", "a standby stays away")
+			assert.Equal(t, tc.pending || tc.contends, room == 0, "a standby stays away")
 			pending, err := PendingWorkload(t.Context(), testenv.API, cluster, none)
 			require.NoError(t, err)
 			assert.Equal(t, map[bool]string{true: "Workload " + namespace + "/waiting"}[tc.pending], pending)
 		})
 	}
+}
+
+func headWith(namespace, cpu string) *rayv1.RayCluster {
+	cluster := &rayv1.RayCluster{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}
+	cluster.Spec.HeadGroupSpec.Template.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"cpu": resource.MustParse(cpu)}}}}
+	return cluster
+}
+
+// The other queue has borrowed three of our eight CPUs.
+func TestSpareRoomMakesKueuePreemptNothing(t *testing.T) {
+	namespace := testenv.Namespace(t)
+	store(t, namespace, "kind: LocalQueue, metadata: {name: default}, spec: {clusterQueue: $N-ours}", clusterQueue("theirs", "a", "nominalQuota: 0", 3, 0),
+		strings.Replace(clusterQueue("ours", "a", "nominalQuota: 8", 0, 0), "spec: {", "spec: {preemption: {reclaimWithinCohort: Any}, ", 1))
+	for cpu, want := range map[string]int{"2": 2, "5": 1, "6": 0} {
+		room, why, err := SpareRoom(t.Context(), testenv.API, headWith(namespace, cpu), nil)
+		require.NoError(t, err)
+		assert.Equal(t, []any{want, want == 0}, []any{room, strings.Contains(why, "would preempt")}, cpu)
+	}
+	misspelled := headWith(namespace, "1")
+	misspelled.Labels = Labels("defualt", "")
+	_, _, err := SpareRoom(t.Context(), testenv.API, misspelled, nil)
+	assert.ErrorContains(t, err, "there is no LocalQueue defualt")
 }

@@ -27,8 +27,8 @@ type share struct {
 	resource corev1.ResourceName
 }
 
-// readQuota returns the tree that a ClusterQueue belongs to, or nil if no work waits in it.
-func readQuota(ctx context.Context, reader client.Reader, name kueue.ClusterQueueReference) (*quota, error) {
+// readQuota returns the tree that a ClusterQueue belongs to, or nil if none of its queues matters.
+func readQuota(ctx context.Context, reader client.Reader, name kueue.ClusterQueueReference, matters func(*kueue.ClusterQueue) bool) (*quota, error) {
 	queues, err := list[kueue.ClusterQueue](ctx, reader, clusterQueues)
 	own := slices.IndexFunc(queues, func(queue kueue.ClusterQueue) bool { return queue.Name == string(name) })
 	if err != nil || own < 0 {
@@ -48,7 +48,7 @@ func readQuota(ctx context.Context, reader client.Reader, name kueue.ClusterQueu
 		}
 		q.cohorts = slices.DeleteFunc(slices.Clone(all), func(other kueue.Cohort) bool { return rootOf(kueue.CohortReference(other.Name), all) != root })
 	}
-	if !slices.ContainsFunc(slices.Collect(maps.Values(q.queues)), contends) {
+	if !slices.ContainsFunc(slices.Collect(maps.Values(q.queues)), matters) {
 		return nil, nil
 	}
 	flavors, err := list[kueue.ResourceFlavor](ctx, reader, resourceFlavors)
