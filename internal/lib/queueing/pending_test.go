@@ -120,7 +120,7 @@ func TestSpareRoomMakesKueuePreemptNothing(t *testing.T) {
 		assert.Equal(t, []any{want, want == 0}, []any{room, strings.Contains(why, "would preempt")}, cpu)
 	}
 	misspelled := headWith(namespace, "1")
-	misspelled.Labels = Labels("defualt", "")
+	misspelled.Labels = Labels("absent", "")
 	_, _, err := SpareRoom(t.Context(), testenv.API, misspelled, nil)
-	assert.ErrorContains(t, err, "there is no LocalQueue defualt")
+	assert.ErrorContains(t, err, "there is no LocalQueue absent")
 }
