@@ -56,3 +56,8 @@ func TestStandbyMistakes(t *testing.T) {
 	}
 	assert.NoError(t, standbyConfig(t, "{profile: urgent}").Validate())
 }
+
+func TestScheduleWithoutQuotesIsExplained(t *testing.T) {
+	_, err := Parse([]byte("standby:\n- schedule: * 8-17 * * 1-5"))
+	assert.ErrorContains(t, err, "line 2 has a value that begins with *; put quotes around it")
+}

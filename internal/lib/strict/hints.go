@@ -18,6 +18,7 @@ var hints = []struct {
 	{regexp.MustCompile(`^[\s-]*\x{00A0}|:\x{00A0}`), "has a no-break space; use an ordinary one"},
 	{regexp.MustCompile("^\\s*```"), "is a Markdown fence; remove it"},
 	{regexp.MustCompile(`^[\s-]*[\w.-]+: +[^\s"'{\[|>#&*!][^#]*: `), `has ": " inside a value; put the value into a | block, or quotes around it`},
+	{regexp.MustCompile(`^[\s-]*[\w.-]+: +\*[\s/]`), "has a value that begins with *; put quotes around it"},
 	{regexp.MustCompile(`^[\s-]*[\w.-]+: +"[^"\\]*" *[^\s#,}\]]`), "has text after a quoted value; put the whole value into a | block"},
 }
 
