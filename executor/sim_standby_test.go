@@ -52,7 +52,7 @@ func (s *sim) checkClaim(before, after *rayv1.RayCluster) {
 		s.note("a standby is claimed", after.Name)
 		for _, other := range s.clusters {
 			if other.exists() && !other.dying() && other.object.UID != after.UID && sharing.Claimed(other.object) && keyOf(other.object) == keyOf(after) &&
-				sharing.Retired(other.object) == "" && other.object.Annotations["rayshare.dev/max-age"] == "" {
+				sharing.Retired(other.object) == "" && sharing.MaxAgeOf(other.object)+sharing.MaxAgeOf(after) == 0 {
 				s.fail("%s and %s were claimed for the same steps", other.key.Name, after.Name)
 			}
 		}
