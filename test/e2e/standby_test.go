@@ -24,6 +24,8 @@ import (
 	"github.com/rayshare/rayshare/sharing"
 )
 
+const warmUpJob = "rayshare-warm-up"
+
 // reconfigure merges text into the namespace's configuration, until restore is called or the test ends.
 func (s *scenario) reconfigure(text string) (restore func()) {
 	configMap, before := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "rayshare"}}, ""
@@ -60,7 +62,7 @@ func (s *scenario) awaitStandby() (ref sharing.ClusterRef) {
 		require.Len(c, standbys, 1)
 		require.Equal(c, sharing.StateStandby, sharing.Describe(&standbys[0], time.Now()).State)
 		ref = sharing.RefTo(&standbys[0])
-		job, err := s.ray(ref).Job(s.Context(), "rayshare-warm-up")
+		job, err := s.ray(ref).Job(s.Context(), warmUpJob)
 		require.NoError(c, err)
 		assert.Equal(c, rayjobs.Succeeded, job.Status)
 	})
