@@ -35,11 +35,11 @@ func (s *scenario) ray(cluster sharing.ClusterRef) rayjobs.Client {
 	return ray
 }
 
-// listJobs asks Ray itself, so that tests count jobs and do not infer them.
+// listJobs asks Ray itself, so that tests count jobs and do not infer them. It leaves out the warm-up, which any head may have had.
 func (s *scenario) listJobs(cluster sharing.ClusterRef) ([]rayjobs.Job, error) {
 	var jobs []rayjobs.Job
 	err := s.askRay(cluster, "/api/jobs/", &jobs)
-	return jobs, err
+	return slices.DeleteFunc(jobs, func(job rayjobs.Job) bool { return job.ID == warmUpJob }), err
 }
 
 func (s *scenario) askRay(cluster sharing.ClusterRef, path string, answer any) error {

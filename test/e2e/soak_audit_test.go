@@ -82,8 +82,7 @@ func (a *audit) lookAtRay() {
 		jobs, _ := a.listJobs(sharing.RefTo(&cluster))
 		a.mu.Lock()
 		for _, job := range jobs {
-			// Each head has a warm-up of its own.
-			if known, found := a.jobs[job.ID]; found && job.ID != warmUpJob {
+			if known, found := a.jobs[job.ID]; found {
 				assert.Equal(a, known.StartTime, job.StartTime, "Ray has had job %s twice", job.ID)
 			}
 			a.jobs[job.ID] = job
