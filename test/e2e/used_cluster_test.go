@@ -94,11 +94,13 @@ func TestEmptyOutputsFileMeansNoOutputs(t *testing.T) {
 	assert.Empty(t, s.succeeds(argoInline(s, commonPool, "entrypoint: touch $RAYSHARE_OUTPUTS")).Outputs)
 }
 
-// The head has 1,000 slots for requests, and a stream of a log would take one for good.
+// This head has 100 slots for requests, and a stream of a log would take one for good.
 func TestSoakFollowingLogsUsesUpNothing(t *testing.T) {
-	const wanted, atOnce = 1200, 8
+	const wanted, atOnce = 150, 8
 	s := alone(t)
-	const own = "\nsharing: {idleTimeout: 2m}\n" + headOnly
+	const own = `
+sharing: {idleTimeout: 2m}
+cluster: {workers: [], head: {rayStartParams: {num-cpus: "2"}, env: [{name: RAY_STATE_SERVER_MAX_HTTP_REQUEST, value: "100"}]}}`
 	var begun, followed atomic.Int64
 	var runners sync.WaitGroup
 	for range atOnce {
