@@ -65,8 +65,11 @@ func TestFirstStepClaimsAStandbyForGood(t *testing.T) {
 			assert.Equal(t, standby.Spec, w.cluster().Spec)
 			assert.Equal(t, w.record(step).Key.Hash, sharing.Describe(w.cluster(), w.clock.Now()).KeyHash)
 
+			assert.LessOrEqual(t, w.reconcile(standby).RequeueAfter, 10*time.Second)
+			require.Empty(t, w.keepStandbys(), "the step goes first")
+			w.clock.Step(10 * time.Second)
 			w.reconcile(standby)
-			require.Len(t, w.standbys(), 1, "it is replaced at once")
+			require.Len(t, w.standbys(), 1)
 			w.ray.Exit(jobID(step), 0)
 			w.expect(step, Succeeded, "")
 			w.clock.Step(time.Hour)

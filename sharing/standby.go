@@ -23,8 +23,11 @@ import (
 // the first one in keyAnnotation: its name has to match that, also for a release that knows no standbys.
 const (
 	// StandbyLabel is "true" on a cluster until a step claims it.
-	StandbyLabel      = "rayshare.dev/standby"
-	claimedAnnotation = "rayshare.dev/claimed-for"
+	StandbyLabel        = "rayshare.dev/standby"
+	claimedAnnotation   = "rayshare.dev/claimed-for"
+	claimedAtAnnotation = "rayshare.dev/claimed-at"
+	// replacementDelay lets the step that has claimed a standby go first: its submitter needs quota, and its job's start the node's CPUs.
+	replacementDelay = 10 * time.Second
 )
 
 // StandbyKey returns the key of the standbys that request can claim. It leaves out who shares the cluster, and how.
@@ -40,6 +43,15 @@ func IsStandby(cluster *rayv1.RayCluster) bool {
 
 // Claimed reports whether cluster was a standby until a step took it.
 func Claimed(cluster *rayv1.RayCluster) bool { return cluster.Annotations[claimedAnnotation] != "" }
+
+// JustClaimed returns the hash of the standby key under which cluster is yet to be replaced, or "" if it is time for that.
+func JustClaimed(cluster *rayv1.RayCluster, now time.Time) string {
+	// The step's clock may be ahead.
+	if at, _ := time.Parse(time.RFC3339, cluster.Annotations[claimedAtAnnotation]); now.Sub(at).Abs() < replacementDelay && cluster.DeletionTimestamp == nil {
+		return cluster.Annotations[keyAnnotation]
+	}
+	return ""
+}
 
 // keyHash is that of the steps that may use cluster.
 func keyHash(cluster *rayv1.RayCluster) string {
@@ -103,6 +115,7 @@ func (p *Pool) claimStandby(ctx context.Context, claim Claim) (map[string]*rayv1
 			// The step's own maxAge and profile count from here on.
 			delete(cluster.Annotations, maxAgeAnnotation)
 			cluster.Annotations[claimedAnnotation], cluster.Annotations[ProfileAnnotation] = claim.Key.Hash, claim.Template.Annotations[ProfileAnnotation]
+			cluster.Annotations[claimedAtAnnotation] = p.clock.Now().UTC().Format(time.RFC3339)
 			labelCluster(cluster, claim.Key)
 			p.grant(cluster, claim)
 			return nil

@@ -52,29 +52,31 @@ func (j *Janitor) once(cluster *rayv1.RayCluster, name, state string, do func() 
 func (j *Janitor) prepare(ctx context.Context, cluster *rayv1.RayCluster) bool {
 	ctx, cancel := context.WithTimeout(ctx, job.ReconcileTimeout)
 	defer cancel()
-	if cluster.DeletionTimestamp != nil {
-		return false
-	}
-	status := cluster.Status
-	if sharing.Claimed(cluster) {
+	status, justClaimed := cluster.Status, sharing.JustClaimed(cluster, j.Now()) != ""
+	if sharing.Claimed(cluster) && !justClaimed {
 		j.once(cluster, "replace a standby", "", func() error {
 			for _, entry := range j.KeepStandbys(ctx, cluster.Namespace) {
 				j.logSwept(entry)
 			}
 			return nil
 		})
+	}
+	if cluster.DeletionTimestamp != nil {
+		return false
+	}
+	if sharing.Claimed(cluster) {
 		// KubeRay notes the time whenever a pod has come or gone.
 		j.once(cluster, "label the pods", fmt.Sprint(status.LastUpdateTime, status.Head.PodName, status.AvailableWorkerReplicas), func() error { return j.labelPods(ctx, cluster) })
 	}
 	if !awaitsFirstJob(cluster) {
-		return false
+		return justClaimed
 	}
 	ready := meta.FindStatusCondition(status.Conditions, string(rayv1.HeadPodReady)).LastTransitionTime
 	if j.Now().Sub(ready.Time) < warmUpDelay {
 		return true
 	}
 	j.once(cluster, "warm the head up", ready.String(), func() error { return j.warmUp(ctx, cluster) })
-	return false
+	return justClaimed
 }
 
 // awaitsFirstJob reports whether the head is ready, and no step has had or is about to have a job on it.

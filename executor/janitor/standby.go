@@ -84,6 +84,9 @@ func (j *Janitor) KeepStandbys(ctx context.Context, namespace string) []Swept {
 			}
 		}
 	}
+	for _, cluster := range clusters {
+		held[sharing.JustClaimed(cluster, j.Now())]++
+	}
 	for _, hash := range slices.Sorted(maps.Keys(orders)) {
 		note(j.addStandbys(ctx, namespace, orders[hash], orders[hash].count-held[hash], clusters))
 	}

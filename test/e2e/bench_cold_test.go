@@ -37,16 +37,13 @@ func (s *scenario) timeOneStep(into *timings, pool, policy string) record {
 
 func BenchmarkDedicated(b *testing.B) {
 	s := benchScenario(b)
-	var cold, standby, unreplaced timings
+	var cold, standby timings
 	dedicated := func(into *timings) func() { return func() { s.timeOneStep(into, "", "scope: step") } }
 	figures.Rounds(3, func() {
 		dedicated(&cold)()
 		s.awaitQuiet()
-	}, s.withStandby(true, dedicated(&standby)), s.withStandby(false, dedicated(&unreplaced)))
-	figures.Report(b,
-		standby.against(&cold, "A dedicated step with a standby / from cold", 0.35),
-		unreplaced.against(&cold, "A dedicated step with a standby that is not replaced / from cold", 0),
-	)
+	}, s.withStandby(true, dedicated(&standby)))
+	figures.Report(b, standby.against(&cold, "A dedicated step with a standby / from cold", 0.35))
 }
 
 func BenchmarkDroppedWorkers(b *testing.B) {
