@@ -94,9 +94,9 @@ func (k *soak) locked(do func()) {
 func oneOf[T any](items ...T) T { return items[rand.N(len(items))] } //nolint:gosec // any mix will do
 
 // soakClusters are one that stays, and one that goes whenever it is unused, so that deletion races with new steps.
-// The first grows, drops its workers, and has each run's leftovers removed. The second is claimed from a standby.
+// The first grows, drops its workers, and has some runs' leftovers removed. The second is claimed from a standby.
 var soakClusters = [2][]string{
-	{"sharing: {idleTimeout: 45s, workersIdleTimeout: 5s, maxJobs: 4, maxClusters: 2, priority: $PRIORITY, leftovers: remove}"},
+	{"sharing: {idleTimeout: 45s, workersIdleTimeout: 5s, maxJobs: 4, maxClusters: 2, priority: $PRIORITY, leftovers: $LEFTOVERS}"},
 	{"sharing: {idleTimeout: 3s}", headOnly},
 }
 
@@ -108,7 +108,7 @@ func (k *soak) oneRun(s *scenario) {
 	}
 	entrypoint := fmt.Sprintf("%s && sleep %d && %s && exit %d", k.ledger.write("ran"), seconds, k.ledger.write(fmt.Sprint("exit-", code)), code)
 	cluster := slices.Clone(soakClusters[oneOf(0, 0, 0, 0, 0, 0, 0, 0, 0, 1)])
-	cluster[0] = strings.Replace(cluster[0], "$PRIORITY", oneOf("0", "0", "1"), 1)
+	cluster[0] = strings.NewReplacer("$PRIORITY", oneOf("0", "0", "1"), "$LEFTOVERS", oneOf("keep", "keep", "keep", "remove")).Replace(cluster[0])
 	var run client.Object
 	switch kind := oneOf("pod", "inline", "inline", "Tekton, StepAction", "Tekton, StepAction", "Tekton, sidecar"); kind {
 	case "pod", "inline":
