@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -68,7 +69,10 @@ print("actor found", ray.get(actor.look.remote()))
 		assert.Contains(t, log, "task found ['main.py']\n")
 		assert.Contains(t, log, "actor found ['main.py', 'task.json']\n")
 	}
-	assert.NotContains(t, s.print("entrypoint: pwd"), "/session_", "without a working_dir it is the image's")
+	// Ray's line with the entrypoint names the outputs file, which is in the session's folder.
+	printed := regexp.MustCompile(`(?m)^/.*`).FindString(s.print("entrypoint: pwd"))
+	require.NotEmpty(t, printed)
+	assert.NotContains(t, printed, "/session_", "without a working_dir it is the image's")
 }
 
 func TestJobThatWasGivenUpAsksForNothing(t *testing.T) {
