@@ -27,7 +27,7 @@ go_test = $(if $(2),go test -vet=off $(1) $(2) $(ARGS),true)
 
 LAB := test/lab/lab
 TOOLS := test/lab/tools
-SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo test/lab/ray test/lab/head-turn test/lab/stores manifests/render internal/lib/jobdir/cd.bash $(wildcard test/lab/*.sh)
+SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo test/lab/ray test/lab/head-turn test/lab/stores manifests/render $(wildcard test/lab/*.sh)
 
 # With E2E_CONTEXT, the tests run against that kubeconfig context and leave the lab alone.
 ifdef E2E_CONTEXT

@@ -2,9 +2,7 @@ package executor
 
 import (
 	"context"
-	"net/http"
 
-	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/rest"
@@ -139,6 +137,6 @@ func StoredSteps(ctx context.Context, reader client.Reader, namespace, name stri
 }
 
 // ThroughAPIServer returns an Options.Route for processes outside the Kubernetes cluster.
-func ThroughAPIServer(restConfig *rest.Config) (func(*rayv1.RayCluster) (string, *http.Client), error) {
+func ThroughAPIServer(restConfig *rest.Config) (api.Route, error) {
 	return raycluster.ThroughAPIServer(restConfig)
 }

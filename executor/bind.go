@@ -3,16 +3,20 @@ package executor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/queueing"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -31,6 +35,16 @@ func (e *Executor) bind(ctx context.Context, a *attempt, cluster *rayv1.RayClust
 	if err := e.checkRay(ctx, a, head); err != nil {
 		return err
 	}
+	if err := checkNodeAgent(a.Record, cluster); err != nil {
+		return err
+	}
+	if raycluster.HasNodeAgent(cluster) {
+		if err := e.jobs.PingNode(ctx, a.Attempt); node.IsUnauthorized(err) {
+			return e.tokenRefused(ctx, a, cluster)
+		} else if err != nil {
+			return result.Poll(a.Created, "waiting for cluster %s: %v", cluster.Name, err)
+		}
+	}
 	// The status may still name an earlier head, whose absence would later pass for the loss of the job.
 	if loss, err := e.clusters.HeadLoss(ctx, cluster, cluster.Status.Head.PodName); err != nil {
 		return err
@@ -47,6 +61,7 @@ func (e *Executor) bind(ctx context.Context, a *attempt, cluster *rayv1.RayClust
 	}
 	return a.Save(ctx, e.Client, func(r *record.Record) {
 		r.Bound, r.Session, r.HeadPod, r.HeadProcess = e.Now(), head.Session, cluster.Status.Head.PodName, process
+		r.Version, r.NodeAgent = record.Version, raycluster.HasNodeAgent(cluster)
 		r.Dashboard, r.LogFolder = raycluster.DashboardURL(cluster), raycluster.LogFolder(cluster)
 		r.WorkersStay = r.Step.Sharing.DropsWorkers() && queueing.Queued(cluster) && sharing.WantedWorkers(cluster) > 0
 		if hasToken := raycluster.TokenSource(cluster) != nil; hasToken && spec.RayBefore(head.Ray, spec.FirstTokenVersion) {
@@ -55,6 +70,19 @@ func (e *Executor) bind(ctx context.Context, a *attempt, cluster *rayv1.RayClust
 			r.HiddenFromKubeRay = hasToken && cluster.Spec.AuthOptions == nil
 		}
 	})
+}
+
+// checkNodeAgent refuses a step that needs the node agent on a cluster without one.
+func checkNodeAgent(r *record.Record, cluster *rayv1.RayCluster) error {
+	name := r.Step.NodeAgentField(r.Artifacts)
+	if name == "" || raycluster.HasNodeAgent(cluster) {
+		return nil
+	}
+	cure := "give the command of Ray's containers in cluster.spec, since the node agent has to start it"
+	if r.OnExisting() {
+		cure = fmt.Sprintf("its owner can add it with the patch that this prints: rayshare node-agent -n %s %s", cluster.Namespace, cluster.Name)
+	}
+	return spec.Invalid("step", strict.FieldError(field.NewPath(name), "needs rayshare's node agent, which cluster %s lacks; %s", cluster.Name, cure))
 }
 
 // checkRay ends a step whose cluster has a Ray that will not do. Its image need not have told.

@@ -158,7 +158,7 @@ func TestKubeRayIsToldTheDashboardsPort(t *testing.T) {
 
 func TestSubmitterMayNameThePullSecretThatTheChartDoes(t *testing.T) {
 	w := newWorld(t)
-	w.options.Submitter.PullSecrets = []string{"registry"}
+	w.options.Image.PullSecrets = []string{"registry"}
 	w.restart()
 	step := w.bind(w.step("a", anyJob+"submitter: {mode: pod, podTemplate: {spec: {imagePullSecrets: [{name: registry}]}}}"))
 	w.expect(step, Pending, "waiting for the submitter pod")

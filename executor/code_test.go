@@ -25,12 +25,19 @@ func TestLocalCodeIsUploadedOnceAndRequirementsAreRead(t *testing.T) {
 	for _, name := range []string{"a", "b"} {
 		w.bind(w.localStep(name, text))
 	}
-	uploads := w.ray.Uploads()
-	require.Len(t, uploads, 2)
+	assert.Empty(t, w.ray.Uploads(), "Ray gets none of it")
+	packs, err := os.ReadDir(filepath.Join(w.ray.Head.Folder, "packs"))
+	require.NoError(t, err)
+	assert.Len(t, packs, 2)
 	var environment RuntimeEnv
 	require.NoError(t, json.Unmarshal(w.ray.Accepted()[1].RuntimeEnv, &environment))
-	assert.Equal(t, "gcs://"+uploads[0], environment.WorkingDir)
-	assert.Equal(t, []string{"s3://bucket/lib.zip", "gcs://" + uploads[1]}, environment.PyModules)
+	assert.Empty(t, environment.WorkingDir)
+	assert.Equal(t, []string{"s3://bucket/lib.zip"}, environment.PyModules)
+	outfit := w.enter(w.ray.Accepted()[1])
+	assert.FileExists(t, filepath.Join(outfit.Folder, "requirements.txt"))
+	modules := filepath.Join(filepath.Dir(outfit.Folder), "modules")
+	assert.FileExists(t, filepath.Join(modules, "rayshare_step.py"))
+	assert.Equal(t, modules+":"+outfit.Folder, string(outfit.Variables["PYTHONPATH"]))
 	assert.JSONEq(t, `["torch==2.5"]`, string(environment.Pip))
 }
 

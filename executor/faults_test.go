@@ -220,11 +220,11 @@ func TestDriverFollowsItsRecordToAnotherCluster(t *testing.T) {
 	w := newWorld(t)
 	old, fresh := raytest.Start(t), w.ray
 	old.Refuse("/", http.StatusServiceUnavailable)
-	w.options.Route = func(cluster *rayv1.RayCluster) (string, *http.Client) {
+	w.options.Route = func(cluster *rayv1.RayCluster, port string) (string, *http.Client) {
 		if strings.HasSuffix(cluster.Name, "-0") {
-			return old.Route(cluster)
+			return old.Route(cluster, port)
 		}
-		return fresh.Route(cluster)
+		return fresh.Route(cluster, port)
 	}
 	w.restart()
 	step, first := w.step("train", "entrypoint: work"), w.executor

@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rayshare/rayshare/executor/internal/job"
-	"github.com/rayshare/rayshare/internal/lib/jobdir"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 	"github.com/rayshare/rayshare/internal/testenv"
@@ -71,7 +70,7 @@ func TestStepSucceedsOnlyOnceItsArtifactsAreStored(t *testing.T) {
 	outputs := w.expect(step, Succeeded, "succeeded").Outputs
 	assert.Equal(t, []Artifact{someArtifacts().Outputs[0], *someArtifacts().Log}, outputs.Artifacts)
 	assert.JSONEq(t, `{"loss":1}`, outputs.JSON())
-	assert.Equal(t, jobID(step), w.ray.Accepted()[1].Metadata[jobdir.RemovesKey])
+	w.awaitReleased(step)
 	assert.False(t, w.holds(step))
 }
 
@@ -119,7 +118,7 @@ func TestStoringEndsWithoutAReport(t *testing.T) {
 				w.addMover(*step, "mover-"+strconv.Itoa(i), corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted", Message: "no disk"})
 			}
 		},
-		"were not stored within 2h": func(w *world, step *Step) {
+		"nothing has moved for 2h": func(w *world, step *Step) {
 			w.addMover(*step, "mover", corev1.PodStatus{Phase: corev1.PodRunning})
 			w.clock.Step(job.StoreTimeout)
 		},

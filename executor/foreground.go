@@ -26,13 +26,13 @@ func RunStep(ctx context.Context, config *rest.Config, run Run, step Step, optio
 	}
 	interrupted := ctx.Done()
 	var timedOut <-chan time.Time
-	for said := ""; ; {
+	for said := (Status{}); ; {
 		status := driver.Drive(step)
 		if status.Phase.Final() {
 			return status, nil
 		}
-		if status.Message != said {
-			said = status.Message
+		if status.Message != said.Message || status.Progress != said.Progress {
+			said = status
 			progress(status)
 		}
 		select {

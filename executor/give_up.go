@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +44,7 @@ func (e *Executor) giveUp(ctx context.Context, a *attempt, err error) (result.Ve
 		if result.IsQueued(err) && a.Step.QueueTimeout.Passed(a.QueuedSince.Add(-time.Duration(a.QueuedFor)), now) {
 			return result.Verdict{Phase: Error, Message: fmt.Sprintf("the step's turn did not come within queueTimeout (%s): %s", a.Step.QueueTimeout, describe(err))}, true
 		}
-	case a.Started.IsZero() && !result.IsQueued(err) && (!a.Seen || result.Is[*result.Wait](err)) && a.Step.StartTimeout.Passed(cmp.Or(a.Dequeued, a.Created), now):
+	case a.Started.IsZero() && !result.IsQueued(err) && (!a.Seen || result.Is[*result.Wait](err)) && a.Step.StartTimeout.Passed(a.StartingSince(), now):
 		if a.Bound.IsZero() {
 			e.retireIfBroken(ctx, a)
 		}

@@ -75,18 +75,25 @@ func (e *Executor) awaitFit(ctx context.Context, p *pass) (bool, error) {
 	if err != nil {
 		return false, err
 	}
+	var unfit string
 	if sharing.Retired(cluster) != sharing.RetiredBroken {
-		unfit, err := e.jobs.Unfit(ctx, p.Attempt, cluster)
-		if unfit == "" || err != nil {
+		if unfit, err = e.jobs.Unfit(ctx, p.Attempt, cluster); unfit == "" || err != nil {
 			return err == nil, err
 		}
+	}
+	return false, e.replace(ctx, p, unfit)
+}
+
+// replace takes the step off its cluster. With a reason, it keeps every later one off too.
+func (e *Executor) replace(ctx context.Context, p *pass, unfit string) error {
+	if unfit != "" {
 		p.Logger(e.Log).Warn("the cluster is unfit, so the step takes a fresh one", "why", unfit)
 		if err := e.clusters.Pool.RetireUnfit(ctx, *p.Cluster, unfit); err != nil {
-			return false, err
+			return err
 		}
 	}
 	p.cluster = nil
-	return false, e.leave(ctx, p.attempt)
+	return e.leave(ctx, p.attempt)
 }
 
 func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, error) {

@@ -76,15 +76,15 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, er
 		Version: record.Version, Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.Now(), Step: effective,
 		DashboardURL: platform.DashboardURL, Artifacts: artifacts, RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
 	}
-	if r.Extras() != nil {
-		r.Version = record.ExtrasVersion
-	}
 	if err := cmp.Or(r.Step.RuntimeEnv.ReadLocalFiles(), r.Step.CheckSurroundings()); err != nil {
 		return nil, err
 	}
 	if r.OnExisting() {
-		_, err := e.clusters.Existing(ctx, e.run.Namespace, effective.Cluster.Existing)
-		return r, err
+		cluster, err := e.clusters.Existing(ctx, e.run.Namespace, effective.Cluster.Existing)
+		if err != nil {
+			return nil, err
+		}
+		return r, checkNodeAgent(r, cluster)
 	}
 	request, err := raycluster.Request(e.run.Namespace, effective)
 	if err != nil {

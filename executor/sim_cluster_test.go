@@ -20,7 +20,6 @@ import (
 	"github.com/rayshare/rayshare/executor/config"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
-	"github.com/rayshare/rayshare/internal/lib/jobdir"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
@@ -106,6 +105,9 @@ func (c *simCluster) serve(request *http.Request) *http.Response {
 		c.sim.checkStop(c.sim.stepOf(path.Base(folder)))
 		c.stopAsked[path.Base(folder)] = true
 	}
+	if folder, isRelease := strings.CutSuffix(request.URL.Path, "/release"); isRelease {
+		c.sim.checkRemoval(c.sim.stepOf(path.Base(folder)))
+	}
 	c.ray.ServeHTTP(recorder, request)
 	if request.Method == http.MethodPost {
 		for _, submission := range c.ray.Accepted()[c.accepted:] {
@@ -117,8 +119,6 @@ func (c *simCluster) serve(request *http.Request) *http.Response {
 			case submission.Metadata[rayjobs.KillsKey] != "":
 				c.sim.note("pending job to be killed")
 				c.sim.checkStop(c.sim.stepOf(submission.Metadata[rayjobs.KillsKey]))
-			case submission.Metadata[jobdir.RemovesKey] != "":
-				c.sim.checkRemoval(c.sim.stepOf(submission.Metadata[jobdir.RemovesKey]))
 			default:
 				c.sim.checkSubmission(c, c.sim.stepOf(submission.ID))
 			}

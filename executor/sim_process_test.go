@@ -62,11 +62,11 @@ func (s *sim) newProcess() (*process, Options) {
 	if s.rarely(3, "skewed") {
 		p.skew = pick(s, []time.Duration{-maxSkew, maxSkew}, nil)
 	}
-	route := func(cluster *rayv1.RayCluster) (string, *http.Client) {
+	route := func(cluster *rayv1.RayCluster, _ string) (string, *http.Client) {
 		// The name leads to whichever cluster has it now, as a Service's does.
 		return "http://" + cluster.Name + "." + cluster.Namespace, &http.Client{Transport: p}
 	}
-	return p, Options{Client: p, Cached: p.cache, Clock: p, Route: route, Engine: simEngine{}, Submitter: Image{Name: "rayshare:test"}}
+	return p, Options{Client: p, Cached: p.cache, Clock: p, Route: route, Engine: simEngine{}, Image: Image{Name: "rayshare:test"}}
 }
 
 func (s *sim) newController() *process {

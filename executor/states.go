@@ -7,6 +7,7 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
@@ -81,6 +82,9 @@ func (e *Executor) locked(ctx context.Context, p *pass) (err error) {
 			return err
 		}
 	}
+	if outdated := raycluster.Outdated(p.cluster); outdated != "" {
+		return e.replace(ctx, p, outdated)
+	}
 	if p.cluster, err = e.clusters.Pool.RestoreWorkers(ctx, p.cluster); err != nil {
 		return err
 	}
@@ -114,7 +118,7 @@ func (e *Executor) submitted(ctx context.Context, p *pass) error {
 		return err
 	}
 	workers, err := e.jobs.LateWorkers(ctx, p.Attempt)
-	return cmp.Or(err, result.Poll(p.Bound, "waiting for Ray to start job %s on cluster %s%s%s", p.ObjectName(), p.Cluster.Name, p.Step.PendingHint(), workers))
+	return cmp.Or(err, e.jobs.NodeFault(ctx, p.Attempt), result.Poll(p.Bound, "waiting for Ray to start job %s on cluster %s%s%s", p.ObjectName(), p.Cluster.Name, p.Step.PendingHint(), workers))
 }
 
 // running waits for the job to end.
@@ -127,7 +131,7 @@ func (e *Executor) running(ctx context.Context, p *pass) error {
 		return result.EndAs(Failed, "job %s ran longer than jobTimeout (%s) and was stopped", p.ObjectName(), p.Step.JobTimeout)
 	}
 	stall, stallErr := e.jobs.Stall(ctx, p.Attempt, p.job)
-	return cmp.Or(err, stallErr, result.Poll(p.Started, "job %s is running on cluster %s%s%s", p.ObjectName(), p.Cluster.Name, workers, stall))
+	return cmp.Or(err, e.jobs.NodeFault(ctx, p.Attempt), stallErr, result.Poll(p.Started, "job %s is running on cluster %s%s%s", p.ObjectName(), p.Cluster.Name, workers, stall))
 }
 
 // storing waits for the job's files to get where they belong.

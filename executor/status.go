@@ -39,6 +39,7 @@ func (e *Executor) waitingStatus(holder sharing.Holder, a *attempt, err error) (
 		event, status.Requeue = onTurn, wait.Jitter(behindRequeue, 0.25)
 	}
 	if found {
+		status.Progress = waiting.Progress
 		e.backoff.Forget(holder)
 	}
 	// Heartbeats ride on advances.

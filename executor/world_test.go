@@ -48,7 +48,7 @@ func newWorld(t *testing.T) *world {
 	w.object = &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: testenv.Namespace(t), Name: "train"}}
 	require.NoError(t, testenv.API.Create(t.Context(), w.object))
 	w.run = Run{APIVersion: "argoproj.io/v1alpha1", Kind: "Workflow", Namespace: w.object.Namespace, Name: w.object.Name, UID: w.object.UID}
-	w.options = Options{Client: testenv.API, Clock: w.clock, Route: w.ray.Route, Submitter: Image{Name: "rayshare:test"}}
+	w.options = Options{Client: testenv.API, Clock: w.clock, Route: w.ray.Route, Image: Image{Name: "rayshare:test"}}
 	w.configure(testConfig)
 	w.restart()
 	return w

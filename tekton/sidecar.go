@@ -26,8 +26,8 @@ type Sidecar struct {
 // StartSidecar returns a sidecar that works until ctx ends. If options names no image for
 // submitter pods, it is the sidecar's own.
 func StartSidecar(ctx context.Context, config *rest.Config, task *Task, options executor.Options) (*Sidecar, error) {
-	if options.Submitter.Name == "" {
-		options.Submitter = ownImage(task.pod)
+	if options.Image.Name == "" {
+		options.Image = ownImage(task.pod)
 	}
 	options.Engine = task.Engine()
 	driver, err := executor.StartDriver(ctx, config, task.Run, options)

@@ -1,78 +1,91 @@
 package mover
 
 import (
-	"archive/zip"
-	"bufio"
-	"compress/gzip"
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
-	"github.com/argoproj/argo-workflows/v3/util/archive"
+	s3driver "github.com/argoproj/argo-workflows/v3/workflow/artifacts/s3"
+	"github.com/klauspost/pgzip"
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/argo/artifacts"
 	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/unpack"
+	"github.com/rayshare/rayshare/internal/lib/files"
 )
 
-// Save implements artifact.Store. It moves path away.
-func (s *Store) Save(ctx context.Context, output artifact.Artifact, path string) error {
+// gzipBlock and maxGzipThreads bound the memory for compressing.
+const gzipBlock, maxGzipThreads = 512 << 10, 8
+
+// Save implements artifact.Store.
+func (s *Store) Save(ctx context.Context, output artifact.Artifact, tree files.Source, size int64) error {
 	whole, driver, err := s.open(ctx, output)
 	if err != nil {
 		return err
 	}
-	scratch := path + ".saving"
-	defer os.RemoveAll(scratch) //nolint:errcheck // it only frees room early
 	// The name is the archive's one entry, and tells a store the content's type.
-	folder, name := filepath.Join(scratch, "contents"), artifacts.BaseName(*whole)
+	name := artifacts.BaseName(*whole)
 	if key, _ := whole.GetKey(); whole.Path == "" {
 		name = filepath.Base(key)
 	}
-	saved := filepath.Join(folder, name)
-	if err := errors.Join(os.MkdirAll(folder, 0o700), os.Rename(path, saved)); err != nil {
+	name, archive := archiver(whole.GetArchive(), name, tree)
+	if inner, isS3 := unwrap(driver).(*s3driver.ArtifactDriver); isS3 {
+		b, err := openBucket(ctx, inner, whole.S3.Bucket)
+		if err == nil {
+			err = b.create(ctx, whole.S3.CreateBucketIfNotPresent)
+		}
+		switch {
+		case err != nil:
+			return err
+		case archive != nil:
+			return b.put(ctx, whole.S3.Key, name, size, archive)
+		}
+		return b.putTree(ctx, whole.S3.Key, name, tree, func(link string) {
+			s.note("output artifact %s lacks %q, since S3 has no links; use an archive to keep them", whole.Name, link)
+		})
+	}
+	folder, err := os.MkdirTemp(s.scratch, "")
+	if err != nil {
 		return err
 	}
-	return call(ctx, func() (err error) {
-		switch strategy := whole.GetArchive(); {
-		case strategy.None == nil:
-			saved, err = pack(strategy, saved)
-		case whole.S3 == nil:
-			// S3's driver skips links. Others follow them, also to this pod's credentials.
-			err = unpack.CheckLinks(folder)
+	defer files.Remove(folder) //nolint:errcheck // it only frees room early
+	location := filepath.Join(folder, name)
+	if err := filling(ctx, folder, func(int64) {}, func() error {
+		if archive != nil {
+			return writeFile(location, archive)
 		}
+		if err := files.Unpack(location, tree); err != nil {
+			return err
+		}
+		// The drivers follow links, also to this pod's credentials.
+		return files.CheckLinks(folder)
+	}); err != nil {
+		return err
+	}
+	return call(ctx, func() error { return driver.Save(location, whole) })
+}
+
+// archiver returns the name of a tree's archive and what writes that, or the tree's own name and nil.
+func archiver(strategy *wfv1.ArchiveStrategy, name string, tree files.Source) (string, func(io.Writer) error) {
+	switch {
+	case strategy.None != nil:
+		return name, nil
+	case strategy.Zip != nil:
+		return name + ".zip", func(w io.Writer) error { return files.WriteZip(w, tree.Under(name)) }
+	}
+	return name + ".tgz", func(w io.Writer) error {
+		// Its blocks are compressed side by side, and make one ordinary gzip stream.
+		compressor, err := pgzip.NewWriterLevel(w, int(ptr.Deref(ptr.Deref(strategy.Tar, wfv1.TarStrategy{}).CompressionLevel, pgzip.DefaultCompression)))
 		if err != nil {
 			return err
 		}
-		return driver.Save(saved, whole)
-	})
-}
-
-// pack returns an archive of path, which is alone in its folder.
-func pack(strategy *wfv1.ArchiveStrategy, path string) (string, error) {
-	folder := filepath.Dir(path)
-	name, write := folder+".tgz", func(out io.Writer) error {
-		return archive.TarGzToWriter(path, int(ptr.Deref(ptr.Deref(strategy.Tar, wfv1.TarStrategy{}).CompressionLevel, gzip.DefaultCompression)), out)
-	}
-	if strategy.Zip != nil {
-		// Argo's own writer drops modes, and makes an empty file of a link.
-		name, write = folder+".zip", func(out io.Writer) error {
-			entries := zip.NewWriter(out)
-			if err := entries.AddFS(os.DirFS(folder)); err != nil {
-				return fmt.Errorf("%w; for links and names that are not UTF-8, use archive.tar", err)
-			}
-			return entries.Close()
+		if err := compressor.SetConcurrency(gzipBlock, min(runtime.GOMAXPROCS(0)+1, maxGzipThreads)); err != nil {
+			return err
 		}
+		return cmp.Or(files.WriteTar(compressor, tree.Under(name)), compressor.Close())
 	}
-	file, err := os.Create(name)
-	if err != nil {
-		return "", err
-	}
-	// Argo's writer drops the errors of its last writes, and this remembers them.
-	buffered := bufio.NewWriterSize(file, 1<<20)
-	return name, errors.Join(write(buffered), buffered.Flush(), file.Close())
 }

@@ -1,5 +1,5 @@
-// Package mover reads and writes Argo's artifacts with Argo's own drivers. They bring the SDKs of several
-// clouds, so only the program rayshare-mover imports it.
+// Package mover reads and writes Argo's artifacts: in S3 and over HTTP as streams, and elsewhere with Argo's own
+// drivers. Those bring the SDKs of several clouds, so only the program rayshare-mover imports it.
 package mover
 
 import (
@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -24,11 +25,14 @@ import (
 type Store struct {
 	repository  *wfv1.ArtifactLocation
 	credentials credentials
+	// scratch is a folder for what has to stop on this pod's disk.
+	scratch string
+	note    func(format string, args ...any)
 }
 
 // Open returns the store of a step's artifacts, whose credentials are in a folder.
-func Open(set *artifact.Set, credentialsFolder string) (*Store, error) {
-	s := &Store{credentials: credentials(credentialsFolder)}
+func Open(set *artifact.Set, credentialsFolder, scratch string, note func(format string, args ...any)) (*Store, error) {
+	s := &Store{credentials: credentials(credentialsFolder), scratch: scratch, note: note}
 	if set.Repository == nil {
 		return s, nil
 	}
@@ -59,6 +63,11 @@ func (s *Store) open(ctx context.Context, a artifact.Artifact) (*wfv1.Artifact, 
 	}
 	driver, err := drivers.NewDriver(ctx, whole, s.credentials)
 	return whole, driver, err
+}
+
+// unwrap returns the driver behind Argo's logging one. Its exported fields have the credentials, read as Argo reads them.
+func unwrap(driver common.ArtifactDriver) any {
+	return reflect.ValueOf(driver).Elem().FieldByName("ArtifactDriver").Interface()
 }
 
 // call gives up on a driver once ctx ends. Drivers take no context, so the call itself goes on until the process exits.

@@ -26,11 +26,11 @@ func main() {
 	flag.Parse()
 	// Argo's drivers would write between the lines of the job's log, and quote URLs whole. Their errors go into the report.
 	logrus.SetOutput(io.Discard)
-	// S3's client takes a buffer of 16 MiB for each upload.
+	// Most of its memory is buffers for parts.
 	debug.SetGCPercent(50)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := submitter.RunInPod(ctx, *submissionPath, os.Stdout, os.Stderr, func(set *artifact.Set) (artifact.Store, error) {
-		return mover.Open(set, artifact.CredentialsFolder)
+	err := submitter.RunInPod(ctx, *submissionPath, os.Stdout, os.Stderr, func(set *artifact.Set, around submitter.Surroundings) (artifact.Store, error) {
+		return mover.Open(set, artifact.CredentialsFolder, around.Scratch, around.Note)
 	})
 	if stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "rayshare:", err)

@@ -62,7 +62,7 @@ func (f *pluginFlags) serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	t.Options.Submitter = f.image
+	t.Options.Image = f.image
 	return plugin.Serve(ctx, t, executor.Server{Token: token}, listener)
 }
 

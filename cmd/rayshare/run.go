@@ -115,7 +115,7 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 			command.PrintErrln("rayshare: if this process is killed, its job goes on until the script's step ends:", err)
 		}
 	}
-	say := func(status executor.Status) { command.PrintErrln("rayshare:", status.Message) }
+	say := newNarrator(command.ErrOrStderr()).say
 	status, err := executor.RunStep(ctx, t.Config, run, step, t.Options, say)
 	// An interrupted step is an Error if its job was not seen to stop. The guard then keeps trying.
 	if guard != nil && (ctx.Err() == nil || status.Phase != executor.Error) {

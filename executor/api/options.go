@@ -24,14 +24,16 @@ type Options struct {
 	Log    *slog.Logger
 	// LockLifetime defaults to DefaultLockLifetime.
 	LockLifetime time.Duration
-	// Submitter is the image of submitter pods. Default: the one that the chart names in the namespace.
-	Submitter Image
+	// Image is that of submitter pods and of the node agent. Default: the one that the chart names in the namespace.
+	Image Image
 	// Engine, if set, lets an Executor stop the jobs of the attempts that its steps replace.
 	Engine Engine
-	// Route returns the address of a cluster's dashboard, and the client that reaches it.
-	// Default: its Service, directly.
-	Route func(*rayv1.RayCluster) (string, *http.Client)
+	// Route defaults to the head's Service, directly.
+	Route Route
 }
+
+// Route returns the address of a port of a cluster's head, and the client that reaches it.
+type Route func(cluster *rayv1.RayCluster, port string) (string, *http.Client)
 
 // Image says how to get rayshare's own image.
 type Image struct {

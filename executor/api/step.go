@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -86,6 +87,8 @@ type Status struct {
 	Outputs Outputs
 	// Requeue is when to advance the step again, unless the phase is final.
 	Requeue time.Duration
+	// Progress is set while the step's files are on their way.
+	Progress node.Progress
 	// Grace is how long the job may take to end once it is stopped, if the step says.
 	Grace time.Duration
 }

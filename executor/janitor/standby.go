@@ -72,6 +72,8 @@ func (j *Janitor) KeepStandbys(ctx context.Context, namespace string) []Swept {
 			var problem error
 			switch {
 			case held[hash] >= order.count || sharing.MaxAgeOf(cluster) != time.Duration(ptr.Deref(order.step.Sharing.MaxAge, 0)):
+			case raycluster.Outdated(cluster) != "":
+				reason = "standby, and " + raycluster.Outdated(cluster)
 			// Steps take the oldest, and would wait for this one in vain.
 			case order.step.StartTimeout.Passed(unreadySince(cluster, j.Now()), j.Now()):
 				reason, problem = "standby, and not ready", fmt.Errorf("it has not been ready for startTimeout (%s); a step of profile %s would say why", order.step.StartTimeout, order.step.ProfileName())

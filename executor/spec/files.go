@@ -63,8 +63,8 @@ func (r *RuntimeEnv) ReadLocalFiles() error {
 	if len(errs) == 0 {
 		r.validate(&errs, path)
 	}
-	_, _, packErrs := r.Pack()
-	return Invalid("step", append(errs, packErrs...)...)
+	_, _, listErrs := r.LocalCode()
+	return Invalid("step", append(errs, listErrs...)...)
 }
 
 func (r *RuntimeEnv) readFileFields(errs *Errors, path *field.Path) {
@@ -89,23 +89,27 @@ func readConda(path string) (json.RawMessage, error) {
 	return read.JSON, Invalid("file", read.Errors...)
 }
 
-// Pack returns the environment with URIs in place of local paths, and the packages that they stand for.
-func (r RuntimeEnv) Pack() (RuntimeEnv, []bundle.Package, field.ErrorList) {
+// HasLocalCode reports whether there is code to send from this machine.
+func (r RuntimeEnv) HasLocalCode() bool {
+	return isLocal(r.WorkingDir) || slices.ContainsFunc(r.PyModules, isLocal)
+}
+
+// LocalCode lists the code on this machine. It returns the working_dir, and one entry for each of py_modules, with nil for a URI.
+func (r RuntimeEnv) LocalCode() (workingDir *bundle.Code, modules []*bundle.Code, _ field.ErrorList) {
 	var errs Errors
-	var packages []bundle.Package
-	replace := func(location *string, at *field.Path, pack func(string, []string) (bundle.Package, error)) {
-		if isLocal(*location) {
-			p, err := pack(*location, r.Excludes)
-			errs.AddIf(err != nil, at, "%v", err)
-			*location, packages = p.URI, append(packages, p)
+	list := func(location string, at *field.Path, list func(string, []string) (bundle.Code, error)) *bundle.Code {
+		if !isLocal(location) {
+			return nil
 		}
+		code, err := list(location, r.Excludes)
+		errs.AddIf(err != nil, at, "%v", err)
+		return &code
 	}
-	replace(&r.WorkingDir, field.NewPath("runtimeEnv", "working_dir"), bundle.WorkingDir)
-	r.PyModules = slices.Clone(r.PyModules)
-	for i := range r.PyModules {
-		replace(&r.PyModules[i], field.NewPath("runtimeEnv", "py_modules").Index(i), bundle.Module)
+	workingDir = list(r.WorkingDir, field.NewPath("runtimeEnv", "working_dir"), bundle.WorkingDir)
+	for i, module := range r.PyModules {
+		modules = append(modules, list(module, field.NewPath("runtimeEnv", "py_modules").Index(i), bundle.Module))
 	}
-	return r, packages, field.ErrorList(errs)
+	return workingDir, modules, field.ErrorList(errs)
 }
 
 // Downloads returns the URIs that Ray downloads code from.

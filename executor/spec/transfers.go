@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/bundle"
+	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 )
@@ -91,7 +91,7 @@ func (s *Spec) CheckSurroundings() error {
 	}
 	if len(s.Files.Outputs) > 0 {
 		here, _ := os.Getwd()
-		probe, err := os.MkdirTemp(".", bundle.ScratchPattern)
+		probe, err := os.MkdirTemp(".", files.ScratchPattern)
 		if err == nil {
 			err = os.Remove(probe)
 		}
@@ -103,4 +103,21 @@ func (s *Spec) CheckSurroundings() error {
 // NeedsKubelet reports whether the job takes variables from Secrets or ConfigMaps, which only a pod is given.
 func (s *Spec) NeedsKubelet() bool {
 	return len(s.EnvFrom) > 0 || slices.ContainsFunc(s.Env, func(variable corev1.EnvVar) bool { return variable.ValueFrom != nil })
+}
+
+// NodeAgentField names a field of the step that only a cluster with the node agent can serve, or returns "".
+func (s *Spec) NodeAgentField(artifacts *artifact.Set) string {
+	switch {
+	case len(s.Env) > 0:
+		return "env"
+	case len(s.EnvFrom) > 0:
+		return "envFrom"
+	case len(s.PassEnv) > 0:
+		return "passEnv"
+	case len(s.Files.Outputs) > 0:
+		return "files.outputs"
+	case artifacts.InFolder():
+		return "artifacts"
+	}
+	return ""
 }

@@ -7,14 +7,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/rayshare/rayshare/internal/lib/jobdir"
+	"github.com/rayshare/rayshare/internal/lib/node"
 )
 
 func (s *Spec) validateVariables(errs *Errors) {
 	inEnv := map[string]bool{}
 	name := func(at *field.Path, name string) {
 		_, twice := s.RuntimeEnv.EnvVars[name]
-		errs.AddIf(!jobdir.ValidName(name), at, "must be a name that a shell lets a program set: letters, digits and _, such as HF_TOKEN")
+		errs.AddIf(!node.ValidName(name), at, "must be a name that a shell lets a program set: letters, digits and _, such as HF_TOKEN")
 		errs.AddIf(name == OutputsVariable || strings.HasPrefix(name, "RAYSHARE_JOB_DIR"), at, "is set by rayshare; remove it")
 		errs.AddIf(twice, at, "%s is also in runtimeEnv.env_vars, where anyone can read it; keep one", name)
 	}
@@ -29,7 +29,7 @@ func (s *Spec) validateVariables(errs *Errors) {
 	}
 	for i, source := range s.EnvFrom {
 		at := field.NewPath("envFrom").Index(i)
-		errs.AddIf(source.Prefix != "" && !jobdir.ValidName(source.Prefix+"_"), at.Child("prefix"), "must have only letters, digits and _")
+		errs.AddIf(source.Prefix != "" && !node.ValidName(source.Prefix+"_"), at.Child("prefix"), "must have only letters, digits and _")
 		switch {
 		case (source.SecretRef == nil) == (source.ConfigMapRef == nil):
 			errs.AddIf(true, at, "must have either secretRef or configMapRef")

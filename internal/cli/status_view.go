@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/http"
 	"reflect"
 	"slices"
 	"strings"
@@ -19,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/inspect"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 )
@@ -36,7 +36,7 @@ type StatusView struct {
 	Format    Format
 	Namespace string
 	// Route is that of executor.Options, for asking Ray about leftovers.
-	Route func(*rayv1.RayCluster) (string, *http.Client)
+	Route api.Route
 }
 
 // Print prints them once.

@@ -135,6 +135,9 @@ func Namespace(tb testing.TB) string {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
 	require.NoError(tb, API.Create(tb.Context(), namespace))
 	require.NoError(tb, API.Create(tb.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: "rayshare-ray-token"}}))
+	require.NoError(tb, API.Create(tb.Context(), &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: "rayshare-image"}, Data: map[string]string{"image": "rayshare:test"},
+	}))
 	return namespace.Name
 }
 

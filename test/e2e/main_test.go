@@ -35,7 +35,7 @@ const (
 var (
 	kubeContext = os.Getenv("RAYSHARE_E2E_CONTEXT")
 	api         kube.Connection
-	route       func(*rayv1.RayCluster) (string, *http.Client)
+	route       func(*rayv1.RayCluster, string) (string, *http.Client)
 )
 
 func TestMain(m *testing.M) {

@@ -31,7 +31,7 @@ func (s *scenario) ray(cluster sharing.ClusterRef) rayjobs.Client {
 	}
 	assert.NoError(s, api.Get(s.Context(), s.key(name), &secret))
 	ray := rayjobs.Client{Token: string(secret.Data["auth_token"])}
-	ray.URL, ray.HTTP = route(clusterStub(cluster))
+	ray.URL, ray.HTTP = route(clusterStub(cluster), "8265")
 	return ray
 }
 

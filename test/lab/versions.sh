@@ -25,7 +25,7 @@ GOLANGCI_LINT=2.12.2
 SHELLCHECK=0.11.0
 
 # The commit of the last release, from which a test upgrades.
-RELEASED=52cc881
+RELEASED=d29921f
 
 # A lab that is running keeps its stack unless another is asked for.
 STACK=${STACK:-$(cat "$CACHE/run/stack" 2>/dev/null || echo default)}

@@ -1,60 +1,62 @@
 package job
 
 import (
-	"archive/tar"
-	"bytes"
-	"crypto/sha256"
-	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/internal/lib/jobdir"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/lib/node/agent"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 )
 
-// A job can write the packed files itself, so they are not trusted.
-func TestNothingThatAJobSendsLeavesTheWorkingDirectory(t *testing.T) {
-	outside := t.TempDir()
-	link := func(name, target string) tar.Header {
-		return tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target}
-	}
-	for problem, headers := range map[string][]tar.Header{
-		"":                            {{Name: "0/weights"}, link("0/latest", "weights")},
-		"path escapes":                {{Name: "0/weights"}, {Name: "../../escaped"}},
-		"neither a file nor a folder": {link("0", outside)},
-		`model was not brought back: the link "up"`: {{Name: "0/weights"}, link("0/up", "../..")},
-	} {
-		here := filepath.Join(outside, "here")
-		require.NoError(t, os.RemoveAll(here))
-		require.NoError(t, os.Mkdir(here, 0o750))
-		t.Chdir(here)
-		var part bytes.Buffer
-		entries, ray := tar.NewWriter(&part), raytest.Start(t)
-		for _, header := range headers {
-			require.NoError(t, entries.WriteHeader(&header))
-		}
-		require.NoError(t, entries.Close())
-		ray.WriteFile("a-files/0", part.String())
-		ray.WriteFile("a-files.json", fmt.Sprintf(`{"parts": ["%x"], "missing": [1]}`, sha256.Sum256(part.Bytes())))
+func shell(t *testing.T, folder, script string) {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), "sh", "-exc", script)
+	command.Dir = folder
+	output, err := command.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+}
 
-		report := fetchHere(t.Context(), jobdir.Folder{Ray: ray.Client(), JobID: "a", Session: "session_0"},
-			rayjobs.Job{DriverNode: raytest.Node, DriverAgent: "http://node:1"}, []string{"model", "absent"})
-		left, err := filepath.Glob(filepath.Join(here, "*"))
-		require.NoError(t, err)
-		if problem == "" {
-			assert.Equal(t, submitter.Report{Outputs: []submitter.Outcome{submitter.Stored, submitter.Missing}}, report)
-			assert.FileExists(t, "model/weights")
-			assert.Len(t, left, 1)
-		} else {
-			assert.Contains(t, report.Problem, problem)
-			assert.Empty(t, left, problem)
-		}
-		assert.NoFileExists(t, filepath.Join(outside, "escaped"))
+func TestOutputsAreNeverThrownAway(t *testing.T) {
+	const folder, file = "mkdir -p model/sub; echo new >model/sub/weights", "echo new >model"
+	for name, c := range map[string]struct{ here, job, check, problem string }{
+		"folders merge":           {"mkdir model; touch model/old", folder, "test -f model/old; grep new model/sub/weights", ""},
+		"a link to a folder":      {"mkdir ../disk; ln -s ../disk model", folder, "test -L model; grep new ../disk/sub/weights", ""},
+		"a link to a file":        {"touch ../disk; ln -s ../disk model", file, "test -L model; grep new ../disk", ""},
+		"a link to nothing":       {"ln -s ../disk model", folder, "grep new ../disk/sub/weights", ""},
+		"a file for a folder":     {"touch model", folder, "grep new model/sub/weights", ""},
+		"a link that a job left":  {"mkdir model ../disk; ln -s ../../disk model/sub", folder, `grep new model/sub/weights; test -z "$(ls ../disk)"`, ""},
+		"absolute links":          {"", folder + `; ln -s /etc model/out; ln -s "$PWD/model/sub" model/in`, `test "$(readlink model/out)" = /etc; grep new model/in/weights`, ""},
+		"the output is a link":    {"", "mkdir run; echo new >run/weights; ln -s run model", "test ! -L model; grep new model/weights", ""},
+		"a read-only folder":      {"", folder + "; chmod 555 model/sub", "grep new model/sub/weights", ""},
+		"times and odd names":     {"", folder + `; touch -d @1000000000.5 "model/$(printf '\377')"`, `test "$(stat -c %.1Y model/$(printf '\377'))" = 1000000000.5`, ""},
+		"a folder for a file":     {"mkdir model; touch model/old", file, "test -f model/old; grep new a-outputs/model", "model is a folder here, and none in the job; what there is of it is in a-outputs/model"},
+		"a folder for one within": {"mkdir -p model/sub/weights", folder + "; touch model/a", "test ! -e model/a; grep new a-outputs/model/sub/weights", "a-outputs/model"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			here, ray := filepath.Join(t.TempDir(), "here"), raytest.Start(t)
+			require.NoError(t, os.Mkdir(here, 0o750))
+			t.Chdir(here)
+			shell(t, here, c.here)
+			paths := []string{"model", "absent"}
+			require.NoError(t, ray.NodeAgent().Register(t.Context(), "a", node.Job{Outputs: paths}))
+			outfit, err := ray.Head.Enter(t.Context(), agent.Entry{Hook: node.Hook{Job: "a"}, Process: os.Getpid(), Here: t.TempDir()})
+			require.NoError(t, err)
+			shell(t, outfit.Folder, c.job)
+
+			report := fetchHere(t.Context(), ray.NodeAgent(), "a", paths, &node.Meter{})
+			shell(t, here, c.check+`; test -z "$(find . -name '.rayshare-*')"`)
+			if c.problem == "" {
+				assert.Equal(t, submitter.Report{Outputs: []submitter.Outcome{submitter.Stored, submitter.Missing}}, report)
+			} else {
+				assert.Contains(t, report.Problem, c.problem)
+			}
+		})
 	}
 }

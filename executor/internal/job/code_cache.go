@@ -2,14 +2,10 @@ package job
 
 import (
 	"context"
-	"path"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
-	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
@@ -46,7 +42,7 @@ func endedHolder(ctx context.Context, ray rayjobs.Client, uris []string) (string
 	for _, uri := range uris {
 		var holders []string
 		for _, environment := range held {
-			if id, ours := strings.CutSuffix(path.Base(environment.EnvVars[spec.OutputsVariable]), record.OutputsFile("")); ours && environment.Downloads(uri) {
+			if id := environment.Hook.Job; id != "" && environment.Downloads(uri) {
 				holders = append(holders, id)
 			}
 		}

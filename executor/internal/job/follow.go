@@ -1,7 +1,6 @@
 package job
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -136,7 +135,7 @@ func (m *Manager) LateWorkers(ctx context.Context, a *Attempt) (string, error) {
 		}
 		return raycluster.RefusalClause(cluster), nil
 	}
-	late := a.Step.StartTimeout.Passed(cmp.Or(a.Dequeued, a.Created), m.Now())
+	late := a.Step.StartTimeout.Passed(a.StartingSince(), m.Now())
 	cluster, err := m.Clusters.Get(ctx, *a.Cluster)
 	if late && err == nil && sharing.Starting(cluster) {
 		// The cache may be behind, and this stops a job.

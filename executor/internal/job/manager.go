@@ -10,7 +10,7 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/raystate"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/internal/lib/bundle"
+	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 	"github.com/rayshare/rayshare/sharing"
@@ -45,12 +45,15 @@ type Attempt struct {
 	rayOf sharing.ClusterRef
 	// Log, if set, gets the job's log.
 	Log *submitter.Log
-	// shipped is when the job's code was last made sure of on the cluster, and launch the job as this process submits it.
-	shipped time.Time
-	launch  *submitter.Launch
-	// passed has the variables of passEnv. Its URI is random, so it is made once.
-	passed *bundle.Package
-	fetch  *fetch
+	// node is the client for its node agent, and nodeAsked when that was last asked for faults.
+	node      *node.Client
+	nodeAsked time.Time
+	// transfer is what this process is sending or fetching.
+	transfer *transfer
+	// cargo is what it has sent, and shipped when it last made sure of that on the cluster.
+	cargo    *cargo
+	shipped  time.Time
+	progress progress
 	// codeIsFresh is set once there is no more reason to wait for Ray to drop an old download.
 	codeIsFresh bool
 	// sawClearing is set once the step has had to wait for another run's leftovers to go.
@@ -75,7 +78,7 @@ func (m *Manager) Dashboard(ctx context.Context, a *Attempt) (rayjobs.Client, er
 	if err != nil {
 		return rayjobs.Client{}, err
 	}
-	a.Ray, a.rayOf = &ray, *a.Cluster
+	a.Ray, a.rayOf, a.node = &ray, *a.Cluster, nil
 	return ray, nil
 }
 

@@ -15,19 +15,17 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/jobdir"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 const (
-	// StoreTimeout keeps a store that hangs from holding a cluster for good.
+	// StoreTimeout is how long no byte may move. It keeps a store that hangs from holding a cluster for good.
 	StoreTimeout = 2 * time.Hour
 	// MoverTimeout is how long a step waits for a submitter pod in place of one that has gone.
 	MoverTimeout = 5 * time.Minute
 	// moverPods is how many pods KubeRay's Job tries.
-	moverPods     = 3
-	removeTimeout = 10 * time.Second
+	moverPods = 3
 )
 
 // Store returns nil once the files of an ended job are stored, or never will be, and the record has its verdict.
@@ -84,15 +82,19 @@ func (m *Manager) awaitMover(ctx context.Context, a *Attempt, reader client.Read
 		}
 	}
 	a.moverMissing.note(!running, m.Now())
+	var storing error
+	if running {
+		storing = m.moving(a, time.Time{}, m.nodeStatus(ctx, a).Progress, fmt.Sprintf("waiting for the submitter to store the artifacts of job %s, which has ended", a.ObjectName()))
+	}
 	switch {
 	case !running && failed >= moverPods, a.moverMissing.Lasted(MoverTimeout):
 		return report, result.EndAs(api.Error, "the submitter ended before it had stored the artifacts: %s", trouble)
-	case m.Now().Sub(a.Storing.At) >= StoreTimeout:
-		return report, result.EndAs(api.Error, "its artifacts were not stored within %s; let the job write large ones itself, with files.byReference", spec.Duration(StoreTimeout))
+	case m.Now().Sub(a.idleSince(a.Storing.At)) >= StoreTimeout:
+		return report, result.EndAs(api.Error, "its artifacts were not stored: nothing has moved for %s", spec.Duration(StoreTimeout))
 	case !running:
 		return report, result.WaitFor("a submitter to store the artifacts of job %s: %s", a.ObjectName(), trouble)
 	}
-	return report, result.WaitFor("the submitter to store the artifacts of job %s, which has ended", a.ObjectName())
+	return report, storing
 }
 
 // reportOf returns what a submitter pod has said of the job's files. The first pod to say anything is the last that is started.
@@ -150,9 +152,7 @@ func (m *Manager) stopStoring(ctx context.Context, a *Attempt) error {
 // closeUnstored ends a step that is stopped before its files are stored. Its job has ended with verdict. Nothing may go
 // on writing its outputs, where a retry writes its own.
 func (m *Manager) closeUnstored(ctx context.Context, a *Attempt, verdict result.Verdict, more func(*record.Record)) error {
-	if a.fetch != nil {
-		a.fetch.stop()
-	}
+	a.stopTransfer()
 	if a.Artifacts != nil && len(a.Artifacts.Outputs) > 0 {
 		if err := DeleteRayJob(ctx, m.Client, RayJobStub(a.Record)); err != nil {
 			return err
@@ -163,28 +163,4 @@ func (m *Manager) closeUnstored(ctx context.Context, a *Attempt, verdict result.
 		verdict.Message += fmt.Sprintf("; job %s had succeeded, but its files were not yet stored", a.ObjectName())
 	}
 	return m.Close(ctx, a, verdict, more)
-}
-
-func (m *Manager) folderOf(ctx context.Context, a *Attempt) (jobdir.Folder, error) {
-	ray, err := m.Dashboard(ctx, a)
-	return jobdir.Folder{Ray: ray, JobID: a.ObjectName(), Session: a.Session, LogFolder: a.LogFolder}, err
-}
-
-// removeFolder is called once the step has its verdict. If it fails, a later job removes the folder.
-func (m *Manager) removeFolder(ctx context.Context, a *Attempt) {
-	kept := !a.Verdict.KeptUntil.IsZero()
-	// On rayshare's own clusters, Ray drops a job's variables when the job ends.
-	leaves := a.HasFiles() || a.OnExisting() && a.Extras() != nil
-	if !leaves || !a.Seen || a.Step.Sharing.Scope == sharing.ScopeStep && !kept {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, removeTimeout)
-	defer cancel()
-	folder, err := m.folderOf(ctx, a)
-	if err == nil {
-		err = folder.Remove(ctx, kept)
-	}
-	if err != nil {
-		a.Logger(m.Log).Warn("could not remove the job's folder from the cluster", "error", err)
-	}
 }

@@ -66,7 +66,7 @@ func (m *Manager) submitFromPod(ctx context.Context, a *Attempt) error {
 	case status.JobDeploymentStatus == rayv1.JobDeploymentStatusFailed && !blind, status.JobDeploymentStatus == rayv1.JobDeploymentStatusValidationFailed:
 		return result.EndAs(api.Error, "the submitter failed before Ray had the job: %s", cmp.Or(trouble, status.Message))
 	case running && a.Artifacts != nil && len(artifact.Copied(a.Artifacts.Inputs)) > 0:
-		return result.Poll(a.Bound, "waiting for the submitter to send the input artifacts to cluster %s", a.Cluster.Name)
+		return m.moving(a, a.Bound, m.nodeStatus(ctx, a).Progress, "waiting for the submitter to send the input artifacts to cluster "+a.Cluster.Name)
 	case trouble != "":
 		return result.Poll(a.Bound, "waiting for the submitter: %s", trouble)
 	case len(pods) == 0 && rayJob.UID != "":
@@ -90,7 +90,7 @@ func (m *Manager) newRayJob(ctx context.Context, r *record.Record) (*rayv1.RayJo
 	if err != nil {
 		return nil, err
 	}
-	image, err := m.submitterImage(ctx, r.Run.Namespace)
+	image, err := m.Clusters.OwnImage(ctx, r.Run.Namespace)
 	if err != nil {
 		return nil, err
 	}

@@ -2,20 +2,16 @@ package job
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"path"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/internal/lib/artifact"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 )
@@ -24,24 +20,7 @@ const (
 	submitterContainer = "main"
 	submissionVolume   = "rayshare-order"
 	submissionFolder   = "/var/run/rayshare"
-	// imageConfigMap is the chart's, for processes that have no flag with the image.
-	imageConfigMap = "rayshare-image"
 )
-
-func (m *Manager) submitterImage(ctx context.Context, namespace string) (api.Image, error) {
-	if m.Submitter.Name != "" {
-		return m.Submitter, nil
-	}
-	var named corev1.ConfigMap
-	if err := m.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: imageConfigMap}, &named); client.IgnoreNotFound(err) != nil {
-		return api.Image{}, err
-	}
-	if named.Data["image"] == "" {
-		return api.Image{}, result.EndAs(api.Error, "the step needs a submitter pod, but this rayshare was started without --image, and namespace %s has no ConfigMap %s; upgrade rayshare's chart",
-			namespace, imageConfigMap)
-	}
-	return api.Image{Name: named.Data["image"], PullPolicy: corev1.PullPolicy(named.Data["pullPolicy"]), PullSecrets: strings.Fields(named.Data["pullSecrets"])}, nil
-}
 
 // submitterTemplate takes nothing from the cluster's pods: a submitter must not hold a GPU.
 func submitterTemplate(r *record.Record, image api.Image) (corev1.PodTemplateSpec, error) {
@@ -59,11 +38,7 @@ func submitterTemplate(r *record.Record, image api.Image) (corev1.PodTemplateSpe
 	pod.SecurityContext = cmp.Or(pod.SecurityContext, &corev1.PodSecurityContext{
 		RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 	})
-	for _, name := range image.PullSecrets {
-		if secret := (corev1.LocalObjectReference{Name: name}); !slices.Contains(pod.ImagePullSecrets, secret) {
-			pod.ImagePullSecrets = append(pod.ImagePullSecrets, secret)
-		}
-	}
+	raycluster.AddPullSecrets(pod, image.PullSecrets)
 	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: submissionVolume, VolumeSource: corev1.VolumeSource{
 		ConfigMap: &corev1.ConfigMapVolumeSource{LocalObjectReference: corev1.LocalObjectReference{Name: r.ObjectName()}, Optional: new(true)},
 	}})
@@ -83,6 +58,9 @@ func submitterTemplate(r *record.Record, image api.Image) (corev1.PodTemplateSpe
 		AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
 		Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
 	})
+	if r.Registers() {
+		raycluster.DefaultEnv(container, raycluster.NodeAgentToken())
+	}
 	submitter.AskKubelet(container, r.Step.Env, r.Step.EnvFrom)
 	if r.Artifacts.NeedsStore() {
 		makeMover(pod, r.Artifacts)

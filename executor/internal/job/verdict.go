@@ -12,7 +12,6 @@ import (
 	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
-	"github.com/rayshare/rayshare/internal/lib/jobdir"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
@@ -63,8 +62,8 @@ func (m *Manager) Conclude(ctx context.Context, a *Attempt, job rayjobs.Job, ret
 		if err != nil {
 			return err
 		}
-		if full && (job.ExitCode == nil || strings.Contains(job.Message, ": "+jobdir.NoFolder)) && a.Stopping == nil {
-			verdict.Phase, verdict.Message = api.Error, diskIsFull(a)
+		if a.Stopping == nil {
+			verdict = m.blameNode(ctx, a, job, verdict, full)
 		}
 	}
 	switch {
@@ -112,7 +111,8 @@ func (m *Manager) Close(ctx context.Context, a *Attempt, verdict result.Verdict,
 	if err == nil {
 		// The message stays out of the log: it may quote what the job printed.
 		a.Logger(m.Log).Info("the step ended", "phase", verdict.Phase, a.Timeline())
-		m.removeFolder(ctx, a)
+		a.stopTransfer()
+		m.releaseFolder(ctx, a)
 		m.closeHiddenRayJob(ctx, a)
 	}
 	return err
@@ -134,9 +134,6 @@ func judge(r *record.Record, job rayjobs.Job, logTail string) result.Verdict {
 		// Ray gives the negated signal if the entrypoint's shell was killed, and the shell adds 128 if its child was.
 		if code := *job.ExitCode; code == -sigkill || code == 128+sigkill {
 			verdict.Message += ": it was killed, most likely for running out of memory"
-		}
-		if r.Extras() != nil && strings.Contains(logTail, "Failed to merge the Job's runtime env") {
-			verdict.Message += ": env and files travel as the job's working_dir and py_modules, so move those two from ray.init() to runtimeEnv"
 		}
 		if logTail == "" {
 			_, logTail, _ = strings.Cut(job.Message, "\n")

@@ -38,10 +38,7 @@ func (m *Manager) Obtain(namespace string, step spec.Spec, elastic bool, get fun
 	if claim.Patch, err = step.Cluster.Patch(); err != nil {
 		return nil, err
 	}
-	if source := TokenSource(template); source != nil && source.Name == spec.TokenSecret {
-		// For each new cluster, since people change the token by emptying its Secret.
-		claim.BeforeCreate = func(ctx context.Context) error { return EnsureToken(ctx, m.Client, namespace) }
-	}
+	claim.BeforeCreate = func(ctx context.Context) error { return m.supplyNodeAgent(ctx, template) }
 	cluster, err := get(claim)
 	if lacksAuthOptions, invalid := CRDRefusal(step.Cluster, err); invalid != nil {
 		return nil, invalid

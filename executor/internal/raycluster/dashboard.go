@@ -10,6 +10,8 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
+
+	"github.com/rayshare/rayshare/executor/api"
 )
 
 // HeadContainer returns the container of the head that runs Ray.
@@ -20,24 +22,31 @@ func HeadContainer(cluster *rayv1.RayCluster) corev1.Container {
 	return corev1.Container{}
 }
 
-func dashboardService(cluster *rayv1.RayCluster) (name, port string) {
-	port = cmp.Or(cluster.Spec.HeadGroupSpec.RayStartParams["dashboard-port"], strconv.Itoa(defaultDashboardPort))
+func dashboardPort(cluster *rayv1.RayCluster) string {
 	for _, exposed := range HeadContainer(cluster).Ports {
 		if exposed.Name == dashboardPortName {
-			port = strconv.Itoa(int(exposed.ContainerPort))
+			return strconv.Itoa(int(exposed.ContainerPort))
 		}
 	}
-	return cmp.Or(cluster.Status.Head.ServiceName, cluster.Name+"-head-svc"), port
+	return cmp.Or(cluster.Spec.HeadGroupSpec.RayStartParams["dashboard-port"], strconv.Itoa(defaultDashboardPort))
+}
+
+func headService(cluster *rayv1.RayCluster) string {
+	return cmp.Or(cluster.Status.Head.ServiceName, cluster.Name+"-head-svc")
+}
+
+func directly(cluster *rayv1.RayCluster, port string) (string, *http.Client) {
+	return fmt.Sprintf("http://%s.%s.svc:%s", headService(cluster), cluster.Namespace, port), nil
 }
 
 // DashboardURL returns the address of the dashboard inside the Kubernetes cluster.
 func DashboardURL(cluster *rayv1.RayCluster) string {
-	service, port := dashboardService(cluster)
-	return fmt.Sprintf("http://%s.%s.svc:%s", service, cluster.Namespace, port)
+	url, _ := directly(cluster, dashboardPort(cluster))
+	return url
 }
 
 // ThroughAPIServer returns an Options.Route for processes outside the Kubernetes cluster.
-func ThroughAPIServer(config *rest.Config) (func(*rayv1.RayCluster) (string, *http.Client), error) {
+func ThroughAPIServer(config *rest.Config) (api.Route, error) {
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
@@ -46,9 +55,8 @@ func ThroughAPIServer(config *rest.Config) (func(*rayv1.RayCluster) (string, *ht
 	if err != nil {
 		return nil, err
 	}
-	return func(cluster *rayv1.RayCluster) (string, *http.Client) {
-		service, port := dashboardService(cluster)
-		return server.JoinPath("api/v1/namespaces", cluster.Namespace, "services", service+":"+port, "proxy").String(), httpClient
+	return func(cluster *rayv1.RayCluster, port string) (string, *http.Client) {
+		return server.JoinPath("api/v1/namespaces", cluster.Namespace, "services", headService(cluster)+":"+port, "proxy").String(), httpClient
 	}, nil
 }
 

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -40,7 +39,7 @@ func NewManager(options *api.Options) *Manager {
 	options.Log = cmp.Or(options.Log, slog.Default())
 	options.LockLifetime = cmp.Or(options.LockLifetime, api.DefaultLockLifetime)
 	if options.Route == nil {
-		options.Route = func(cluster *rayv1.RayCluster) (string, *http.Client) { return DashboardURL(cluster), nil }
+		options.Route = directly
 	}
 	return &Manager{Options: options, Pool: sharing.NewPool(options.Client, options.Cached, options.Clock, options.LockLifetime)}
 }
@@ -56,7 +55,7 @@ func (m *Manager) Get(ctx context.Context, ref sharing.ClusterRef) (*rayv1.RayCl
 
 // Ray returns the client for a cluster's dashboard.
 func (m *Manager) Ray(ctx context.Context, cluster *rayv1.RayCluster) (ray rayjobs.Client, err error) {
-	ray.URL, ray.HTTP = m.Route(cluster)
+	ray.URL, ray.HTTP = m.Route(cluster, dashboardPort(cluster))
 	ray.Token, err = ReadToken(ctx, m.Client, cluster)
 	return ray, err
 }

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/queueing"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -72,8 +73,9 @@ func Template(namespace string, step spec.Spec) (*rayv1.RayCluster, error) {
 			// Ray starts as many processes at once as a node has CPUs, and so a fan-out's jobs one at a time.
 			DefaultEnv(&head.Template.Spec.Containers[0], corev1.EnvVar{Name: "RAY_worker_maximum_startup_concurrency", Value: "8"})
 		}
-		nameDashboardPort(&head.Template.Spec.Containers[0], head.RayStartParams)
 	}
+	addNodeAgent(cluster)
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, generationAnnotation, generation)
 	return cluster, err
 }
 
@@ -86,9 +88,9 @@ func DefaultEnv(container *corev1.Container, variables ...corev1.EnvVar) {
 	}
 }
 
-// nameDashboardPort tells KubeRay where the dashboard is. It gives submitters the head's port of that name
-// or, if the head lists no ports, Ray's default, whatever the start parameters say.
-func nameDashboardPort(head *corev1.Container, startParams map[string]string) {
+// namePorts puts the node agent's port into the head's Service, and tells KubeRay where the dashboard is. It gives
+// submitters the head's port of that name, whatever the start parameters say.
+func namePorts(head *corev1.Container, startParams map[string]string) {
 	dashboard := corev1.ContainerPort{Name: dashboardPortName, ContainerPort: startPort(startParams, "dashboard-port", defaultDashboardPort)}
 	same := slices.IndexFunc(head.Ports, func(port corev1.ContainerPort) bool { return port.ContainerPort == dashboard.ContainerPort })
 	switch {
@@ -97,7 +99,7 @@ func nameDashboardPort(head *corev1.Container, startParams map[string]string) {
 		head.Ports[same].Name = cmp.Or(head.Ports[same].Name, dashboardPortName)
 	case len(head.Ports) > 0:
 		head.Ports = append(head.Ports, dashboard)
-	case dashboard.ContainerPort != defaultDashboardPort:
+	default:
 		// With one port given, KubeRay's Service loses its default ones.
 		head.Ports = append(head.Ports, dashboard)
 		for _, port := range []corev1.ContainerPort{
@@ -110,6 +112,7 @@ func nameDashboardPort(head *corev1.Container, startParams map[string]string) {
 			}
 		}
 	}
+	head.Ports = append(head.Ports, corev1.ContainerPort{Name: node.PortName, ContainerPort: node.Port})
 }
 
 func startPort(startParams map[string]string, name string, byDefault int32) int32 {

@@ -23,6 +23,10 @@ import (
 // TokenKey is the token's key in its Secret.
 const TokenKey = "auth_token"
 
+func namespaceToken() *corev1.SecretKeySelector {
+	return &corev1.SecretKeySelector{LocalObjectReference: corev1.LocalObjectReference{Name: spec.TokenSecret}, Key: TokenKey}
+}
+
 // EnsureToken fills the namespace's token Secret if it is empty. The chart creates it empty, so that
 // no rendered manifest holds a token and no role needs to create Secrets.
 func EnsureToken(ctx context.Context, c client.Client, namespace string) error {
@@ -54,9 +58,7 @@ func (m *Manager) RefillToken(ctx context.Context, namespace string, reason erro
 func PassTokenInVariables(cluster *rayv1.RayCluster) {
 	variables := []corev1.EnvVar{
 		{Name: spec.AuthModeVariable, Value: string(rayv1.AuthModeToken)},
-		{Name: spec.TokenVariable, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{
-			LocalObjectReference: corev1.LocalObjectReference{Name: spec.TokenSecret}, Key: TokenKey,
-		}}},
+		{Name: spec.TokenVariable, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: namespaceToken()}},
 	}
 	cluster.Spec.AuthOptions = nil
 	for _, pod := range podTemplates(&cluster.Spec) {
@@ -89,7 +91,10 @@ func TokenSource(cluster *rayv1.RayCluster) *corev1.SecretKeySelector {
 
 // ReadToken returns the cluster's token, or "" if it has none.
 func ReadToken(ctx context.Context, reader client.Reader, cluster *rayv1.RayCluster) (string, error) {
-	source := TokenSource(cluster)
+	return readToken(ctx, reader, cluster, TokenSource(cluster))
+}
+
+func readToken(ctx context.Context, reader client.Reader, cluster *rayv1.RayCluster, source *corev1.SecretKeySelector) (string, error) {
 	if source == nil {
 		return "", nil
 	}

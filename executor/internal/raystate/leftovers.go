@@ -33,12 +33,6 @@ const (
 
 const serveNamespace = "serve"
 
-// sharedNamespaces have the detached actors that Ray and its libraries keep for all jobs, under the first job's ID.
-// So do those that begin with _.
-var sharedNamespaces = []string{
-	"SUPERVISOR_ACTOR_RAY_NAMESPACE", "AutoscalingCoordinator", "AutoscalingRequester", "ActorLocationTracker", "ray.dataset", "llm_batch_telemetry", "llm_serve_telemetry",
-}
-
 // Thing is something that holds resources or asks for them.
 type Thing struct {
 	Kind, ID string
@@ -165,7 +159,7 @@ func (i Inventory) Detached() []Thing {
 		case t.Kind == KindServe:
 			t.Bundles = append(t.Bundles, applications[t.Name].Bundles...)
 			applications[t.Name] = t
-		case t.Detached && !strings.HasPrefix(actor.Namespace, "_") && !slices.Contains(sharedNamespaces, actor.Namespace):
+		case t.Detached && !actor.Shared():
 			things = append(things, t)
 		}
 	}

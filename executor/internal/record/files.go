@@ -2,35 +2,55 @@ package record
 
 import (
 	"fmt"
+	"path"
 	"slices"
 
 	"github.com/rayshare/rayshare/internal/lib/artifact"
+	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 )
 
-// Shipment is what a step's driver has uploaded from its own machine, by URI.
+// Shipment is what a step's driver has sent from its own machine.
 type Shipment struct {
+	// WorkingDir and PyModules are the job's for Ray: the step's own URIs, and those of what Ray has been sent.
 	WorkingDir string   `json:"workingDir,omitempty"`
 	PyModules  []string `json:"pyModules,omitempty"`
-	// Passed has the variables of passEnv.
+	// Inputs and Modules are what the node agent has been sent.
+	Inputs  []node.Input `json:"inputs,omitempty"`
+	Modules []node.Input `json:"modules,omitempty"`
+	// Passed is, in version 2, the URI of the variables of passEnv.
 	Passed string `json:"passed,omitempty"`
 }
-
-// HasFiles reports whether the job takes or gives files in its folder, other than its code.
-func (r *Record) HasFiles() bool { return r.Artifacts.InFolder() || len(r.Step.Files.Outputs) > 0 }
 
 // Stores reports whether the step has files to store once its job has ended.
 func (r *Record) Stores() bool { return r.Artifacts.Stores() || len(r.Step.Files.Outputs) > 0 }
 
-// Extras returns what the job's submitter has to add to it, or nil.
-func (r *Record) Extras() *submitter.Extras {
+// Registers reports whether the node agent has to be told of the job, which then needs more than a folder.
+func (r *Record) Registers() bool {
 	step := r.Step
-	if r.Artifacts == nil && len(step.Env)+len(step.EnvFrom)+len(step.PassEnv)+len(step.Files.Outputs) == 0 {
-		return nil
+	return r.NodeAgent && (step.NodeAgentField(r.Artifacts) != "" || step.Python != "" || step.RuntimeEnv.HasLocalCode() || len(r.Artifacts.Variables()) > 0)
+}
+
+// extras returns what the job's submitter has to see to, or nil.
+func (r *Record) extras(shipped Shipment) *submitter.Extras {
+	if !r.Registers() {
+		if r.Artifacts == nil {
+			return nil
+		}
+		return &submitter.Extras{Artifacts: r.Artifacts}
+	}
+	outputs := slices.Clone(r.Step.Files.Outputs)
+	if r.Artifacts != nil {
+		for _, output := range artifact.Copied(r.Artifacts.Outputs) {
+			outputs = append(outputs, output.Path)
+		}
+	}
+	for i := range outputs {
+		outputs[i] = path.Clean(outputs[i])
 	}
 	return &submitter.Extras{
-		Env: step.Env, Artifacts: r.Artifacts, LogFolder: r.LogFolder, OwnFolder: r.HasFiles() || step.RuntimeEnv.WorkingDir != "",
-		Outputs: len(step.Files.Outputs) > 0 || r.Artifacts != nil && len(artifact.Copied(r.Artifacts.Outputs)) > 0,
+		Env: r.Step.Env, Artifacts: r.Artifacts, Python: r.Step.Python, Excludes: r.Step.RuntimeEnv.Excludes,
+		Folder: &node.Job{Inputs: shipped.Inputs, Modules: shipped.Modules, Outputs: outputs},
 	}
 }
 

@@ -29,13 +29,12 @@ import (
 
 // The format of a record, and its labels.
 const (
-	Version = 1
-	// ExtrasVersion is that of a step with files or variables. An earlier release would drop them, and call the step a success without them.
-	ExtrasVersion = 2
-	DataKey       = "record.json"
-	logKey        = "log"
-	outputsKey    = "outputs.json"
-	MaxLogTail    = 64 << 10
+	// Version 1 has no files or variables, and version 2 no node agent.
+	Version    = 3
+	DataKey    = "record.json"
+	logKey     = "log"
+	outputsKey = "outputs.json"
+	MaxLogTail = 64 << 10
 
 	RunNameLabel = "rayshare.dev/run-name"
 	// StateLabel is "open" until the record has a verdict, and then "closed".
@@ -110,6 +109,8 @@ type Record struct {
 	HeadPod   string    `json:"headPod,omitempty"`
 	Dashboard string    `json:"dashboard,omitempty"`
 	LogFolder string    `json:"logFolder,omitempty"`
+	// NodeAgent is set if the cluster has one.
+	NodeAgent bool `json:"nodeAgent,omitempty"`
 	// HeadProcess is the head's container, if the cluster is fault-tolerant and so keeps its session with a new one.
 	HeadProcess string `json:"headProcess,omitempty"`
 	// RayWithoutToken is Ray's version, if the cluster was given a token that this version ignores.
@@ -232,12 +233,18 @@ func (r *Record) encode() (*corev1.ConfigMap, error) {
 		configMap.Labels[StateLabel] = Closed
 	case r.Active() && !r.Bound.IsZero() && r.UsesPod() && !r.FilesLost:
 		// Only now is there a submission, so a submitter pod that starts too late has nothing to submit.
-		if text, err = json.Marshal(r.Submission(r.Shipped)); err != nil {
-			return nil, err
-		}
-		configMap.Data[submitter.SubmissionFile] = string(text)
+		configMap.Data[submitter.SubmissionFile], err = r.encodeSubmission()
 	}
-	return configMap, nil
+	return configMap, err
+}
+
+func (r *Record) encodeSubmission() (string, error) {
+	// An earlier release has bound the step, and its submitter pod reads only what that has written.
+	if r.Version < Version && r.Stored != nil && r.Stored.Data[submitter.SubmissionFile] != "" {
+		return r.Stored.Data[submitter.SubmissionFile], nil
+	}
+	text, err := json.Marshal(r.Submission(r.Shipped))
+	return string(text), err
 }
 
 // UnreadableError is final: without the record, nobody knows whether the job has run.
@@ -252,11 +259,11 @@ func Decode(configMap *corev1.ConfigMap) (*Record, error) {
 	r := &Record{Stored: configMap, LogTail: configMap.Data[logKey], OutputsObject: []byte(configMap.Data[outputsKey])}
 	err := json.Unmarshal([]byte(configMap.Data[DataKey]), r)
 	switch {
-	case r.Version > ExtrasVersion:
+	case r.Version > Version:
 		return nil, &UnreadableError{configMap.Name, fmt.Sprintf("has format version %d, which needs a newer rayshare", r.Version)}
 	case err != nil:
 		return nil, &UnreadableError{configMap.Name, fmt.Sprintf("cannot be read: %v", err)}
-	case r.Version < Version || r.ObjectName() != configMap.Name || r.Cluster == nil && !r.Bound.IsZero():
+	case r.Version < 1 || r.ObjectName() != configMap.Name || r.Cluster == nil && !r.Bound.IsZero():
 		return nil, &UnreadableError{configMap.Name, "is not as rayshare wrote it"}
 	}
 	r.Step.ApplyDefaults()

@@ -57,7 +57,7 @@ func TestStoredRecordTellsItsTimeline(t *testing.T) {
 
 func TestRecordOfANewerFormatIsNotGuessedAt(t *testing.T) {
 	newer := goldenRecord(t)
-	newer.Data[DataKey] = strings.Replace(newer.Data[DataKey], `"version": 1`, `"version": 3`, 1)
+	newer.Data[DataKey] = strings.Replace(newer.Data[DataKey], `"version": 1`, `"version": 4`, 1)
 	_, err := Decode(newer)
 	assert.ErrorContains(t, err, "needs a newer rayshare")
 }

@@ -1,7 +1,6 @@
 package record
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -15,52 +14,55 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/raystate"
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/bundle"
-	"github.com/rayshare/rayshare/internal/lib/jobdir"
+	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 )
 
-const pythonModule = "rayshare_step"
-
-// PythonPackage holds the step's source as a module. Ray unpacks it on every node, so tracebacks
-// show its lines wherever they arise.
+// PythonPackage holds the step's source for a cluster without the node agent.
 func (r *Record) PythonPackage() bundle.Package {
-	return bundle.Source(pythonModule+".py", r.Step.Python)
+	// Reading text from memory cannot fail.
+	p, _ := bundle.Source(submitter.PythonModule+".py", r.Step.Python).Package("")
+	return p
 }
 
 // OutputsFile is the name of the file in Ray's log folder that a job writes its outputs to.
 func OutputsFile(jobID string) string { return jobID + "-outputs.json" }
 
+// guard fails a job on a node whose Ray lacks the node agent's plugin, and so has ignored its field.
+const guard = `: "${` + node.FolderVariable + `:?the node agent did not start this job}"; `
+
+// environment is a job's runtime environment, with the fields of the node agent's plugins.
+type environment struct {
+	spec.RuntimeEnv
+	Hook  node.Hook `json:"rayshare,omitzero"`
+	Setup struct {
+		// Code is set if pip, uv or conda may want a file of the code that the node agent has.
+		Code bool `json:"code,omitempty"`
+		// Image has the fields that Ray takes beside no other.
+		Image spec.RuntimeEnv `json:"image,omitzero"`
+	} `json:"rayshare_setup,omitzero"`
+}
+
 // Submission returns the job, with what has been shipped in place of local paths. Users' text travels as
 // JSON, through no shell but Ray's own.
 func (r *Record) Submission(shipped *Shipment) submitter.Submission {
-	entrypoint, environment, extras, version := r.Step.Entrypoint, r.Step.RuntimeEnv, r.Extras(), submitter.SubmissionVersion
-	if shipped != nil {
-		environment.WorkingDir, environment.PyModules = shipped.WorkingDir, shipped.PyModules
+	entrypoint, extras, version := r.Step.Entrypoint, r.extras(ptr.Deref(shipped, Shipment{})), submitter.SubmissionVersion
+	if extras != nil {
+		version = submitter.ExtrasVersion
 	}
 	if r.Step.Python != "" {
-		entrypoint = "python -m " + pythonModule
-		environment.PyModules = append(slices.Clone(environment.PyModules), r.PythonPackage().URI)
+		entrypoint = "python -m " + submitter.PythonModule
 	}
-	outputs := path.Join(r.LogFolder, OutputsFile(r.ObjectName()))
-	environment.EnvVars = map[string]string{spec.OutputsVariable: outputs}
-	onlyOutputs, _ := json.Marshal(spec.RuntimeEnv{EnvVars: environment.EnvVars}) //nolint:errchkjson // it is only text
-	if extras != nil {
-		version, extras.Passed = submitter.ExtrasVersion, ptr.Deref(shipped, Shipment{}).Passed
-	} else if launcher := (jobdir.Launcher{JobID: r.ObjectName(), OwnFolder: true}); environment.WorkingDir != "" {
-		entrypoint, environment.EnvVars[jobdir.HookVariable] = launcher.Guard(entrypoint), launcher.Hook()
+	// Only the driver needs this one, and in env_vars it would clash with a copy of os.environ in ray.init().
+	outputs, _ := syntax.Quote(path.Join(r.LogFolder, OutputsFile(r.ObjectName())), syntax.LangPOSIX)
+	if entrypoint = "export " + spec.OutputsVariable + "=" + outputs + "; " + entrypoint; r.NodeAgent {
+		entrypoint = guard + entrypoint
 	}
-	if r.Step.StopGracePeriod != nil {
-		environment.EnvVars[spec.GraceVariable] = fmt.Sprintf("%.0f", math.Ceil(r.Step.Grace().Seconds()))
-	}
-	if r.ClearsUp() {
-		environment.EnvVars[raystate.RunVariable] = string(r.Run.UID)
-	}
-	maps.Copy(environment.EnvVars, r.Step.RuntimeEnv.EnvVars)
-	encoded, _ := json.Marshal(environment) //nolint:errchkjson // validation has encoded it
-	// With any runtime environment, each of the job's workers imports Ray twice. Only the driver needs this one.
-	if quoted, err := syntax.Quote(outputs, syntax.LangPOSIX); err == nil && extras == nil && bytes.Equal(encoded, onlyOutputs) {
-		entrypoint, encoded = "export "+spec.OutputsVariable+"="+quoted+"; "+entrypoint, nil
+	encoded, _ := json.Marshal(r.environment(shipped)) //nolint:errchkjson // validation has encoded it
+	// With any runtime environment, each of the job's workers imports Ray twice.
+	if string(encoded) == "{}" {
+		encoded = nil
 	}
 	driver := r.Step.Driver
 	submission := rayjobs.Submission{
@@ -72,4 +74,29 @@ func (r *Record) Submission(shipped *Shipment) submitter.Submission {
 		submission.Memory = driver.Memory.Value()
 	}
 	return submitter.Submission{Version: version, Session: r.Session, Job: submission, Extras: extras}
+}
+
+func (r *Record) environment(shipped *Shipment) environment {
+	e := environment{RuntimeEnv: r.Step.RuntimeEnv}
+	if e.EnvVars = map[string]string{}; shipped != nil {
+		e.WorkingDir, e.PyModules = shipped.WorkingDir, shipped.PyModules
+	}
+	if r.NodeAgent {
+		e.Hook = node.Hook{Job: r.ObjectName(), Plain: !r.Registers(), WorkingDir: e.WorkingDir}
+		e.Setup.Code = e.WorkingDir == "" && (r.Step.RuntimeEnv.WorkingDir != "" || r.Artifacts.InFolder())
+		e.Setup.Image = spec.RuntimeEnv{ImageURI: e.ImageURI, Container: e.Container}
+		e.ImageURI, e.Container = "", nil
+		// Ray has nothing to apply them to, and they would clash with those in ray.init().
+		e.Excludes = nil
+	} else if e.EnvVars = r.Artifacts.Variables(); r.Step.Python != "" {
+		e.PyModules = append(slices.Clone(e.PyModules), r.PythonPackage().URI)
+	}
+	if r.Step.StopGracePeriod != nil {
+		e.EnvVars[spec.GraceVariable] = fmt.Sprintf("%.0f", math.Ceil(r.Step.Grace().Seconds()))
+	}
+	if r.ClearsUp() {
+		e.EnvVars[raystate.RunVariable] = string(r.Run.UID)
+	}
+	maps.Copy(e.EnvVars, r.Step.RuntimeEnv.EnvVars)
+	return e
 }

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/internal/lib/node"
 )
 
 type (
@@ -25,6 +26,8 @@ type (
 		OverQuota bool
 		// Behind is set if an earlier step of this process waits for the same job slots.
 		Behind bool
+		// Progress is set if it waits for files. Reason says the same, but changes less often.
+		Progress node.Progress
 	}
 	// End means that the step ends with this verdict, once its job is stopped.
 	End struct{ Verdict Verdict }

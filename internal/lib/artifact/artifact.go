@@ -10,13 +10,13 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rayshare/rayshare/internal/lib/files"
+	"github.com/rayshare/rayshare/internal/lib/node"
 )
 
 // CredentialsFolder is where the submitter pod has a Set's Credentials.
 const CredentialsFolder = "/var/run/rayshare-credentials" //nolint:gosec // a path
-
-// MaxUnpacked is the most bytes that an input may unpack to.
-const MaxUnpacked = 1 << 30
 
 // Set is the artifacts of one step.
 type Set struct {
@@ -84,6 +84,19 @@ func (s *Set) Choose(byReference []string) *Set {
 	return &set
 }
 
+// Variables returns the URIs of the artifacts that go by reference, under their variables.
+func (s *Set) Variables() map[string]string {
+	uris := map[string]string{}
+	if s != nil {
+		for _, a := range slices.Concat(s.Inputs, s.Outputs) {
+			if a.Reference != nil {
+				uris[a.Variable()] = a.Reference.URI
+			}
+		}
+	}
+	return uris
+}
+
 // Copied returns the artifacts that do not go by reference.
 func Copied(artifacts []Artifact) []Artifact {
 	return slices.DeleteFunc(slices.Clone(artifacts), func(a Artifact) bool { return a.Reference != nil })
@@ -98,26 +111,31 @@ func (s *Set) NeedsStore() bool { return s.Stores() || s != nil && len(Copied(s.
 // InFolder reports whether the job has artifacts in its folder.
 func (s *Set) InFolder() bool { return s != nil && len(Copied(s.Inputs))+len(Copied(s.Outputs)) > 0 }
 
-// Errors of a Store.
-var (
-	// ErrNotFound means that the store answers, and lacks the artifact.
-	ErrNotFound = errors.New("the store does not have it")
-	// ErrTooLarge means that an input is more than a job can be sent.
-	ErrTooLarge = errors.New("it is too large to send to the cluster")
-)
+// ErrNotFound means that a store answers, and lacks the artifact.
+var ErrNotFound = errors.New("the store does not have it")
 
-// Store reads and writes an engine's artifacts. It may use the folder that holds a path for files of its own.
+// Store reads and writes an engine's artifacts.
 type Store interface {
-	// Load puts an input at path, unpacked. It fails with ErrTooLarge soon after it has read limit bytes.
-	Load(ctx context.Context, input Artifact, path string, limit int64) (Modes, error)
-	// Save stores the file or folder at path as an output.
-	Save(ctx context.Context, output Artifact, path string) error
+	// Open finds an input. Its bytes are counted on meter as they are read.
+	Open(ctx context.Context, input Artifact, meter *node.Meter) (Input, error)
+	// Save stores a file or a folder, which has at most size bytes as a tar file.
+	Save(ctx context.Context, output Artifact, tree files.Source, size int64) error
 	// Check fails with ErrNotFound unless the job has written an output that goes by reference.
 	Check(ctx context.Context, output Artifact) error
 }
 
-// Modes says which permissions an input gets in place of its own.
-type Modes struct {
-	// Top is for the file or folder itself, and Below for all in it.
-	Top, Below *int32
+// Top is the name under which a Tree has what is no archive.
+const Top = "contents"
+
+// Input is an artifact that has yet to be read.
+type Input struct {
+	// Version, if the store has one, changes whenever the tree does, and differs from that of any other.
+	Version string
+	// Tree is the archive's. If it has one entry at its top, that is the input. It may fail with ErrNotFound.
+	Tree files.Source
+	// Least is a size that the tree is known to reach.
+	Least int64
+	Modes node.Modes
+	// CheckAccess, if set, fails unless Tree could be read. Without it, Open has shown that.
+	CheckAccess func() error
 }

@@ -22,14 +22,18 @@ func tree(t *testing.T, files map[string]string) string {
 	return root
 }
 
-func namesIn(t *testing.T, p Package) []string {
+func namesIn(t *testing.T, code Code) []string {
+	p, err := code.Package("job")
+	require.NoError(t, err)
 	var packed bytes.Buffer
 	require.NoError(t, p.Write(&packed))
 	archive, err := zip.NewReader(bytes.NewReader(packed.Bytes()), int64(packed.Len()))
 	require.NoError(t, err)
 	var names []string
 	for _, file := range archive.File {
-		names = append(names, file.Name)
+		if !file.Mode().IsDir() {
+			names = append(names, file.Name)
+		}
 	}
 	return names
 }
@@ -52,10 +56,15 @@ func TestIgnoredFilesAreLeftOut(t *testing.T) {
 
 func TestURIFollowsTheContents(t *testing.T) {
 	const wheel = "tool-1.0-py3-none-any.whl"
-	for name, pack := range map[string]func(root string) (Package, error){
-		"folder": func(root string) (Package, error) { return WorkingDir(root, nil) },
-		"wheel":  func(root string) (Package, error) { return Module(filepath.Join(root, wheel), nil) },
+	for name, list := range map[string]func(root string) (Code, error){
+		"folder": func(root string) (Code, error) { return WorkingDir(root, nil) },
+		"wheel":  func(root string) (Code, error) { return Module(filepath.Join(root, wheel), nil) },
 	} {
+		pack := func(root string) (Package, error) {
+			code, err := list(root)
+			require.NoError(t, err)
+			return code.Package("job")
+		}
 		t.Run(name, func(t *testing.T) {
 			root, twin := tree(t, map[string]string{wheel: "one"}), tree(t, map[string]string{wheel: "one"})
 			require.NoError(t, os.Chtimes(filepath.Join(twin, wheel), time.Time{}, time.Unix(1e9, 0)))
@@ -75,11 +84,40 @@ func TestURIFollowsTheContents(t *testing.T) {
 }
 
 func TestWhatCannotBePacked(t *testing.T) {
-	root := tree(t, map[string]string{"a/b.txt": "", "huge.zip": ""})
-	require.NoError(t, os.Truncate(filepath.Join(root, "huge.zip"), MaxSize+1))
+	const wheel = "huge-1-py3-none-any.whl"
+	root := tree(t, map[string]string{"a/b.txt": "", "bad.zip": "", wheel: ""})
 	require.NoError(t, os.Symlink("..", filepath.Join(root, "a", "up")))
-	for location, problem := range map[string]string{".": "a folder that contains it", "a/b.txt": "neither a folder nor a zip file", "huge.zip": "100 MiB"} {
+	for location, problem := range map[string]string{".": "a folder that contains it", "a/b.txt": "neither a folder nor a zip file", "bad.zip": "not a valid zip"} {
 		_, err := WorkingDir(filepath.Join(root, location), nil)
 		require.ErrorContains(t, err, problem)
 	}
+	require.NoError(t, os.Truncate(filepath.Join(root, wheel), MaxPackage+1))
+	_, err := Module(filepath.Join(root, wheel), nil)
+	require.ErrorContains(t, err, "100 MiB")
+}
+
+func TestJobsShareAModuleOnRayAndNeverAWorkingDir(t *testing.T) {
+	uri := func(name, job string) string {
+		p, err := Source(name, "text").Package(job)
+		require.NoError(t, err)
+		return p.URI
+	}
+	assert.Equal(t, uri("lib.py", "a"), uri("lib.py", "b"))
+	assert.NotEqual(t, uri(".", "a"), uri(".", "b"))
+}
+
+func TestTouchedCodeIsAnotherPack(t *testing.T) {
+	root := tree(t, map[string]string{"main.py": "code"})
+	name := func() string {
+		code, err := WorkingDir(root, nil)
+		require.NoError(t, err)
+		name, _, err := code.Hashed()
+		require.NoError(t, err)
+		return name
+	}
+	first := name()
+	require.NoError(t, os.Mkdir(filepath.Join(root, "__pycache__"), 0o750))
+	assert.Equal(t, first, name())
+	require.NoError(t, os.Chtimes(filepath.Join(root, "main.py"), time.Time{}, time.Unix(1e9, 0)))
+	assert.NotEqual(t, first, name())
 }

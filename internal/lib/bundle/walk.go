@@ -1,6 +1,7 @@
 package bundle
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,29 +9,29 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/rayshare/rayshare/internal/lib/files"
 )
 
-// ScratchPattern names the folders in which files arrive. Steps that share a workspace must not upload each other's.
-const ScratchPattern = ".rayshare-fetch-*"
-
-// Besides that, these are what Ray's own client leaves out, and where it looks for more.
+// Besides what is still arriving, these are what Ray's own client leaves out, and where it looks for more.
 var (
-	alwaysExcluded = []string{".git", ".venv", "venv", "__pycache__", ScratchPattern}
+	alwaysExcluded = []string{".git", ".venv", "venv", "__pycache__", files.ScratchPattern}
 	ignoreFiles    = []string{".gitignore", ".rayignore"}
 )
 
 type walker struct {
 	root     string
 	excludes gitignore.Matcher
-	entries  []entry
+	entries  []files.Entry
 }
 
 // walk lists what a folder holds, in a fixed order. It follows links, as Ray's own client does.
-func walk(root string, excludes []string) ([]entry, error) {
+func walk(root string, excludes []string) ([]files.Entry, error) {
 	w := walker{root: root, excludes: gitignore.NewMatcher(patterns(slices.Concat(alwaysExcluded, excludes), nil))}
 	err := w.visit(nil, nil, nil)
 	return w.entries, err
@@ -76,8 +77,8 @@ func (w *walker) visit(folder []string, above []fs.FileInfo, ignored []gitignore
 	if err != nil {
 		return err
 	}
-	if len(children) == 0 && len(folder) > 0 {
-		w.entries = append(w.entries, entry{name: strings.Join(folder, "/") + "/", mode: fs.ModeDir | 0o755})
+	if err := w.add(folder, location, self); err != nil {
+		return err
 	}
 	for _, child := range children {
 		path, childLocation := slices.Concat(folder, []string{child.Name()}), filepath.Join(location, child.Name())
@@ -92,8 +93,20 @@ func (w *walker) visit(folder []string, above []fs.FileInfo, ignored []gitignore
 				return err
 			}
 		case info.Mode().IsRegular():
-			w.entries = append(w.entries, fileEntry(strings.Join(path, "/"), childLocation, info))
+			if err := w.add(path, childLocation, info); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
+}
+
+func (w *walker) add(path []string, location string, info fs.FileInfo) error {
+	entry, err := files.Describe(cmp.Or(strings.Join(path, "/"), "."), location, info)
+	if entry.Mode.IsDir() {
+		// A folder's time changes with what is left out, too, and the job must be able to write in it.
+		entry.Mode, entry.ModTime = files.FolderMode, time.Time{}
+	}
+	w.entries = append(w.entries, entry)
+	return err
 }

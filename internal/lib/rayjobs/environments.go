@@ -8,9 +8,12 @@ import (
 
 // Environment is a runtime environment that a node has set up.
 type Environment struct {
-	WorkingDir string            `json:"working_dir"`
-	PyModules  []string          `json:"py_modules"`
-	EnvVars    map[string]string `json:"env_vars"`
+	WorkingDir string   `json:"working_dir"`
+	PyModules  []string `json:"py_modules"`
+	// Hook is the node agent's field.
+	Hook struct {
+		Job string `json:"job"`
+	} `json:"rayshare"`
 }
 
 // Downloads reports whether the environment has code from uri.

@@ -2,10 +2,13 @@ package rayjobs
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
+	"strings"
 )
 
 // The state API has no paging. A task's details are large, and a reply has to fit into maxReplyBody.
@@ -32,6 +35,28 @@ type Actor struct {
 	Driver    string    `json:"job_id"`
 	Detached  bool      `json:"is_detached"`
 	Resources Resources `json:"required_resources"`
+	// Environment is its runtime environment, as JSON.
+	Environment string `json:"serialized_runtime_env"`
+}
+
+// SupervisorNamespace has the actors that Ray's jobs are.
+const SupervisorNamespace = "SUPERVISOR_ACTOR_RAY_NAMESPACE"
+
+var sharedNamespaces = []string{
+	SupervisorNamespace, "AutoscalingCoordinator", "AutoscalingRequester", "ActorLocationTracker", "ray.dataset", "llm_batch_telemetry", "llm_serve_telemetry",
+}
+
+// Shared reports whether the actor is one that Ray or a library of its keeps for all jobs, under the first job's ID.
+func (a Actor) Shared() bool {
+	return strings.HasPrefix(a.Namespace, "_") || slices.Contains(sharedNamespaces, a.Namespace)
+}
+
+// Job returns the job whose folder the actor has, or "".
+func (a Actor) Job() string {
+	var environment Environment
+	// An actor without a runtime environment has no such text.
+	_ = json.Unmarshal([]byte(a.Environment), &environment)
+	return environment.Hook.Job
 }
 
 // Task is a call of a remote function.

@@ -2,132 +2,106 @@ package submitter
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rayshare/rayshare/internal/lib/artifact"
 	"github.com/rayshare/rayshare/internal/lib/bundle"
-	"github.com/rayshare/rayshare/internal/lib/jobdir"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/files"
+	"github.com/rayshare/rayshare/internal/lib/node"
 )
 
-// Extras are what a job takes and gives besides its runtime environment. Its submitter adds them to the job.
+// PythonModule is what a step's source is called. As a module it is on every node, so tracebacks show its lines wherever they arise.
+const PythonModule = "rayshare_step"
+
+// Extras are what a job takes and gives besides its runtime environment.
 type Extras struct {
 	// Env is as in the step. The values that it takes from elsewhere are in the submitter pod's own environment.
-	Env []corev1.EnvVar `json:"env,omitempty"`
-	// Passed is the URI of a package with further variables.
-	Passed    string        `json:"passed,omitempty"`
-	Artifacts *artifact.Set `json:"artifacts,omitempty"`
-	// OwnFolder starts the job in a folder of its own, and Outputs says that files will be fetched from there.
-	OwnFolder bool   `json:"ownFolder,omitempty"`
-	Outputs   bool   `json:"outputs,omitempty"`
-	LogFolder string `json:"logFolder"`
+	Env       []corev1.EnvVar `json:"env,omitempty"`
+	Artifacts *artifact.Set   `json:"artifacts,omitempty"`
+	// Folder is set if the node agent has to be told of the job. It has the outputs, and the code that the head has already.
+	Folder *node.Job `json:"folder,omitempty"`
+	Python string    `json:"python,omitempty"`
+	// Excludes are .gitignore patterns for an input that is the job's code.
+	Excludes []string `json:"excludes,omitempty"`
 }
 
-// Launch is a job as Ray gets it, and the packages that Ray must have by then.
-type Launch struct {
-	Job      rayjobs.Submission
-	Packages []bundle.Package
-}
-
-// Upload sees to it that Ray has the packages. It holds them for ten minutes from then.
-func (l Launch) Upload(ctx context.Context, ray rayjobs.Client) error {
-	for _, p := range l.Packages {
-		if err := ray.EnsurePackage(ctx, p.URI, p.Write); err != nil {
-			return fmt.Errorf("uploading the job's files: %w", err)
-		}
-	}
-	return nil
-}
-
-// launchFields are the fields of a runtime environment that a launch reads or changes.
-type launchFields struct {
-	WorkingDir string            `json:"working_dir"`
-	PyModules  []string          `json:"py_modules,omitempty"`
-	EnvVars    map[string]string `json:"env_vars"`
-	Excludes   []string          `json:"excludes,omitempty"`
-}
-
-// Surroundings are what the process that launches a job has for it.
+// Surroundings are what the process that submits a job has for it.
 type Surroundings struct {
+	Node  node.Client
+	Meter *node.Meter
 	// Environ is the submitter pod's environment, as os.Environ gives it.
 	Environ []string
-	// Store loads inputs into the folder Scratch.
+	// Store may keep files of its own in the folder Scratch.
 	Store   artifact.Store
 	Scratch string
 	// Note, if set, is told what is left out.
 	Note func(format string, args ...any)
 }
 
-// Launch adds the extras to the job.
-func (s Submission) Launch(ctx context.Context, around Surroundings) (Launch, error) {
-	launch := Launch{Job: s.Job}
-	if s.Extras == nil {
-		return launch, nil
+// Prepare gives the node agent all that the job takes. It may be repeated.
+func (s Submission) Prepare(ctx context.Context, around Surroundings) error {
+	if s.Extras == nil || s.Extras.Folder == nil {
+		return nil
 	}
-	fields := launchFields{EnvVars: map[string]string{}}
-	if err := json.Unmarshal(s.Job.RuntimeEnv, &fields); err != nil {
-		return launch, err
-	}
-	launcher := jobdir.Launcher{JobID: s.Job.ID, OwnFolder: s.Extras.OwnFolder, Outputs: s.Extras.Outputs}
-	for i, input := range s.Extras.inputs() {
-		p, err := around.pack(ctx, input, filepath.Join(around.Scratch, "input-"+strconv.Itoa(i)), fields.Excludes)
-		switch {
-		case input.Optional && errors.Is(err, artifact.ErrNotFound):
-			continue
-		case errors.Is(err, artifact.ErrTooLarge):
-			return launch, fmt.Errorf("input artifact %s: %w, which takes %d MiB packed and %d unpacked; name it under files.byReference, and let the job read $%s; or, for Git, set depth, singleBranch and branch",
-				input.Name, artifact.ErrTooLarge, bundle.MaxSize>>20, artifact.MaxUnpacked>>20, input.Variable())
-		case err != nil:
-			return launch, fmt.Errorf("input artifact %s could not be loaded: %w", input.Name, err)
-		case filepath.Clean(input.Path) == ".":
-			fields.WorkingDir = p.URI
-		default:
-			launcher.Inputs = append(launcher.Inputs, p.URI)
-		}
-		launch.Packages = append(launch.Packages, p)
-	}
-	values := s.Extras.variables(around)
-	// As in a container, a variable that the step names wins over envFrom.
-	maps.DeleteFunc(values, func(name, _ string) bool {
-		_, named := fields.EnvVars[name]
-		return named
-	})
-	if len(values) > 0 {
-		p, err := jobdir.Variables(s.Job.ID, values)
+	defer around.Node.Share(ctx, s.Job.ID, around.Meter)()
+	job := *s.Extras.Folder
+	job.Inputs, job.Modules = slices.Clone(job.Inputs), slices.Clone(job.Modules)
+	if s.Extras.Python != "" {
+		module, err := around.SendCode(ctx, s.Job.ID, bundle.Source(PythonModule+".py", s.Extras.Python))
 		if err != nil {
-			return launch, err
+			return err
 		}
-		launch.Packages, launcher.Variables = append(launch.Packages, p), append(launcher.Variables, p.URI)
+		job.Modules = append(job.Modules, module)
 	}
-	if s.Extras.Passed != "" {
-		launcher.Variables = append(launcher.Variables, s.Extras.Passed)
+	for _, input := range s.Extras.inputs() {
+		switch loaded, err := around.load(ctx, s.Job.ID, input, s.Extras.Excludes); {
+		case input.Optional && errors.Is(err, artifact.ErrNotFound):
+		case err != nil:
+			return fmt.Errorf("input artifact %s could not be loaded: %w", input.Name, err)
+		default:
+			job.Inputs = append(job.Inputs, loaded)
+		}
 	}
-	if !launcher.OwnFolder && len(launcher.Variables) == 0 {
-		return launch, nil
+	var environment struct {
+		EnvVars map[string]string `json:"env_vars"`
 	}
-	if fields.WorkingDir == "" {
-		empty := jobdir.Empty(s.Job.ID)
-		launch.Packages, fields.WorkingDir = append(launch.Packages, empty), empty.URI
+	if err := json.Unmarshal(s.Job.RuntimeEnv, &environment); err != nil {
+		return err
 	}
-	fields.PyModules = slices.Concat(fields.PyModules, launcher.Inputs, launcher.Variables)
-	fields.EnvVars[jobdir.HookVariable] = launcher.Hook()
-	launch.Job.Entrypoint = launcher.Guard(s.Job.Entrypoint)
-	patch, err := json.Marshal(fields)
+	job.Variables = node.Variables{}
+	for name, value := range s.Extras.variables(around) {
+		// As in a container, a variable that the step names wins over envFrom.
+		if _, named := environment.EnvVars[name]; !named {
+			job.Variables[name] = []byte(value)
+		}
+	}
+	return around.Node.Register(ctx, s.Job.ID, job)
+}
+
+// SendCode sees to it that the head has local code for a job.
+func (s Surroundings) SendCode(ctx context.Context, job string, code bundle.Code) (node.Input, error) {
+	s.Meter.Begin("reading the code", code.Size)
+	counted := code
+	counted.Tree = s.Meter.Count(code.Tree)
+	hash, tree, err := counted.Hashed()
 	if err == nil {
-		launch.Job.RuntimeEnv, err = jsonpatch.MergePatch(s.Job.RuntimeEnv, patch)
+		s.Meter.Begin("sending the code", code.Size)
+		_, err = s.Node.EnsurePack(ctx, job, hash, code.Size, tree.Under(artifact.Top))
 	}
-	return launch, err
+	if err != nil {
+		return node.Input{}, fmt.Errorf("sending the job's code: %w", err)
+	}
+	return node.Input{Pack: hash, Path: code.Name}, nil
 }
 
 // inputs returns the inputs to copy, each after those that it may lie within.
@@ -136,22 +110,53 @@ func (e *Extras) inputs() []artifact.Artifact {
 		return nil
 	}
 	inputs := artifact.Copied(e.Artifacts.Inputs)
-	slices.SortStableFunc(inputs, func(a, b artifact.Artifact) int { return len(filepath.Clean(a.Path)) - len(filepath.Clean(b.Path)) })
+	length := func(a artifact.Artifact) int { return len(path.Join("/", a.Path)) }
+	slices.SortStableFunc(inputs, func(a, b artifact.Artifact) int { return length(a) - length(b) })
 	return inputs
 }
 
-func (s Surroundings) pack(ctx context.Context, input artifact.Artifact, folder string, excludes []string) (bundle.Package, error) {
-	if err := os.Mkdir(folder, fs.ModePerm); err != nil {
-		return bundle.Package{}, err
+// load sends an input from its store to the head, unless that has the same version.
+func (s Surroundings) load(ctx context.Context, job string, input artifact.Artifact, excludes []string) (node.Input, error) {
+	s.Meter.Begin("loading input artifact "+input.Name, 0)
+	opened, err := s.Store.Open(ctx, input, s.Meter)
+	if err != nil {
+		return node.Input{}, err
 	}
-	defer os.RemoveAll(folder) //nolint:errcheck // it only frees room early
-	loaded := jobdir.Input{Location: filepath.Join(folder, "loaded"), Path: filepath.Clean(input.Path)}
-	if loaded.Path == "." {
-		loaded.Excludes = excludes
+	loaded := node.Input{Pack: node.OncePrefix + rand.Text(), Path: path.Clean(input.Path), Modes: opened.Modes}
+	if loaded.Path != "." {
+		excludes = nil
+	} else if len(excludes) > 0 {
+		opened.Tree, opened.Least = s.without(excludes, opened.Tree), 0
 	}
-	var err error
-	if loaded.Modes, err = s.Store.Load(ctx, input, loaded.Location, bundle.MaxSize); err != nil {
-		return bundle.Package{}, err
+	if opened.Version != "" {
+		loaded.Pack = fmt.Sprintf("%.20x", sha256.Sum256(fmt.Appendf(nil, "%q %q", opened.Version, excludes)))
 	}
-	return loaded.Pack(folder + ".zip")
+	sent, err := s.Node.EnsurePack(ctx, job, loaded.Pack, opened.Least, opened.Tree)
+	if err == nil && !sent && opened.CheckAccess != nil {
+		err = opened.CheckAccess()
+	}
+	return loaded, err
+}
+
+// without leaves files out before they reach the cluster. That takes a stop on this disk, since an archive's top is known only at its end.
+func (s Surroundings) without(excludes []string, tree files.Source) files.Source {
+	return func(sink files.Sink) error {
+		pack, err := os.Create(filepath.Join(s.Scratch, "code"))
+		if err != nil {
+			return err
+		}
+		defer os.Remove(pack.Name()) //nolint:errcheck // it only frees room early
+		if err := errors.Join(files.WritePack(pack, tree), pack.Close()); err != nil {
+			return err
+		}
+		entries, err := files.Index(pack.Name())
+		if err != nil {
+			return err
+		}
+		excluded, gone := bundle.Excluder(excludes), map[string]bool{}
+		return files.From(slices.DeleteFunc(files.Unwrap(entries), func(entry files.Entry) bool {
+			gone[entry.Name] = entry.Name != "." && (gone[path.Dir(entry.Name)] || excluded(entry.Name, entry.Mode.IsDir()))
+			return gone[entry.Name]
+		})).Under(artifact.Top)(sink)
+	}
 }

@@ -7,24 +7,27 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/rayshare/rayshare/internal/lib/artifact"
+	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
-
-// ReshipInterval is well below the ten minutes for which Ray holds an upload that no job uses.
-const ReshipInterval = time.Minute
 
 // PollInterval returns how long to wait before asking again about something that has been going
 // for age. Ray has no watch for jobs; this keeps the delay a small share of the job's time.
 func PollInterval(age time.Duration) time.Duration {
 	return min(max(age/20, 100*time.Millisecond), 5*time.Second)
 }
+
+// OpenStore returns the store of a job's artifacts, with the pod's Scratch and Note.
+type OpenStore func(*artifact.Set, Surroundings) (artifact.Store, error)
 
 // Pod is the work of the submitter pod.
 type Pod struct {
@@ -37,14 +40,15 @@ type Pod struct {
 	// ReportPath is the container's termination message.
 	ReportPath string
 	// OpenStore is needed for a job with artifacts. With it, Run fills in the Store and the Scratch of the Surroundings.
-	OpenStore func(*artifact.Set) (artifact.Store, error)
+	OpenStore OpenStore
 	Surroundings
 }
 
 // RunInPod is Run with what KubeRay and the kubelet give a submitter's container.
-func RunInPod(ctx context.Context, submissionPath string, stdout, stderr io.Writer, openStore func(*artifact.Set) (artifact.Store, error)) error {
+func RunInPod(ctx context.Context, submissionPath string, stdout, stderr io.Writer, openStore OpenStore) error {
 	address := os.Getenv("RAY_DASHBOARD_ADDRESS")
-	if address == "" || submissionPath == "" {
+	head, _, _ := net.SplitHostPort(address)
+	if head == "" || submissionPath == "" {
 		return errors.New("submit needs --order, and RAY_DASHBOARD_ADDRESS as KubeRay sets it")
 	}
 	log := &Output{To: stdout}
@@ -52,7 +56,9 @@ func RunInPod(ctx context.Context, submissionPath string, stdout, stderr io.Writ
 	return Pod{
 		Ray:            rayjobs.Client{URL: "http://" + address, Token: os.Getenv("RAY_AUTH_TOKEN")},
 		SubmissionPath: submissionPath, Out: log, Notes: stderr, ReportPath: corev1.TerminationMessagePathDefault,
-		OpenStore: openStore, Surroundings: Surroundings{Environ: os.Environ()},
+		OpenStore: openStore, Surroundings: Surroundings{Environ: os.Environ(), Node: node.Client{
+			URL: "http://" + net.JoinHostPort(head, strconv.Itoa(node.Port)), Token: os.Getenv(node.TokenVariable), Patience: node.Patience,
+		}},
 	}.Run(ctx)
 }
 
@@ -75,26 +81,26 @@ func (p Pod) Run(ctx context.Context) error {
 		return err
 	}
 	var set *artifact.Set
-	if p.Note = p.note; submission.Extras != nil {
+	if p.Note, p.Meter = p.note, &(node.Meter{}); submission.Extras != nil {
 		set = submission.Extras.Artifacts
 	}
 	if set.NeedsStore() {
 		if p.OpenStore == nil {
 			return errors.New("the job has artifacts, which take rayshare-mover")
 		}
-		if p.Store, err = p.OpenStore(set); err != nil {
-			return err
-		}
 		if p.Scratch, err = os.MkdirTemp("", "rayshare-"); err != nil {
 			return err
 		}
 		defer os.RemoveAll(p.Scratch) //nolint:errcheck // the volume goes with the pod
+		if p.Store, err = p.OpenStore(set, p.Surroundings); err != nil {
+			return err
+		}
 	}
 	job, err := p.follow(ctx, submission)
 	var report Report
 	switch unsent, isUnsent := errors.AsType[*launchError](err); {
 	case isUnsent:
-		report = Report{Unsent: true, Invalid: errors.Is(unsent.cause, artifact.ErrTooLarge)}
+		report = Report{Unsent: true}
 		report.Fail(unsent.cause)
 	case err != nil, !set.Stores(), job.Metadata[FenceKey] != "":
 		return err
@@ -124,26 +130,20 @@ func (p Pod) follow(ctx context.Context, submission Submission) (rayjobs.Job, er
 	log := NewLog(p.Out)
 	defer log.Close()
 
-	var launch *Launch
-	var uploaded time.Time
-	var seen, complained bool
+	var prepared, seen, complained bool
 	for started := time.Now(); ; {
 		job, err := Find(ctx, p.Ray, submission.Job.ID, submission.Session)
 		if errors.Is(err, rayjobs.ErrNotFound) && !seen {
-			if launch == nil {
-				prepared, err := submission.Launch(ctx, p.Surroundings)
-				if err != nil {
+			if !prepared {
+				if err := p.prepare(ctx, submission); err != nil {
 					return job, &launchError{err}
 				}
-				launch = &prepared
-			}
-			if len(launch.Packages) == 0 || time.Since(uploaded) < ReshipInterval {
-				err = p.Ray.Submit(ctx, launch.Job)
-			} else if err = launch.Upload(ctx, p.Ray); err == nil {
 				// That may have taken long enough for the head to restart, so Ray is asked again.
-				uploaded, started = time.Now(), time.Now()
-				continue
+				if prepared, started = true, time.Now(); submission.Extras != nil {
+					continue
+				}
 			}
+			err = p.Ray.Submit(ctx, submission.Job)
 		}
 		var rejected *rayjobs.RejectedError
 		switch {
@@ -170,6 +170,13 @@ func (p Pod) follow(ctx context.Context, submission Submission) (rayjobs.Job, er
 	}
 }
 
+func (p Pod) prepare(ctx context.Context, submission Submission) error {
+	if submission.Extras != nil && submission.Version < ExtrasVersion {
+		return errors.New("an earlier rayshare drives this step, and this one cannot give its job files or variables; upgrade that program, and run the step again")
+	}
+	return submission.Prepare(ctx, p.Surroundings)
+}
+
 func (p Pod) finish(ctx context.Context, log *Log, job rayjobs.Job) {
 	if err := log.Finish(ctx, p.Ray, job); err != nil {
 		p.note("%v", err)
@@ -188,7 +195,7 @@ func (p Pod) readSubmission() (Submission, error) {
 	if err := json.Unmarshal(text, &submission); err != nil {
 		return submission, fmt.Errorf("reading %s: %w", p.SubmissionPath, err)
 	}
-	if submission.Version != SubmissionVersion && submission.Version != ExtrasVersion {
+	if submission.Version < SubmissionVersion || submission.Version > ExtrasVersion {
 		return submission, fmt.Errorf("%s has format version %d, and this submitter reads up to %d: use one rayshare image throughout",
 			p.SubmissionPath, submission.Version, ExtrasVersion)
 	}

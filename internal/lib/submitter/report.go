@@ -10,7 +10,7 @@ import (
 const (
 	// MaxOutputs and maxProblem keep a report within the 4 KB that Kubernetes takes.
 	MaxOutputs = 500
-	maxProblem = 400
+	maxProblem = 480
 )
 
 // Outcome is what has become of one output.
@@ -28,7 +28,7 @@ const (
 // message, so the pod needs no permission to give it.
 type Report struct {
 	Version int `json:"rayshareReport"`
-	// Unsent is set if the job was not submitted, and Invalid if another try would end the same way.
+	// Unsent is set if the job was not submitted, and Invalid if the step is to blame for the problem.
 	Unsent  bool   `json:"unsent,omitempty"`
 	Invalid bool   `json:"invalid,omitempty"`
 	Problem string `json:"problem,omitempty"`

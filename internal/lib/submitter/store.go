@@ -10,7 +10,8 @@ import (
 	"slices"
 
 	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/jobdir"
+	"github.com/rayshare/rayshare/internal/lib/files"
+	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
@@ -25,44 +26,52 @@ func (p Pod) store(ctx context.Context, submission Submission, job rayjobs.Job) 
 			problems = append(problems, fmt.Errorf("its log could not be archived: %w", err))
 		}
 	}
-	var paths []string
-	for _, output := range artifact.Copied(set.Outputs) {
-		paths = append(paths, output.Path)
+	var sealed []node.Output
+	if copied := len(artifact.Copied(set.Outputs)); copied > 0 {
+		defer p.Node.Share(ctx, job.ID, p.Meter)()
+		var err error
+		if sealed, err = p.Node.Seal(ctx, job.ID, copied, p.Meter); err != nil {
+			problems = append(problems, fmt.Errorf("its output artifacts could not be fetched from the cluster: %w", err))
+		}
 	}
-	folder := jobdir.Folder{Ray: p.Ray, JobID: job.ID, Session: submission.Session, LogFolder: submission.Extras.LogFolder}
-	fetched, fetchErr := folder.Fetch(ctx, job, paths, p.Scratch)
-	if fetchErr != nil {
-		problems = append(problems, fmt.Errorf("its output artifacts could not be fetched from the cluster: %w", fetchErr))
-	}
+	number := -1
 	for i, output := range set.Outputs {
 		var err error
 		switch {
 		case output.Reference != nil:
 			err = p.Store.Check(ctx, output)
-		case fetchErr != nil:
+		case sealed == nil:
 			continue
 		default:
-			err, fetched = p.storeOutput(ctx, output, fetched[0]), fetched[1:]
+			number++
+			report.Invalid = report.Invalid || sealed[number].Conflict
+			err = p.storeOutput(ctx, job, output, number, sealed[number])
 		}
 		switch {
-		case err == nil:
-			report.Outputs[i] = Stored
 		case errors.Is(err, artifact.ErrNotFound):
 			report.Outputs[i] = Missing
-		default:
+		case err != nil:
 			problems = append(problems, fmt.Errorf("output artifact %s could not be stored: %w", output.Name, err))
+		default:
+			report.Outputs[i] = Stored
 		}
 	}
 	report.Fail(errors.Join(problems...))
 	return report
 }
 
-func (p Pod) storeOutput(ctx context.Context, output artifact.Artifact, fetched string) error {
-	if fetched == "" {
+// storeOutput stores what may be incomplete only of a job that has failed, of which nobody expects the whole.
+func (p Pod) storeOutput(ctx context.Context, job rayjobs.Job, output artifact.Artifact, number int, sealed node.Output) error {
+	switch {
+	case sealed.Problem != "" && (job.Status == rayjobs.Succeeded || sealed.Conflict || sealed.Size == 0):
+		return errors.New(sealed.Problem)
+	case sealed.Size == 0:
 		return artifact.ErrNotFound
+	case sealed.Problem != "":
+		p.note("output artifact %s may lack files: %s", output.Name, sealed.Problem)
 	}
-	defer os.RemoveAll(fetched) //nolint:errcheck // it only frees room early
-	return p.Store.Save(ctx, output, fetched)
+	p.Meter.Begin("storing output artifact "+output.Name, sealed.Bytes)
+	return p.Store.Save(ctx, output, p.Meter.Count(p.Node.Output(ctx, job.ID, number, sealed)), sealed.Size)
 }
 
 // storeLog reads the log once more: what has been printed may have gaps, or a part twice.
@@ -79,5 +88,9 @@ func (p Pod) storeLog(ctx context.Context, log artifact.Artifact, job rayjobs.Jo
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err
 	}
-	return p.Store.Save(ctx, log, file.Name())
+	entries, err := files.Scan(file.Name())
+	if err != nil {
+		return err
+	}
+	return p.Store.Save(ctx, log, files.From(entries), files.TotalSize(entries))
 }

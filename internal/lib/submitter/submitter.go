@@ -12,8 +12,8 @@ import (
 const (
 	// SubmissionVersion is the format version of a Submission.
 	SubmissionVersion = 1
-	// ExtrasVersion is that of one with Extras, so that no earlier submitter drops them.
-	ExtrasVersion = 2
+	// ExtrasVersion is that of one with Extras, so that no earlier submitter drops them. Those of version 2 are for a cluster without the node agent.
+	ExtrasVersion = 3
 	// FenceKey marks, in its metadata, a job that only takes the place of the step's own.
 	FenceKey = "rayshare.dev/fence"
 	// SubmissionFile is the key of the submission in the step's record, and so its name in the submitter pod.

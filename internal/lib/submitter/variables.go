@@ -2,13 +2,12 @@ package submitter
 
 import (
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/rayshare/rayshare/internal/lib/jobdir"
+	"github.com/rayshare/rayshare/internal/lib/node"
 )
 
 // The kubelet gives the submitter pod a job's variables under these prefixes. Under their own names, they
@@ -36,18 +35,11 @@ var reference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
 // variables returns the job's variables as a container would have them: envFrom first, and then env in
 // its order, where $(NAME) is an earlier one.
 func (e *Extras) variables(around Surroundings) map[string]string {
-	values, own := map[string]string{}, map[string]string{}
-	if e.Artifacts != nil {
-		for _, a := range slices.Concat(e.Artifacts.Inputs, e.Artifacts.Outputs) {
-			if a.Reference != nil {
-				values[a.Variable()] = a.Reference.URI
-			}
-		}
-	}
+	values, own := e.Artifacts.Variables(), map[string]string{}
 	for _, pair := range around.Environ {
 		name, value, _ := strings.Cut(pair, "=")
 		own[name] = value
-		if name, found := strings.CutPrefix(name, envFromPrefix); found && jobdir.ValidName(name) {
+		if name, found := strings.CutPrefix(name, envFromPrefix); found && node.ValidName(name) {
 			values[name] = value
 		} else if found && around.Note != nil {
 			around.Note("the job does not get %q from envFrom, since a shell cannot take that name; give the key another under env", name)

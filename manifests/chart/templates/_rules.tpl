@@ -24,6 +24,7 @@
   resourceNames: [rayshare-ray-token]
   verbs: [get, patch]
 {{- include "rayshare.rules.existingTokens" . }}
+{{- include "rayshare.rules.pullSecrets" . }}
 # Checking a queue's name, and Kueue's reason for a wait.
 - apiGroups: [kueue.x-k8s.io]
   resources: [localqueues]
@@ -38,6 +39,15 @@
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: {{ toJson . }}
+  verbs: [get]
+{{- end }}
+{{- end }}
+
+{{- define "rayshare.rules.pullSecrets" }}
+{{- if .Values.image.pullSecrets }}
+# A pod that names the node agent's pull Secrets has to name those of its account too.
+- apiGroups: [""]
+  resources: [serviceaccounts]
   verbs: [get]
 {{- end }}
 {{- end }}
@@ -153,6 +163,7 @@
   resourceNames: [rayshare-ray-token]
   verbs: [get, patch]
 {{- include "rayshare.rules.existingTokens" . }}
+{{- include "rayshare.rules.pullSecrets" . }}
 {{- if .Values.argo.enabled }}
 - apiGroups: [argoproj.io]
   resources: [workflows]

@@ -14,7 +14,7 @@ spec:
     - from:
         - podSelector:
             matchLabels: {rayshare.dev/watched-by: all}
-    - ports: [{port: 8265}, {port: dashboard}]
+    - ports: [{port: 8265}, {port: dashboard}, {port: 7297}]
       from:
         # Any pod of the namespace may be a step.
         - podSelector: {}

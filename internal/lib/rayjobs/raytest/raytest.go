@@ -17,6 +17,8 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 
+	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/lib/node/agent"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
@@ -28,11 +30,14 @@ const (
 
 // Ray is a running stand-in.
 type Ray struct {
-	// URL is set by Start.
-	URL string
+	// URL and Head, the node agent, are set by Start.
+	URL  string
+	Head *agent.Agent
 
 	routes  *http.ServeMux
 	mu      sync.Mutex
+	node    http.Handler
+	actors  []rayjobs.Actor
 	session int
 	jobs    map[string]*rayjobs.Job
 	files   map[string]string
@@ -48,9 +53,10 @@ type Ray struct {
 	intercept func(http.ResponseWriter, *http.Request, http.Handler)
 }
 
-// New returns a Ray that answers through ServeHTTP alone.
+// New returns a Ray that answers through ServeHTTP alone, and whose node agent agrees to everything.
 func New() *Ray {
 	r := &Ray{routes: http.NewServeMux(), jobs: map[string]*rayjobs.Job{}, files: map[string]string{}}
+	r.node = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { reply(w, struct{}{}) })
 	r.routes.HandleFunc("GET /api/version", r.version)
 	r.routes.HandleFunc("POST /api/jobs/{$}", r.submit)
 	r.routes.HandleFunc("GET /api/jobs/{id}", r.withJob(func(job *rayjobs.Job) any { return job }))
@@ -59,14 +65,16 @@ func New() *Ray {
 	r.routes.HandleFunc("GET /api/v0/logs/{mode}", r.file)
 	r.routes.HandleFunc("GET /api/v0/runtime_envs", r.listEnvironments)
 	r.routes.HandleFunc("GET /api/v0/nodes", r.listNodes)
+	r.routes.HandleFunc("GET /api/v0/actors", r.listActors)
 	r.routes.HandleFunc("GET /api/v0/{kind}", listNothing)
 	r.routes.HandleFunc("/api/packages/gcs/{name}", r.pack)
 	return r
 }
 
 // Start returns a Ray that listens for as long as the test lives.
-func Start(tb testing.TB) *Ray {
+func Start(tb testing.TB, node ...func(*agent.Config)) *Ray {
 	r := New()
+	r.startHead(tb, node)
 	server := httptest.NewServer(r)
 	tb.Cleanup(server.Close)
 	r.URL = server.URL
@@ -74,23 +82,29 @@ func Start(tb testing.TB) *Ray {
 }
 
 func (r *Ray) ServeHTTP(w http.ResponseWriter, request *http.Request) {
-	locked := http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.routes.ServeHTTP(w, request)
-	})
 	r.mu.Lock()
 	intercept := r.intercept
 	r.mu.Unlock()
 	if intercept == nil {
-		locked.ServeHTTP(w, request)
+		r.serve(w, request)
 	} else {
-		intercept(w, request, locked)
+		intercept(w, request, http.HandlerFunc(r.serve))
 	}
 }
 
+func (r *Ray) serve(w http.ResponseWriter, request *http.Request) {
+	r.mu.Lock()
+	if handler := r.node; strings.HasPrefix(request.URL.Path, node.Prefix) {
+		r.mu.Unlock()
+		handler.ServeHTTP(w, request)
+		return
+	}
+	defer r.mu.Unlock()
+	r.routes.ServeHTTP(w, request)
+}
+
 // Route sends every cluster's requests here.
-func (r *Ray) Route(*rayv1.RayCluster) (string, *http.Client) { return r.URL, nil }
+func (r *Ray) Route(*rayv1.RayCluster, string) (string, *http.Client) { return r.URL, nil }
 
 // Client returns a client for this Ray.
 func (r *Ray) Client() rayjobs.Client { return rayjobs.Client{URL: r.URL} }

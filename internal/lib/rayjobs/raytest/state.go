@@ -84,6 +84,17 @@ func (r *Ray) listNodes(w http.ResponseWriter, _ *http.Request) {
 	reply(w, map[string]map[string]map[string][]rayjobs.Node{"data": {"result": {"result": {{ID: Node, Address: NodeAddress}}}}})
 }
 
+// HoldActors says which actors are alive.
+func (r *Ray) HoldActors(actors ...rayjobs.Actor) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.actors = actors
+}
+
+func (r *Ray) listActors(w http.ResponseWriter, _ *http.Request) {
+	reply(w, map[string]map[string]map[string][]rayjobs.Actor{"data": {"result": {"result": r.actors}}})
+}
+
 func listNothing(w http.ResponseWriter, _ *http.Request) {
 	reply(w, map[string]map[string]map[string][]struct{}{"data": {"result": {"result": {}}}})
 }

@@ -1,0 +1,72 @@
+// Command rayshare-node is the node agent, which runs on each of Ray's nodes. People do not call it.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+
+	"github.com/rayshare/rayshare/internal/lib/node/agent"
+)
+
+const usage = `usage: rayshare-node install FOLDER        copy itself there, in an init container
+       rayshare-node run COMMAND...        serve while the command runs Ray
+       rayshare-node enter JSON PID PPID   for Ray's plugin: print the shell lines that start a job's process
+       rayshare-node folder JSON           for Ray's plugin: print the job's folder`
+
+func main() {
+	code, err := run(context.Background(), os.Args[1:])
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "rayshare-node:", err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func run(ctx context.Context, args []string) (int, error) {
+	self, err := os.Executable()
+	if err != nil || len(args) < 2 {
+		return 0, errors.Join(err, errors.New(usage))
+	}
+	switch folder := filepath.Dir(self); {
+	case args[0] == "install" && len(args) == 2:
+		return 0, agent.Install(args[1])
+	case args[0] == "run":
+		// It shares the container's memory and CPUs with jobs.
+		debug.SetGCPercent(50)
+		runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 4))
+		return agent.Run(ctx, folder, args[1:])
+	case args[0] == "enter" && len(args) == 4, args[0] == "folder" && len(args) == 2:
+		return 0, enter(ctx, agent.Socket(folder), args[1], args[2:])
+	}
+	return 0, errors.New(usage)
+}
+
+func enter(ctx context.Context, socket, description string, processes []string) (err error) {
+	entry := agent.Entry{PythonPath: os.Getenv("PYTHONPATH")}
+	if err := json.Unmarshal([]byte(description), &entry); err != nil {
+		return err
+	}
+	if entry.Here, err = os.Getwd(); err != nil {
+		return err
+	}
+	if len(processes) > 0 {
+		entry.Process, _ = strconv.Atoi(processes[0])
+		entry.Raylet, _ = strconv.Atoi(processes[1])
+	}
+	outfit, err := agent.Enter(ctx, socket, entry)
+	switch {
+	case err != nil:
+	case len(processes) > 0:
+		_, err = fmt.Print(outfit.Script())
+	default:
+		_, err = fmt.Print(outfit.Folder)
+	}
+	return err
+}

@@ -1,0 +1,180 @@
+// Package agent is the node agent. It runs in Ray's container as the parent of Ray, and gives each job a folder and
+// variables of its own. If it dies the container ends, so it keeps its state in memory, and no variable reaches a disk.
+//
+// It writes these paths, and empties the last two when it starts:
+//
+//	PROGRAM/socket                    where a starting process of a job asks for its folder
+//	JOBS/packs/PACK                   the cache of inputs, read-only; and UPLOAD.part, while one arrives on a worker
+//	JOBS/jobs/JOB/work                the job's folder; work-NAME is that of a task with a working_dir of its own
+//	JOBS/jobs/JOB/tmp                 its $TMPDIR
+//	JOBS/jobs/JOB/modules             its local py_modules
+//	JOBS/jobs/JOB/uploads/UPLOAD      on the head: a pack that is arriving, or one with a worker's changes
+//
+// On the socket it serves POST /enter. The head's also serves these routes on node.Port, under node.Prefix, to
+// whoever has the token. Workers listen on no port.
+//
+//	GET  /ping
+//	PUT  /jobs/JOB                    register it
+//	PUT  /jobs/JOB/passed             give it further variables
+//	GET  /jobs/JOB                    its status
+//	PUT  /jobs/JOB/progress           say how far a transfer has come
+//	POST /jobs/JOB/packs/PACK         keep a pack for it, or claim the sending of that
+//	PUT  /jobs/JOB/uploads/UPLOAD     one part of an upload
+//	PUT  /jobs/JOB/packs/PACK         make an upload that pack
+//	GET  /packs/PACK                  one part of a pack
+//	POST /jobs/JOB/nodes/NODE         a node's report; the answer has the job
+//	GET  /jobs/JOB/nodes/NODE         wait for the job's next phase
+//	PUT  /jobs/JOB/nodes/NODE/changes make an upload the next entry in the log of a node's changes
+//	POST /jobs/JOB/seal               merge the nodes' changes into outputs
+//	GET  /jobs/JOB/outputs/NUMBER     one part of an output's pack
+//	POST /jobs/JOB/release            its step is over
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/sys/unix"
+
+	"github.com/rayshare/rayshare/internal/lib/files"
+	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+)
+
+// Config is a node agent's place in the world.
+type Config struct {
+	// Folder is JOBS, and Limit the bytes that it may hold, or 0.
+	Folder string
+	Limit  int64
+	// Pod names this node to people.
+	Pod string
+	// Head reaches the head's agent, also from the head itself. Its token is the one that the head asks for.
+	Head node.Client
+	// Ray is set on the head.
+	Ray *rayjobs.Client
+	// Tick is how often it looks for changes and for room. Default: a second.
+	Tick time.Duration
+	// Silence is how long a node may give no sign of life before it counts as gone. Default: four long polls.
+	Silence time.Duration
+	Log     *slog.Logger
+}
+
+// Agent is a running node agent.
+type Agent struct {
+	Config
+	ctx      context.Context
+	id       string
+	disk     *disk
+	cache    *cache
+	fetching *semaphore.Weighted
+	// head is nil on a worker.
+	head *head
+	// work has all that runs in the background.
+	work sync.WaitGroup
+
+	mu   sync.Mutex
+	jobs map[string]*localJob
+	// leaving is set once Ray has ended.
+	leaving bool
+}
+
+// Start returns an agent that works until ctx ends.
+func Start(ctx context.Context, config Config) (*Agent, error) {
+	config.Tick, config.Silence = cmp.Or(config.Tick, time.Second), cmp.Or(config.Silence, 4*node.LongPoll)
+	config.Log = cmp.Or(config.Log, slog.Default())
+	a := &Agent{Config: config, ctx: ctx, id: rand.Text(), fetching: semaphore.NewWeighted(1), jobs: map[string]*localJob{}}
+	lock, err := a.takeFolder()
+	if err != nil {
+		return nil, err
+	}
+	a.disk = &disk{folder: a.Folder, limit: a.Limit, pod: a.Pod}
+	a.cache = newCache(filepath.Join(a.Folder, "packs"), a.disk)
+	if a.Ray != nil {
+		a.head = newHead(a)
+		a.work.Go(a.head.removeEnded)
+	}
+	a.work.Go(func() {
+		defer lock.Close() //nolint:errcheck // it was only locked
+		for pause(ctx, a.Tick, nil) {
+			a.cache.trim()
+		}
+	})
+	return a, nil
+}
+
+// takeFolder clears away what an earlier container of the pod has left.
+func (a *Agent) takeFolder() (*os.File, error) {
+	lock, err := os.Open(a.Folder)
+	if err != nil {
+		return nil, err
+	}
+	if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, errors.Join(fmt.Errorf("another pod uses %s; the volume %s must be each pod's own, such as an emptyDir or an ephemeral one", a.Folder, node.JobsVolume), lock.Close())
+	}
+	for _, name := range []string{"jobs", "packs"} {
+		folder := filepath.Join(a.Folder, name)
+		if err := cmp.Or(files.Remove(folder), os.Mkdir(folder, 0o750)); err != nil {
+			return nil, errors.Join(err, lock.Close())
+		}
+	}
+	return lock, nil
+}
+
+// Handler serves the head's routes. It is nil on a worker.
+func (a *Agent) Handler() http.Handler {
+	if a.head == nil {
+		return nil
+	}
+	return a.head.routes()
+}
+
+// Wait returns once the agent has stopped.
+func (a *Agent) Wait() { a.work.Wait() }
+
+func (a *Agent) jobFolder(id string, below ...string) string {
+	return filepath.Join(append([]string{a.Folder, "jobs", id}, below...)...)
+}
+
+func (a *Agent) removeJobFolder(id string) {
+	// A process that is being killed may still write there.
+	if err := node.Persist(a.ctx, node.Patience, func() error { return files.Remove(a.jobFolder(id)) }); err != nil {
+		a.Log.Warn("could not remove a job's folder", "job", id, "error", err)
+	}
+}
+
+// pause waits for a while or for news, and reports whether ctx goes on.
+func pause(ctx context.Context, duration time.Duration, news <-chan struct{}) bool {
+	select {
+	case <-ctx.Done():
+	case <-news:
+	case <-time.After(duration):
+	}
+	return ctx.Err() == nil
+}
+
+// signal wakes all who wait for it. Its owner's lock guards it.
+type signal struct{ fired chan struct{} }
+
+func (s *signal) next() <-chan struct{} {
+	if s.fired == nil {
+		s.fired = make(chan struct{})
+	}
+	return s.fired
+}
+
+func (s *signal) fire() {
+	if s.fired != nil {
+		close(s.fired)
+		s.fired = nil
+	}
+}

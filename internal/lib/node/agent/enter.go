@@ -1,0 +1,169 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/rayshare/rayshare/internal/lib/node"
+)
+
+// Entry is a process of a job that is about to start, as Ray's plugin and its shell describe it.
+type Entry struct {
+	node.Hook
+	// Process and Raylet are IDs. Without the first, only the job's folder is wanted.
+	Process int `json:"process,omitempty"`
+	Raylet  int `json:"raylet,omitempty"`
+	// Here is where Ray would start it: in a working_dir that it has downloaded, or else in the image's.
+	Here       string `json:"here"`
+	Downloaded string `json:"downloaded,omitempty"`
+	// OwnTemp is set if its runtime environment has a TMPDIR.
+	OwnTemp    bool   `json:"ownTemp,omitempty"`
+	PythonPath string `json:"pythonPath,omitempty"`
+}
+
+// Outfit is what such a process gets.
+type Outfit struct {
+	Folder    string         `json:"folder"`
+	Variables node.Variables `json:"variables"`
+}
+
+// Script returns the lines that make a shell such a process.
+func (s Outfit) Script() string {
+	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
+	// Ray finds its own files by TMPDIR unless it has this.
+	lines := []string{`export RAY_TMPDIR="${RAY_TMPDIR:-${TMPDIR:-/tmp}}"`, "cd " + quote(s.Folder)}
+	var passed string
+	for _, name := range slices.Sorted(maps.Keys(s.Variables)) {
+		lines, passed = append(lines, "export "+name+"="+quote(string(s.Variables[name]))), passed+" --env "+name
+	}
+	// The plugin gives this to podman, if the process is to run in another image.
+	return strings.Join(append(lines, "rayshare_passed="+quote(passed)), " &&\n")
+}
+
+func checkNames(variables node.Variables) error {
+	for name, value := range variables {
+		if !node.ValidName(name) || slices.Contains(value, 0) {
+			return node.Refuse(http.StatusBadRequest, "the variable %.200q has a name or a value that a shell cannot take", name)
+		}
+	}
+	return nil
+}
+
+// Enter asks the agent behind a socket.
+func Enter(ctx context.Context, socket string, entry Entry) (outfit Outfit, err error) {
+	client := node.Client{URL: "http://agent", HTTP: &http.Client{Transport: &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		},
+	}}}
+	for err == nil && outfit.Folder == "" {
+		err = client.Call(ctx, http.MethodPost, "/enter", entry, &outfit)
+	}
+	return outfit, err
+}
+
+// SocketHandler serves starting processes. It answers with no folder while that is still being made.
+func (a *Agent) SocketHandler() http.Handler {
+	mux, serve := http.NewServeMux(), exchanging(func(r *http.Request, entry Entry) (Outfit, error) {
+		ctx, cancel := context.WithTimeout(r.Context(), node.LongPoll)
+		defer cancel()
+		outfit, err := a.Enter(ctx, entry)
+		if err != nil && ctx.Err() != nil {
+			return Outfit{}, nil
+		}
+		return outfit, err
+	})
+	mux.HandleFunc("POST "+node.Prefix+"/enter", func(w http.ResponseWriter, r *http.Request) { answerError(w, serve(w, r)) })
+	return mux
+}
+
+// Enter returns once a process can start. If ctx ends first, the work on its folder goes on.
+func (a *Agent) Enter(ctx context.Context, entry Entry) (Outfit, error) {
+	if !validID.MatchString(entry.Job) {
+		return Outfit{}, node.Refuse(http.StatusBadRequest, "%.200q is no name for a job", entry.Job)
+	}
+	j := a.localJob(entry.Hook)
+	if err := j.joined.wait(ctx); err != nil {
+		return Outfit{}, err
+	}
+	if j.spared {
+		return Outfit{Folder: entry.Here}, nil
+	}
+	f, err := j.folderFor(entry)
+	if err == nil {
+		err = f.made.wait(ctx)
+	}
+	if err != nil {
+		return Outfit{}, err
+	}
+	given, err := j.admit(ctx, entry)
+	if err != nil {
+		return Outfit{}, err
+	}
+	variables := node.Variables{}
+	if !entry.OwnTemp {
+		variables["TMPDIR"] = []byte(a.jobFolder(j.id, "tmp"))
+	}
+	maps.Copy(variables, given)
+	variables[node.FolderVariable] = []byte(f.path)
+	if path := j.pythonPath(entry, f, string(given["PYTHONPATH"])); path != "" {
+		variables["PYTHONPATH"] = []byte(path)
+	}
+	return Outfit{Folder: f.path, Variables: variables}, nil
+}
+
+// pythonPath has Ray's order: py_modules, the code, and then the rest. The job's own variable is added to that.
+func (j *localJob) pythonPath(entry Entry, f *folder, own string) string {
+	path := filepath.SplitList(entry.PythonPath)
+	for i, location := range path {
+		if entry.Downloaded != "" && location == entry.Here {
+			path[i] = f.path
+		}
+	}
+	var ours []string
+	if len(j.modules) > 0 {
+		ours = append(ours, j.jobFolder(j.id, "modules"))
+	}
+	if entry.Downloaded == "" && j.hasCode() {
+		ours = append(ours, f.path)
+	}
+	rest := slices.IndexFunc(append(path, ""), func(location string) bool { return !strings.Contains(location, "/runtime_resources/py_modules_files/") })
+	path = append(slices.Insert(path, rest, ours...), filepath.SplitList(own)...)
+	return strings.Join(path, string(filepath.ListSeparator))
+}
+
+// task is work that several may wait for.
+type task struct {
+	done chan struct{}
+	err  error
+}
+
+// start does work for a job in the background. If that fails, no process of the job can start here, so the head is told.
+func (j *localJob) start(work func() error) *task {
+	t := &task{done: make(chan struct{})}
+	j.busy.Add(1)
+	j.work.Go(func() {
+		defer j.busy.Done()
+		defer close(t.done)
+		if t.err = j.disk.explain(work()); t.err != nil {
+			t.err = node.Refuse(http.StatusConflict, "job %s got no folder on pod %s: %v", j.id, j.Pod, t.err)
+			j.complain(t.err)
+		}
+	})
+	return t
+}
+
+func (t *task) wait(ctx context.Context) error {
+	select {
+	case <-t.done:
+		return t.err
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for the job's folder: %w", ctx.Err())
+	}
+}

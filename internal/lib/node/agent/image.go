@@ -1,0 +1,101 @@
+package agent
+
+import (
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rayshare/rayshare/internal/lib/files"
+	"github.com/rayshare/rayshare/internal/lib/node"
+)
+
+// A job gets copies of this much of the image's working directory, shallow files first, and links to the rest.
+const maxImageEntries, maxImageBytes = 10_000, 256 << 20
+
+// systemFolders are what a working directory of / has besides the user's files.
+var systemFolders = strings.Fields("bin boot dev etc home lib lib32 lib64 libx32 media mnt opt proc root run sbin srv sys tmp usr var")
+
+// imageTree returns what a job without code finds in its folder. Nothing is linked where the job has an input or an output.
+func imageTree(top, agentFolder string, inputs []node.Input, outputs []string) []files.Entry {
+	var own []string
+	for _, input := range inputs {
+		own = append(own, input.Path)
+	}
+	own = slices.DeleteFunc(append(own, outputs...), func(name string) bool { return name == "." })
+	type place struct {
+		name string
+		// foreign is set within what is no part of the user's code.
+		foreign bool
+	}
+	var tree []files.Entry
+	mounts, bytes := append(mountPoints(), agentFolder), int64(0)
+	for queue := []place{{name: "."}}; len(queue) > 0; queue = queue[1:] {
+		// What cannot be read here, the job could not read either.
+		children, _ := os.ReadDir(filepath.Join(top, queue[0].name))
+		for _, child := range children {
+			name := path.Join(queue[0].name, child.Name())
+			location := filepath.Join(top, name)
+			info, err := child.Info()
+			if err != nil {
+				continue
+			}
+			entry, err := files.Describe(name, location, info)
+			if err != nil {
+				continue
+			}
+			foreign := queue[0].foreign || isForeign(top, entry, mounts)
+			tooMuch := len(tree) >= maxImageEntries || bytes+entry.Size > maxImageBytes
+			leadsToOwn := slices.ContainsFunc(own, func(other string) bool { return strings.HasPrefix(other, name+"/") })
+			switch isOwn := touches(name, own); {
+			case leadsToOwn && entry.Mode.IsDir():
+			case leadsToOwn, isOwn && foreign:
+				continue
+			case foreign, tooMuch && !isOwn:
+				entry = files.Entry{Name: name, Mode: fs.ModeSymlink, Link: location}
+			case entry.Link != "" && !filepath.IsAbs(entry.Link) && !filepath.IsLocal(path.Join(path.Dir(name), entry.Link)):
+				entry.Link = filepath.Join(filepath.Dir(location), entry.Link)
+			}
+			// The image's owner is mostly another user, and the copy is the job's to write.
+			if entry.Mode |= 0o200; entry.Mode.IsDir() {
+				queue = append(queue, place{name, foreign})
+			}
+			tree, bytes = append(tree, entry), bytes+entry.Size
+		}
+	}
+	return tree
+}
+
+// isForeign finds volumes, Python environments, the system's folders and those of tools in the home folder, and what cannot be copied.
+func isForeign(top string, entry files.Entry, mounts []string) bool {
+	exists := func(name string) bool {
+		_, err := os.Lstat(filepath.Join(entry.Source, name))
+		return err == nil
+	}
+	switch {
+	case slices.Contains(mounts, entry.Source), top == "/" && slices.Contains(systemFolders, entry.Name):
+		return true
+	case entry.Mode.Type() == fs.ModeSymlink:
+		return false
+	case entry.Mode.IsDir() && (exists("conda-meta") || exists("pyvenv.cfg") || top == os.Getenv("HOME") && strings.HasPrefix(entry.Name, ".")):
+		return true
+	}
+	return entry.Mode.Type()&^fs.ModeDir != 0 || unix.Access(entry.Source, unix.R_OK) != nil
+}
+
+func mountPoints() (points []string) {
+	table, _ := os.ReadFile("/proc/self/mounts")
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.Fields(line); len(fields) > 1 {
+			// The kernel writes a space as \040.
+			point, _ := strconv.Unquote(`"` + strings.ReplaceAll(fields[1], `"`, `\"`) + `"`)
+			points = append(points, point)
+		}
+	}
+	return points
+}

@@ -1,0 +1,242 @@
+package agent
+
+import (
+	"context"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/rayshare/rayshare/internal/lib/files"
+	"github.com/rayshare/rayshare/internal/lib/node"
+)
+
+// localJob is a job on this node, from its first process here until the head calls it removed.
+type localJob struct {
+	*Agent
+	id    string
+	plain bool
+	// ctx ends once the job is removed, and busy has the work that may then still write into its folder.
+	ctx    context.Context
+	cancel context.CancelFunc
+	busy   sync.WaitGroup
+
+	joined *task
+	// These are set once it has joined.
+	inputs, modules []node.Input
+	outputs         []string
+	spared          bool
+
+	// talking is held from a look at the job's state until the head knows of it.
+	talking sync.Mutex
+	last    node.Report
+	// sending is held while changes go to the head, and changes counts those sendings.
+	sending sync.Mutex
+	changes int64
+
+	mu        sync.Mutex
+	phase     node.Phase
+	variables node.Variables
+	folders   map[string]*folder
+	processes []process
+	raylet    process
+}
+
+// localJob returns a job, which joins at its first mention.
+func (a *Agent) localJob(hook node.Hook) *localJob {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	j := a.jobs[hook.Job]
+	if j == nil {
+		j = &localJob{Agent: a, id: hook.Job, plain: hook.Plain, folders: map[string]*folder{}}
+		j.ctx, j.cancel = context.WithCancel(a.ctx)
+		a.jobs[j.id], j.joined = j, j.start(j.join)
+		a.work.Go(j.live)
+	}
+	return j
+}
+
+func (j *localJob) join() error {
+	j.talking.Lock()
+	assignment, err := j.tell(j.ctx, func(*node.Report) {})
+	j.talking.Unlock()
+	if j.spared = assignment.Phase == node.Spared; err != nil || j.spared {
+		return err
+	} else if assignment.Phase > node.Sealed {
+		return errOver(j.id)
+	}
+	job := assignment.Job
+	if j.inputs, j.modules, j.variables = job.Inputs, job.Modules, job.Variables; assignment.Phase == node.Open {
+		j.outputs = job.Outputs
+	}
+	if err := os.MkdirAll(j.jobFolder(j.id, "tmp"), 0o750); err != nil {
+		return err
+	}
+	for _, input := range slices.Concat(j.inputs, j.modules) {
+		if err := j.fetch(j.ctx, j.id, input); err != nil {
+			return err
+		}
+	}
+	if len(j.modules) == 0 {
+		return nil
+	}
+	tree, err := j.treeOf(j.id, j.modules)
+	if err != nil {
+		return err
+	}
+	return j.unpack(j.jobFolder(j.id, "modules"), tree)
+}
+
+// tell sends the head the last report with a change. The caller holds talking.
+func (j *localJob) tell(ctx context.Context, change func(*node.Report)) (node.Assignment, error) {
+	j.last.Pod, j.last.Plain = j.Pod, j.plain
+	j.last.Number++
+	report := j.last
+	change(&report)
+	assignment, err := j.Head.Report(ctx, j.id, j.Agent.id, report)
+	// A report that seems lost may have arrived, and the head must never think a node settled that is not.
+	if err == nil || report.State != node.Busy {
+		j.last = report
+	}
+	return assignment, err
+}
+
+func (j *localJob) complain(fault error) {
+	if j.ctx.Err() != nil {
+		return
+	}
+	j.Log.Warn("a process cannot start", "error", fault)
+	j.talking.Lock()
+	defer j.talking.Unlock()
+	_, _ = j.tell(j.ctx, func(report *node.Report) { report.Fault = fault.Error() })
+}
+
+// admit notes a process, and returns the job's variables. From then on, the head must not count on having all of this node's files.
+func (j *localJob) admit(ctx context.Context, entry Entry) (node.Variables, error) {
+	j.talking.Lock()
+	defer j.talking.Unlock()
+	if j.hasLeft() {
+		return nil, node.Refuse(http.StatusGone, "pod %s is ending", j.Pod)
+	}
+	j.mu.Lock()
+	writes := entry.Process != 0 && len(j.outputs) > 0 && j.phase == node.Open
+	j.mu.Unlock()
+	if writes && j.last.State == node.Settled {
+		if _, err := j.tell(ctx, func(report *node.Report) { report.State = node.Busy }); err != nil {
+			return nil, err
+		}
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.phase > node.Sealed {
+		return nil, errOver(j.id)
+	}
+	if writes {
+		j.processes, j.raylet = append(slices.DeleteFunc(j.processes, process.ended), findProcess(entry.Process)), findProcess(entry.Raylet)
+	}
+	return j.variables, nil
+}
+
+func (a *Agent) hasLeft() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.leaving
+}
+
+// live follows the job's phases to its end.
+func (j *localJob) live() {
+	defer j.remove()
+	watching, stopWatching := context.WithCancel(j.ctx)
+	defer stopWatching()
+	j.work.Go(func() {
+		if j.joined.wait(watching) == nil && len(j.outputs) > 0 && j.head == nil {
+			j.watchOutputs(watching)
+		}
+	})
+	for known := node.Open; known < node.Spared && j.ctx.Err() == nil; {
+		phase, err := j.Head.AwaitPhase(j.ctx, j.id, j.Agent.id, known)
+		if err != nil {
+			pause(j.ctx, j.Tick, nil)
+		}
+		if err != nil || phase <= known {
+			continue
+		}
+		stopWatching()
+		j.mu.Lock()
+		if j.phase, known = phase, phase; phase > node.Sealed {
+			j.variables = nil
+		}
+		j.mu.Unlock()
+		if phase == node.Sealed {
+			// Asking on is this node's sign of life, however long that takes.
+			j.work.Go(func() { j.finish(j.ctx, everything) })
+		} else {
+			j.cache.release(j.id)
+		}
+	}
+}
+
+func (j *localJob) remove() {
+	j.mu.Lock()
+	j.phase, j.variables = node.Removed, nil
+	j.mu.Unlock()
+	j.cancel()
+	j.busy.Wait()
+	j.cache.release(j.id)
+	j.removeJobFolder(j.id)
+	j.Agent.mu.Lock()
+	defer j.Agent.mu.Unlock()
+	delete(j.jobs, j.id)
+}
+
+func (j *localJob) hasCode() bool {
+	return slices.ContainsFunc(j.inputs, func(input node.Input) bool { return input.Path == "." })
+}
+
+// folderFor returns the folder that a process starts in, and begins to make it for the first.
+func (j *localJob) folderFor(entry Entry) (*folder, error) {
+	name := mainFolder
+	if entry.Downloaded != entry.WorkingDir {
+		name += "-" + filepath.Base(entry.Here)
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.phase > node.Sealed {
+		return nil, errOver(j.id)
+	}
+	if j.folders[name] == nil {
+		f := &folder{name: name, path: j.jobFolder(j.id, name), outputs: j.outputs}
+		j.folders[name], f.made = f, j.start(func() error { return j.make(f, entry) })
+	}
+	return j.folders[name], nil
+}
+
+// make lays the inputs over what Ray would have started the process in.
+func (j *localJob) make(f *folder, entry Entry) (err error) {
+	var base []files.Entry
+	inputs := slices.Clone(j.inputs)
+	switch {
+	case entry.Downloaded != "":
+		base, err = files.Scan(entry.Here)
+	case !j.hasCode():
+		base = imageTree(entry.Here, j.Folder, inputs, j.outputs)
+	}
+	if err != nil {
+		return err
+	}
+	if f.name != mainFolder {
+		// The driver may have uploaded its own folder, with inputs that it has changed.
+		inputs = slices.DeleteFunc(inputs, func(input node.Input) bool {
+			return slices.ContainsFunc(base, func(e files.Entry) bool { return e.Name == input.Path })
+		})
+	}
+	tree, err := j.overlay(j.id, base, inputs)
+	if err != nil {
+		return err
+	}
+	if err := j.unpack(f.path, tree); err != nil {
+		return err
+	}
+	return f.begin(tree, j.cache.folder, entry.Downloaded == "")
+}

@@ -1,0 +1,155 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	ossignal "os/signal"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+)
+
+const (
+	pluginsVariable = "RAY_RUNTIME_ENV_PLUGINS"
+	// leaveTimeout bounds the last sending of a node that nobody is about to kill.
+	leaveTimeout = 10 * time.Minute
+)
+
+//go:embed rayshare_node.py
+var plugin []byte
+
+// Install copies this program and Ray's plugin into a folder, for any user.
+func Install(folder string) error {
+	self, err := os.Open("/proc/self/exe")
+	if err != nil {
+		return err
+	}
+	defer self.Close() //nolint:errcheck // it was only read
+	program, err := os.Create(filepath.Join(folder, node.Program))
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(program, self)
+	return errors.Join(err, program.Chmod(0o755), program.Close(),
+		os.WriteFile(filepath.Join(folder, "rayshare_node.py"), plugin, 0o644)) //nolint:gosec // Ray may run as another user
+}
+
+// Socket returns where an agent that is installed in a folder listens.
+func Socket(folder string) string { return filepath.Join(folder, "socket") }
+
+// Run is the agent as a container's first program: it starts Ray's command, serves until that has ended, and returns its exit code.
+func Run(ctx context.Context, folder string, command []string) (int, error) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	if err := errors.Join(hideMemory(), announcePlugin(folder)); err != nil {
+		return 0, err
+	}
+	a, err := Start(ctx, configFromPod())
+	if err != nil {
+		return 0, err
+	}
+	// An earlier container of the pod may have left it.
+	_ = os.Remove(Socket(folder))
+	if err := a.serve("unix", Socket(folder), a.SocketHandler()); err != nil {
+		return 0, err
+	}
+	if a.head != nil {
+		if err := a.serve("tcp", ":"+strconv.Itoa(node.Port), a.Handler()); err != nil {
+			return 0, err
+		}
+	}
+	code, err := supervise(command, a.LastLook)
+	leaving, cancel := context.WithTimeout(ctx, leaveTimeout)
+	defer cancel()
+	a.Leave(leaving)
+	return code, err
+}
+
+// configFromPod takes its own variables out of the environment, and reads those of KubeRay.
+func configFromPod() Config {
+	take := func(name string) string {
+		defer os.Unsetenv(name) //nolint:errcheck // the name is valid
+		return os.Getenv(name)
+	}
+	hostname, _ := os.Hostname()
+	config := Config{Folder: node.JobsFolder, Pod: cmp.Or(os.Getenv("RAY_CLOUD_INSTANCE_ID"), hostname)}
+	config.Limit, _ = strconv.ParseInt(take(node.LimitVariable), 10, 64)
+	head := os.Getenv("FQ_RAY_IP")
+	if port := take(node.DashboardVariable); port != "" {
+		head, config.Ray = "localhost", &rayjobs.Client{URL: "http://localhost:" + port, Token: os.Getenv("RAY_AUTH_TOKEN")}
+	}
+	config.Head = node.Client{URL: "http://" + net.JoinHostPort(head, strconv.Itoa(node.Port)), Token: take(node.TokenVariable), Patience: node.Patience}
+	return config
+}
+
+// announcePlugin adds ours to the image's own plugins and modules.
+func announcePlugin(folder string) error {
+	var plugins []any
+	if err := json.Unmarshal([]byte(cmp.Or(os.Getenv(pluginsVariable), "[]")), &plugins); err != nil {
+		return fmt.Errorf("%s is no JSON list: %w", pluginsVariable, err)
+	}
+	text, err := json.Marshal(append(plugins, map[string]string{"class": "rayshare_node.Setup"}, map[string]string{"class": "rayshare_node.Enter"}))
+	if path := os.Getenv("PYTHONPATH"); path != "" {
+		folder = path + string(filepath.ListSeparator) + folder
+	}
+	return errors.Join(err, os.Setenv(pluginsVariable, string(text)), os.Setenv("PYTHONPATH", folder), os.Setenv(node.RunningVariable, "1"))
+}
+
+func (a *Agent) serve(network, address string, handler http.Handler) error {
+	listener, err := new(net.ListenConfig).Listen(a.ctx, network, address)
+	if err != nil {
+		return err
+	}
+	server := &http.Server{Handler: handler, ReadHeaderTimeout: time.Minute, IdleTimeout: 2 * time.Minute}
+	context.AfterFunc(a.ctx, func() { _ = server.Close() })
+	go func() {
+		// Jobs must not wait for an agent that is deaf.
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			panic(err)
+		}
+	}()
+	return nil
+}
+
+// supervise runs a command to its end, and passes signals on to it. It reaps orphans too, since it may be the container's first process.
+func supervise(command []string, beforeSignal func()) (int, error) {
+	signals := make(chan os.Signal, 8)
+	ossignal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	child := exec.Command(command[0], command[1:]...) //nolint:noctx // it ends by signals alone
+	child.Stdin, child.Stdout, child.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if err := child.Start(); err != nil {
+		return 0, err
+	}
+	go func() {
+		for received := range signals {
+			beforeSignal()
+			// It may have ended.
+			_ = child.Process.Signal(received)
+		}
+	}()
+	for {
+		var status syscall.WaitStatus
+		switch id, err := syscall.Wait4(-1, &status, 0, nil); {
+		case err != nil && !errors.Is(err, syscall.EINTR):
+			return 0, err
+		case id != child.Process.Pid:
+		case status.Signaled():
+			return 128 + int(status.Signal()), nil
+		default:
+			return status.ExitStatus(), nil
+		}
+	}
+}

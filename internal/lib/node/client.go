@@ -1,0 +1,175 @@
+package node
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+)
+
+const (
+	// Patience is how long a transfer goes on trying while the node agent does not answer.
+	Patience = time.Minute
+	// PartTimeout is how long one part may take.
+	PartTimeout  = 2 * time.Minute
+	callTimeout  = 3 * LongPoll
+	maxErrorBody = 4 << 10
+)
+
+// Client talks to the node agent of a cluster's head.
+type Client struct {
+	// URL is its address, without a final slash.
+	URL, Token string
+	// HTTP sends the requests. Nil means a client that connects directly.
+	HTTP *http.Client
+	// Patience is how long a request is repeated. Each is safe to repeat.
+	Patience time.Duration
+}
+
+// direct ignores HTTP_PROXY: the head is inside the cluster, and jobs' Secrets are no proxy's business.
+var direct = &http.Client{Transport: &http.Transport{
+	MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second, DialContext: (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
+}}
+
+// RefusalError is an answer that trying again would not change.
+type RefusalError struct {
+	Code    int
+	Message string
+}
+
+func (e *RefusalError) Error() string { return e.Message }
+
+// Refuse returns a *RefusalError.
+func Refuse(code int, format string, args ...any) error {
+	return &RefusalError{code, fmt.Sprintf(format, args...)}
+}
+
+// IsUnauthorized reports whether the node agent has refused the token.
+func IsUnauthorized(err error) bool {
+	refusal, found := errors.AsType[*RefusalError](err)
+	return found && refusal.Code == http.StatusUnauthorized
+}
+
+// Ping fails unless the node agent answers, and takes the token.
+func (c Client) Ping(ctx context.Context) error {
+	return c.Call(ctx, http.MethodGet, "/ping", nil, nil)
+}
+
+// Register says what a job takes and gives. Its packs must be there. Once a process of it has started, this changes nothing.
+func (c Client) Register(ctx context.Context, id string, job Job) error {
+	return c.Call(ctx, http.MethodPut, "/jobs/"+id, job, nil)
+}
+
+// Pass gives a job further variables, from a process that does not register it.
+func (c Client) Pass(ctx context.Context, id string, variables Variables) error {
+	return c.Call(ctx, http.MethodPut, "/jobs/"+id+"/passed", variables, nil)
+}
+
+// Status returns what the head knows of a job.
+func (c Client) Status(ctx context.Context, id string) (status Status, err error) {
+	err = c.Call(ctx, http.MethodGet, "/jobs/"+id, nil, &status)
+	return status, err
+}
+
+// Release has a job's folders and variables removed, as soon as it has no detached actor.
+func (c Client) Release(ctx context.Context, id string, release Release) error {
+	return c.Call(ctx, http.MethodPost, "/jobs/"+id+"/release", release, nil)
+}
+
+// Seal has all nodes send what an ended job has written, and returns its outputs, of which it must have count.
+func (c Client) Seal(ctx context.Context, id string, count int, meter *Meter) ([]Output, error) {
+	for {
+		var seal Seal
+		switch err := c.Call(ctx, http.MethodPost, "/jobs/"+id+"/seal", nil, &seal); {
+		case err != nil:
+			return nil, err
+		case seal.Waiting != "":
+		case len(seal.Outputs) != count:
+			return nil, fmt.Errorf("the node agent knows %d outputs of the job, and not %d", len(seal.Outputs), count)
+		default:
+			return seal.Outputs, nil
+		}
+		meter.Begin("waiting for pod "+seal.Waiting+" to send its files", 0)
+	}
+}
+
+// Report tells the head how things stand with a job on a node, and returns the job.
+func (c Client) Report(ctx context.Context, id, node string, report Report) (assignment Assignment, err error) {
+	err = c.Call(ctx, http.MethodPost, "/jobs/"+id+"/nodes/"+node, report, &assignment)
+	return assignment, err
+}
+
+// AwaitPhase returns a job's phase once it is past the known one, or after LongPoll. It is a node's sign of life.
+func (c Client) AwaitPhase(ctx context.Context, id, node string, known Phase) (phase Phase, err error) {
+	err = c.Call(ctx, http.MethodGet, fmt.Sprintf("/jobs/%s/nodes/%s?known=%d", id, node, known), nil, &phase)
+	return phase, err
+}
+
+// Call sends and takes JSON.
+func (c Client) Call(ctx context.Context, method, path string, request, reply any) error {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	} else if request == nil {
+		body = nil
+	}
+	return c.exchange(ctx, callTimeout, method, path, body, func(response *http.Response) error {
+		text, err := io.ReadAll(response.Body)
+		if err != nil || reply == nil {
+			return err
+		}
+		return json.Unmarshal(text, reply)
+	})
+}
+
+func (c Client) exchange(ctx context.Context, timeout time.Duration, method, path string, body []byte, read func(*http.Response) error) error {
+	return Persist(ctx, c.Patience, func() error {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		request, err := http.NewRequestWithContext(ctx, method, c.URL+Prefix+path, bytes.NewReader(body))
+		if err != nil {
+			return err
+		}
+		request.Header.Set(TokenHeader, c.Token)
+		request.Header.Set(ChecksumHeader, Checksum(body))
+		client := c.HTTP
+		if client == nil {
+			client = direct
+		}
+		response, err := client.Do(request)
+		if err != nil {
+			return fmt.Errorf("the node agent does not answer: %w", err)
+		}
+		defer response.Body.Close()
+		if response.StatusCode == http.StatusOK {
+			return read(response)
+		}
+		text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody))
+		if response.Header.Get(RefusalHeader) != "" {
+			return &RefusalError{response.StatusCode, strings.TrimSpace(string(text))}
+		}
+		return fmt.Errorf("the node agent does not answer: HTTP %d: %.300s", response.StatusCode, strings.TrimSpace(string(text)))
+	})
+}
+
+// Persist repeats try until it succeeds, returns a *RefusalError, or has failed for as long as patience.
+func Persist(ctx context.Context, patience time.Duration, try func() error) error {
+	err := try()
+	for since := time.Now(); err != nil && time.Since(since) < patience; err = try() {
+		if _, refused := errors.AsType[*RefusalError](err); refused {
+			break
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(min(20*time.Millisecond+time.Since(since)/2, 2*time.Second)):
+		}
+	}
+	return err
+}
