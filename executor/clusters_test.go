@@ -138,7 +138,7 @@ func TestKubeRayIsToldTheDashboardsPort(t *testing.T) {
 		return "{spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, image: 'ray:2.54.0', ports: " + ports + "}]}}}}}"
 	}
 	for cluster, want := range map[string]map[string]int32{
-		"{}": {},
+		"{}": {"dashboard": 8265, "gcs-server": 6379, "client": 10001, "serve": 8000},
 		`{head: {rayStartParams: {dashboard-port: "8266", port: "6380"}}}`: {"dashboard": 8266, "gcs-server": 6380, "client": 10001, "serve": 8000},
 		withPorts("[{name: own, containerPort: 9000}]"):                    {"dashboard": 8265, "own": 9000},
 		withPorts("[{containerPort: 8265}]"):                               {"dashboard": 8265},
@@ -151,6 +151,7 @@ func TestKubeRayIsToldTheDashboardsPort(t *testing.T) {
 			for _, port := range raycluster.HeadContainer(w.cluster()).Ports {
 				ports[port.Name] = port.ContainerPort
 			}
+			want["rayshare-node"] = 7297
 			assert.Equal(t, want, ports)
 		})
 	}

@@ -38,11 +38,11 @@ func TestLifeOfAStep(t *testing.T) {
 	w.startClusters()
 	w.expect(step, Pending, "it needs a node with the resources under driver")
 	submission := w.ray.Accepted()[0]
-	assert.Equal(t, `echo "$HOME" $$`, submission.Entrypoint)
+	assert.Equal(t, `: "${RAYSHARE_JOB_DIR:?the node agent did not start this job}"; export RAYSHARE_OUTPUTS=/tmp/ray/session_latest/logs/`+jobID(step)+`-outputs.json; echo "$HOME" $$`,
+		submission.Entrypoint)
 	assert.InDelta(t, 0.5, submission.GPUs, 0)
 	assert.EqualValues(t, 1<<20, submission.Memory)
-	assert.JSONEq(t, `{"env_vars": {"LR": "1e-5", "RAYSHARE_OUTPUTS": "/tmp/ray/session_latest/logs/`+jobID(step)+`-outputs.json"}}`,
-		string(submission.RuntimeEnv))
+	assert.JSONEq(t, `{"env_vars": {"LR": "1e-5"}, "rayshare": {"job": "`+jobID(step)+`", "plain": true}}`, string(submission.RuntimeEnv))
 
 	w.ray.Run(jobID(step), "epoch 1\n")
 	w.expect(step, Running, "is running")

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 	"github.com/rayshare/rayshare/internal/testenv"
@@ -173,7 +174,7 @@ func TestOnlyASecretTakesAPodAndNoVariableSplitsAPool(t *testing.T) {
 	w.bind(w.localStep("secret", anyJob+"env: [{name: WORD, value: hunter2}]\nenvFrom: [{secretRef: {name: hub}}]"))
 	container := w.rayJobs()[0].Spec.SubmitterPodTemplate.Spec.Containers[0]
 	assert.Equal(t, "/rayshare hub", container.Command[0]+" "+container.EnvFrom[0].SecretRef.Name)
-	assert.Empty(t, container.Env)
+	assert.Equal(t, []corev1.EnvVar{raycluster.NodeAgentToken()}, container.Env)
 	assert.Len(t, w.clusters(), 1)
 
 	w.expect(w.localStep("unset", anyJob+"passEnv: [NOT_SET_ANYWHERE]"), Failed, "passEnv[0]: NOT_SET_ANYWHERE is not set")

@@ -134,6 +134,11 @@ func TestExistingClusterTakesFilesAndVariablesOnlyWithThePatch(t *testing.T) {
 	assert.Len(t, w.ray.Uploads(), 2)
 	assert.NotContains(t, string(w.ray.Accepted()[0].RuntimeEnv), "rayshare\"")
 
+	plain := w.step("plain", there+`entrypoint: echo "$HOME"`)
+	w.expect(plain, Pending, "waiting for Ray to start")
+	assert.Equal(t, "export RAYSHARE_OUTPUTS=/tmp/ray/session_latest/logs/"+jobID(plain)+`-outputs.json; echo "$HOME"`, w.ray.Accepted()[1].Entrypoint)
+	assert.Empty(t, w.ray.Accepted()[1].RuntimeEnv)
+
 	patch, err := inspect.NodeAgentPatch(t.Context(), w.options, w.run.Namespace, "standing")
 	require.NoError(t, err)
 	patch, err = yaml.YAMLToJSON(patch)
@@ -142,7 +147,7 @@ func TestExistingClusterTakesFilesAndVariablesOnlyWithThePatch(t *testing.T) {
 	require.True(t, raycluster.HasNodeAgent(cluster))
 	assert.False(t, sharing.Managed(cluster))
 	w.expect(w.step("taken", there+anyJob+"env: [{name: A, value: b}]"), Pending, "waiting for Ray to start")
-	assert.Equal(t, "b", string(w.enter(w.ray.Accepted()[1]).Variables["A"]))
+	assert.Equal(t, "b", string(w.enter(w.ray.Accepted()[2]).Variables["A"]))
 	_, err = inspect.NodeAgentPatch(t.Context(), w.options, w.run.Namespace, "standing")
 	assert.ErrorContains(t, err, "already")
 }

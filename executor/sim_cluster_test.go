@@ -399,7 +399,9 @@ func (s *sim) mountedSubmission(pod *simSubmitter) string {
 func (s *sim) makeClusterByHand(namespace string) {
 	s.must(client.IgnoreAlreadyExists(s.api.Create(s.ctx, &rayv1.RayCluster{ObjectMeta: metav1.ObjectMeta{
 		Namespace: namespace, Name: handMadeName, Labels: map[string]string{sharing.ManagedByLabel: sharing.ManagedBy},
-	}})))
+	}, Spec: rayv1.RayClusterSpec{HeadGroupSpec: rayv1.HeadGroupSpec{Template: corev1.PodTemplateSpec{
+		Spec: corev1.PodSpec{InitContainers: []corev1.Container{{Name: "rayshare-node"}}},
+	}}}})))
 }
 
 // meddle is somebody with kubectl. They take only one thing from a step, and leave the cluster of a

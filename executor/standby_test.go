@@ -227,11 +227,3 @@ func TestHeadIsWarmedUpOnlyWhileNoJobIsAboutToCome(t *testing.T) {
 		})
 	}
 }
-
-func TestOnlyTheDriverOfAPlainJobGetsTheOutputsVariable(t *testing.T) {
-	w := newWorld(t)
-	step := w.bind(w.step("a", `entrypoint: echo "$HOME"`))
-	submission := w.ray.Accepted()[0]
-	assert.Equal(t, "export RAYSHARE_OUTPUTS=/tmp/ray/session_latest/logs/"+jobID(step)+`-outputs.json; echo "$HOME"`, submission.Entrypoint)
-	assert.Empty(t, submission.RuntimeEnv)
-}

@@ -181,7 +181,7 @@ func TestCleanupLetsRunsGoAndSaysWhatRemains(t *testing.T) {
 	var records corev1.ConfigMapList
 	require.NoError(t, testenv.API.List(t.Context(), &records, client.InNamespace(m.namespace)))
 	for _, record := range records.Items {
-		assert.NotEmpty(t, record.OwnerReferences, "nothing would delete %s", record.Name)
+		assert.True(t, record.Name == "rayshare-image" || len(record.OwnerReferences) > 0, "nothing would delete %s", record.Name)
 	}
 	_, _, err = call(t, newCleanupCommand(), "", m.flags[:2]...)
 	assert.ErrorContains(t, err, "name the namespaces")

@@ -3,9 +3,12 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -14,8 +17,6 @@ import (
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
 // withArtifacts starts a workflow of one counted job.
@@ -58,21 +59,21 @@ func TestSoakStoreThatFailsIsNamedAndNothingPassesAsStored(t *testing.T) {
 	}
 }
 
-func TestSoakInputTooLargeIsRefusedBeforeItIsReadWhole(t *testing.T) {
+func TestSoakInputTooLargeForTheDiskIsRefusedBeforeItIsRead(t *testing.T) {
 	s := parallel(t)
 	l := s.ledger()
-	const size = 4 << 30
-	var sent atomic.Int64
-	port := s.serve(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		for block := make([]byte, 1<<20); sent.Add(int64(len(block))) < size; {
-			if _, err := w.Write(block); err != nil {
-				return
-			}
-		}
+	file, err := os.Create(filepath.Join(t.TempDir(), "sparse"))
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(file.Truncate(8<<40), file.Close()))
+	var requests atomic.Int64
+	port := s.serve(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		requests.Add(1)
+		w.Header().Set("ETag", `"one"`)
+		http.ServeFile(w, request, file.Name())
 	}))
 	wf := s.withArtifacts(l, commonPool, "true", fmt.Sprintf(`inputs: {artifacts: [{name: data, path: data, http: {url: "http://%s:%d"}}]}`, nodeAddress, port))
-	assert.Contains(t, s.awaitEnd(wf, wfv1.WorkflowFailed)[0].Message, "name it under files.byReference, and let the job read $RAYSHARE_ARTIFACT_DATA")
-	assert.Less(t, sent.Load(), int64(size/4))
+	assert.Regexp(t, "there is no room for 8.0 TiB more: .*files.byReference", s.awaitEnd(wf, wfv1.WorkflowError)[0].Message)
+	assert.Less(t, requests.Load(), int64(20))
 	assert.Empty(t, l.lines())
 }
 
@@ -112,17 +113,12 @@ func TestSoakMoverThatIsKilledHalfWay(t *testing.T) {
 	}
 }
 
-// holdFetch makes the packing of a job's outputs stall at its second part, which it finds to be a pipe.
-const holdFetch = `head -c 40000000 /dev/urandom >model && mkdir ../parts && mkfifo ../parts/1`
-
-func (s *scenario) awaitFetch(wf *wfv1.Workflow) record {
-	s.awaitMessage(wf, "to store the artifacts")
-	r := s.records(wf)[0]
-	s.eventually("the outputs are being packed", func(c *assert.CollectT) {
-		packer, err := s.ray(r.Cluster).Job(s.Context(), r.Job+"-pack")
-		require.NoError(c, err)
-		assert.Equal(c, rayjobs.Running, packer.Status)
-	})
+// awaitFetch freezes the node agent of a worker that has the job's output, and so holds up the step.
+func (s *scenario) awaitFetch(l *ledger, wf *wfv1.Workflow) record {
+	r := l.awaitRan(s.awaitRunning(wf))
+	signalAll(s.nodeAgentOf(workerOf(r.Cluster)), syscall.SIGSTOP)
+	l.open("frozen")
+	s.awaitMessage(wf, "to send its files")
 	return r
 }
 
@@ -140,8 +136,8 @@ func TestSoakFetchThatIsCutShort(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := parallel(t)
 			l := s.ledger()
-			wf := s.submit(s.pool, oneStep("sharing: {idleTimeout: 0s}", "entrypoint: "+l.write("ran")+" && "+holdFetch)+indent(4, "outputs: {artifacts: [{name: model, path: model}]}"))
-			c.harm(s, wf, s.awaitFetch(wf))
+			wf := s.submit(s.pool, oneStep("sharing: {idleTimeout: 0s}", onNodes(`ray.get(on(0, write, "out", "task"))`, fmt.Sprintf("sh(%q)", l.write("ran")+" && "+l.wait("frozen"))))+indent(4, plainOut))
+			c.harm(s, wf, s.awaitFetch(l, wf))
 			succeeded, r := s.ends(wf)
 			assert.False(t, succeeded)
 			assert.Equal(t, c.phase, r.Verdict.Phase)

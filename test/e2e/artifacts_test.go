@@ -165,26 +165,6 @@ spec:
 	}
 }
 
-func TestWhatTasksWriteOnAnotherNodeIsPartOfTheOutput(t *testing.T) {
-	s := parallel(t)
-	wf := s.submit(commonPool, oneStep(`python: |
-  import pathlib, ray
-  def write(who, *names):
-      for name in names:
-          pathlib.Path(name).write_text(who)
-  ray.get(ray.remote(write).remote("task", "out[1]/task", "out[1]/both", "only"))
-  write("driver", "out[1]/driver", "out[1]/both")
-  pathlib.Path("out[1]/dropped").unlink()`)+indent(4, `inputs: {artifacts: [{name: dropped, path: "out[1]/dropped", raw: {data: input}}]}
-outputs: {artifacts: [{name: out, path: "out[1]", archive: {none: {}}}, {name: only, path: only, archive: {none: {}}}]}`))
-	node := s.awaitEnd(wf, wfv1.WorkflowSucceeded)[0]
-	files := map[string]string{}
-	for _, key := range s.storedKeys(wf) {
-		node.Outputs.Artifacts[0].S3.Key = key
-		files[filepath.Base(key)] = s.readStored(node, "out")
-	}
-	assert.Equal(t, map[string]string{"task": "task", "only": "task", "driver": "driver", "both": "driver"}, files)
-}
-
 func TestFailedJobsLogAndFilesOutliveItsWorkflow(t *testing.T) {
 	s := parallel(t)
 	wf := s.submit(commonPool, `
@@ -228,7 +208,9 @@ spec:
 	assert.Contains(t, node.Message, "jobTimeout")
 	assert.Equal(t, "half\n", s.readStored(node, "checkpoint"))
 	assert.Contains(t, s.readStored(node, "main-logs"), "\nhalf\n")
-	s.eventually("only the job's own folder is left", func(c *assert.CollectT) { assert.Equal(c, "rayshare/"+r.Job+"\n", s.filesOf(headOf(r.Cluster), r.Job)) })
+	later := s.succeeds(argoInline(s, s.pool, "entrypoint: echo"))
+	s.awaitNoFolder(r.Cluster, later.Job)
+	assert.Equal(t, "half\n", s.shellOn(headOf(r.Cluster), "cat /var/lib/rayshare/jobs/"+r.Job+"/work/checkpoint"))
 	s.run("rayshare", "release", r.Cluster.Name)
 }
 

@@ -97,7 +97,7 @@ func TestSoakReleasedImageIsStaticFilesAndNotRootOnBothArchitectures(t *testing.
 		root := strings.TrimSpace(w.shell("buildah mount " + container))
 		files, err := fs.Glob(os.DirFS(root), "*")
 		require.NoError(t, err)
-		require.Equal(t, []string{"rayshare", "rayshare-mover"}, files)
+		require.Equal(t, []string{"rayshare", "rayshare-mover", "rayshare-node"}, files)
 		for _, file := range files {
 			binary, err := elf.Open(filepath.Join(root, file))
 			require.NoError(t, err)

@@ -27,8 +27,7 @@ func TestEntrypointArrivesByteForByte(t *testing.T) {
 		r := s.succeeds(start(s, commonPool, "entrypoint: |-\n  "+entrypoint))
 		var listed struct{ Entrypoint string }
 		s.answered("Ray lists the job", func() error { return s.askRay(r.Cluster, "/api/jobs/"+r.Job, &listed) })
-		// A job with no runtime environment gets its one variable this way.
-		assert.Equal(s, "export RAYSHARE_OUTPUTS=/tmp/ray/session_latest/logs/"+r.Job+"-outputs.json; "+entrypoint, listed.Entrypoint)
+		assert.Equal(s, `: "${RAYSHARE_JOB_DIR:?the node agent did not start this job}"; export RAYSHARE_OUTPUTS=/tmp/ray/session_latest/logs/`+r.Job+"-outputs.json; "+entrypoint, listed.Entrypoint)
 		assert.Contains(s, r.Log, "['x y', '$HOME', '$(RAYSHARE_POD)']\n")
 		assert.Regexp(s, `(?m)^0 \d+ `+r.Cluster.Name+"-head", r.Log)
 	})

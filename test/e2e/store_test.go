@@ -82,10 +82,14 @@ func (s *scenario) awaitNoFolder(cluster sharing.ClusterRef, job string) {
 }
 
 func (s *scenario) filesOf(node victim, job string) string {
+	return s.shellOn(node, "cd /var/lib/rayshare && ls -d jobs/"+job+" 2>/dev/null; true")
+}
+
+// shellOn runs a line in Ray's container.
+func (s *scenario) shellOn(node victim, line string) string {
 	pods := s.pods(node)
 	require.NotEmpty(s, pods)
-	return s.run("kubectl", "exec", pods[0].Name, "--container", pods[0].Spec.Containers[0].Name, "--",
-		"sh", "-c", "cd /tmp/ray/session_latest && ls -d rayshare/"+job+" logs/"+job+"-f* 2>/dev/null; true")
+	return s.run("kubectl", "exec", pods[0].Name, "--container", pods[0].Spec.Containers[0].Name, "--", "sh", "-c", line)
 }
 
 func (s *scenario) secret(name, token string) *corev1.Secret {

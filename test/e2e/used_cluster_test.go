@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -69,10 +68,6 @@ print("actor found", ray.get(actor.look.remote()))
 		assert.Contains(t, log, "task found ['main.py']\n")
 		assert.Contains(t, log, "actor found ['main.py', 'task.json']\n")
 	}
-	// Ray's line with the entrypoint names the outputs file, which is in the session's folder.
-	printed := regexp.MustCompile(`(?m)^/.*`).FindString(s.print("entrypoint: pwd"))
-	require.NotEmpty(t, printed)
-	assert.NotContains(t, printed, "/session_", "without a working_dir it is the image's")
 }
 
 func TestJobThatWasGivenUpAsksForNothing(t *testing.T) {

@@ -26,12 +26,12 @@ const seeVariable = `python: |
   see = lambda *_: os.environ.get("TOKEN", "enon")[::-1]
   actor = ray.remote(type("Actor", (), {"see": see})).options(num_cpus=0.1).remote()
   seen = [see(), *ray.get([ray.remote(see).options(num_cpus=0.1).remote(), actor.see.remote()])]
-  json.dump({"seen": sorted(set(seen)), "folder": os.getcwd()}, open(os.environ["RAYSHARE_OUTPUTS"], "w"))`
+  json.dump({"seen": sorted(set(seen)), "ownFolder": os.getcwd() == os.environ["RAYSHARE_JOB_DIR"]}, open(os.environ["RAYSHARE_OUTPUTS"], "w"))`
 
 func seen(token string) string {
 	letters := []byte(token)
 	slices.Reverse(letters)
-	return `{"seen":["` + string(letters) + `"],"folder":"/"}`
+	return `{"seen":["` + string(letters) + `"],"ownFolder":true}`
 }
 
 func TestStepsOnOneClusterEachSeeTheirOwnSecret(t *testing.T) {

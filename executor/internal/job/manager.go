@@ -51,9 +51,10 @@ type Attempt struct {
 	// transfer is what this process is sending or fetching.
 	transfer *transfer
 	// cargo is what it has sent, and shipped when it last made sure of that on the cluster.
-	cargo    *cargo
-	shipped  time.Time
-	progress progress
+	cargo          *cargo
+	shipped        time.Time
+	progress       progress
+	folderReleased bool
 	// codeIsFresh is set once there is no more reason to wait for Ray to drop an old download.
 	codeIsFresh bool
 	// sawClearing is set once the step has had to wait for another run's leftovers to go.

@@ -85,9 +85,10 @@ func (m *Manager) blameNode(ctx context.Context, a *Attempt, job rayjobs.Job, ve
 // releaseFolder is called once the step has its verdict. If it fails, the node agent removes the folder by itself, but hours later.
 func (m *Manager) releaseFolder(ctx context.Context, a *Attempt) {
 	// A record that was made from a lock has no session, and does not know whether its cluster has a node agent.
-	if a.Bound.IsZero() || !a.NodeAgent && a.Session != "" {
+	if a.folderReleased || a.Bound.IsZero() || !a.NodeAgent && a.Session != "" {
 		return
 	}
+	a.folderReleased = true
 	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
 	defer cancel()
 	agent, err := m.nodeAgent(ctx, a)

@@ -41,6 +41,7 @@ func (m *Manager) Abort(ctx context.Context, a *Attempt) error {
 			return err
 		}
 	}
+	m.releaseFolder(ctx, a)
 	return nil
 }
 
@@ -59,6 +60,8 @@ func InProgress(err error) bool {
 
 // Release gives up what a step holds. The step must be done, or its cluster could go under its job.
 func (m *Manager) Release(ctx context.Context, a *Attempt) (err error) {
+	// First, so that whoever finds the lock of a process that has died here does it again.
+	m.releaseFolder(ctx, a)
 	switch pool := m.Clusters.Pool; {
 	case a.LockedOn != nil:
 		return pool.Release(ctx, *a.LockedOn, a.Holder, a.Verdict.KeptUntil)

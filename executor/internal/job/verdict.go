@@ -112,7 +112,6 @@ func (m *Manager) Close(ctx context.Context, a *Attempt, verdict result.Verdict,
 		// The message stays out of the log: it may quote what the job printed.
 		a.Logger(m.Log).Info("the step ended", "phase", verdict.Phase, a.Timeline())
 		a.stopTransfer()
-		m.releaseFolder(ctx, a)
 		m.closeHiddenRayJob(ctx, a)
 	}
 	return err

@@ -96,6 +96,7 @@ func (c Client) Seal(ctx context.Context, id string, count int, meter *Meter) ([
 			return seal.Outputs, nil
 		}
 		meter.Begin("waiting for pod "+seal.Waiting+" to send its files", 0)
+		meter.Advance(seal.Received)
 	}
 }
 

@@ -194,9 +194,10 @@ type Assignment struct {
 
 // Seal is the head's answer to the wish for a job's outputs.
 type Seal struct {
-	// Waiting names a node that has yet to send its files. The rest is then unset.
-	Waiting string   `json:"waiting,omitempty"`
-	Outputs []Output `json:"outputs,omitempty"`
+	// Waiting names a node that has yet to send its files, and Received counts the bytes that have come meanwhile.
+	Waiting  string   `json:"waiting,omitempty"`
+	Received int64    `json:"received,omitempty"`
+	Outputs  []Output `json:"outputs,omitempty"`
 }
 
 // Output is what has come of one output path.

@@ -84,8 +84,8 @@ type Agent struct {
 
 	mu   sync.Mutex
 	jobs map[string]*localJob
-	// leaving is set once Ray has ended.
-	leaving bool
+	// used is set if there has been a job since memory was last returned, and leaving once Ray has ended.
+	used, leaving bool
 }
 
 // Start returns an agent that works until ctx ends.

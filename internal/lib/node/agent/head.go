@@ -45,7 +45,9 @@ type headJob struct {
 	changed signal
 
 	uploads map[string]*upload
-	members map[string]*member
+	// received counts the bytes that have come since it was sealed.
+	received int64
+	members  map[string]*member
 	// closed is set once the members' logs take no more changes.
 	closed bool
 	merged chan struct{}

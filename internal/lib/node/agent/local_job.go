@@ -188,6 +188,7 @@ func (j *localJob) remove() {
 	j.Agent.mu.Lock()
 	defer j.Agent.mu.Unlock()
 	delete(j.jobs, j.id)
+	j.used = true
 }
 
 func (j *localJob) hasCode() bool {

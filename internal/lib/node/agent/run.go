@@ -14,6 +14,8 @@ import (
 	"os/exec"
 	ossignal "os/signal"
 	"path/filepath"
+	"runtime"
+	"runtime/debug"
 	"strconv"
 	"syscall"
 	"time"
@@ -71,11 +73,27 @@ func Run(ctx context.Context, folder string, command []string) (int, error) {
 			return 0, err
 		}
 	}
+	go a.returnMemory()
 	code, err := supervise(command, a.LastLook)
 	leaving, cancel := context.WithTimeout(ctx, leaveTimeout)
 	defer cancel()
 	a.Leave(leaving)
 	return code, err
+}
+
+// returnMemory gives the buffers of a large transfer back to the jobs. An idle process would keep them for minutes.
+func (a *Agent) returnMemory() {
+	for pause(a.ctx, 3*time.Second, nil) {
+		a.mu.Lock()
+		idle := len(a.jobs) == 0 && a.used
+		a.used = a.used && !idle
+		a.mu.Unlock()
+		if idle {
+			// A pool lets go only at the second collection.
+			runtime.GC()
+			debug.FreeOSMemory()
+		}
+	}
 }
 
 // configFromPod takes its own variables out of the environment, and reads those of KubeRay.

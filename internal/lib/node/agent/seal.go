@@ -28,7 +28,7 @@ func (h *head) seal(ctx context.Context, id string) (seal node.Seal, err error) 
 				j.phase = node.Sealed
 				j.changed.fire()
 			}
-			if seal.Waiting = h.awaited(j); seal.Waiting != "" {
+			if seal.Waiting, seal.Received = h.awaited(j), j.received; seal.Waiting != "" {
 				news = j.changed.next()
 				return nil
 			}
