@@ -27,7 +27,8 @@ go_test = $(if $(2),go test -vet=off $(1) $(2) $(ARGS),true)
 
 LAB := test/lab/lab
 TOOLS := test/lab/tools
-SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo test/lab/ray test/lab/head-turn test/lab/stores manifests/render $(wildcard test/lab/*.sh)
+SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo test/lab/ray test/lab/head-turn test/lab/stores manifests/render internal/lib/node/agent/installed/bin/ray $(wildcard test/lab/*.sh)
+PYTHON := $(wildcard internal/lib/node/agent/installed/*.py)
 
 # With E2E_CONTEXT, the tests run against that kubeconfig context and leave the lab alone.
 ifdef E2E_CONTEXT
@@ -86,6 +87,7 @@ lint: ## Run the linters
 	tools=$$($(TOOLS) lint) && export PATH="$$tools:$$PATH" CGO_ENABLED=0 $(FAST_BUILD) && \
 	go vet -tags e2e ./... && \
 	golangci-lint run && \
+	ruff check --no-cache $(PYTHON) && mypy --strict --ignore-missing-imports --allow-subclassing-any --cache-dir /dev/null $(PYTHON) && \
 	shellcheck --external-sources $(SCRIPTS) && \
 	helm lint --quiet --strict manifests/chart --values test/lab/values.yaml
 	go mod tidy -diff

@@ -66,6 +66,10 @@ func TestJobThatGetsNoFolderIsStoppedAndNamesTheNode(t *testing.T) {
 	entry.Downloaded, entry.Here = "s3://bucket/code.zip", filepath.Join(entry.Here, "gone")
 	_, err := w.ray.Head.Enter(t.Context(), entry)
 	require.Error(t, err)
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		status, _ := w.ray.NodeAgent().Status(t.Context(), jobID(step))
+		assert.NotEmpty(c, status.Fault)
+	}, time.Minute, 10*time.Millisecond)
 	w.clock.Step(5 * time.Second)
 	w.expect(step, Running, "stopping job")
 	w.expect(step, Error, "got no folder on pod head")

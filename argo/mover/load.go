@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -104,7 +105,7 @@ func (l loading) inParts(ctx context.Context, objects []object) artifact.Input {
 		return parts.Fetch(ctx, ranges, func(stream io.Reader) error {
 			stream = io.TeeReader(stream, l.meter)
 			for _, o := range objects {
-				entry := files.Entry{Name: path.Join(artifact.Top, o.name), Mode: files.FileMode, Size: o.size, ModTime: o.modified}
+				entry := files.Entry{Name: path.Join(artifact.Top, o.name), Mode: files.FileMode, Size: o.size, ModTime: cmp.Or(o.modified, time.Now())}
 				if o.name == "." {
 					return l.unarchive(entry, stream, sink)
 				}

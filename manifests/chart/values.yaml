@@ -5,7 +5,7 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
   # Names of Secrets, which must exist in the release's namespace and in each of `namespaces`. They serve
-  # the controller and submitter pods. Argo's agent pod and Tekton's pods use those of the run's account.
+  # the controller, submitter pods and Ray's pods. Argo's agent pod and Tekton's pods use those of the run's account.
   pullSecrets: []
 
 # The namespaces that run steps. They must exist, and none may be Argo's own. Others can join later: see controller.enabled.

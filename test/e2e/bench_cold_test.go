@@ -3,6 +3,10 @@
 package e2e
 
 import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -59,4 +63,41 @@ func BenchmarkDroppedWorkers(b *testing.B) {
 		s.awaitQuiet()
 	})
 	figures.Report(b, dropped.against(&cold, "A step on a cluster that has dropped its workers / from cold", 0.65))
+}
+
+// BenchmarkLastRelease runs one plain step with each release's rayshare run, on a cluster of that release's making.
+func BenchmarkLastRelease(b *testing.B) {
+	s := benchScenario(b)
+	s.releasePool()
+	var cold, warm [2][]float64
+	step := func(release int, into *[2][]float64, pool string) func() {
+		return func() {
+			time.Sleep(settling)
+			// The variable keeps the two from sharing a cluster.
+			command := s.terminal(pool, fmt.Sprintf("entrypoint: %s\ncluster: {env: [{name: RELEASE, value: '%d'}]}", benchJob, release))
+			if release == 1 {
+				command.Path = filepath.Join(os.Getenv("RAYSHARE_LAB"), "released/bin/rayshare")
+			}
+			began := time.Now()
+			s.finish(command, 0)
+			if into[release] = append(into[release], time.Since(began).Seconds()); pool == "" {
+				s.awaitQuiet()
+			}
+		}
+	}
+	figures.Rounds(5, step(0, &cold, ""), step(1, &cold, ""))
+	step(0, new([2][]float64), s.pool)()
+	step(1, new([2][]float64), s.pool)()
+	figures.Rounds(9, step(0, &warm, s.pool), step(1, &warm, s.pool))
+	slower := func(name string, seconds [2][]float64) figures.Figure {
+		more := slices.Clone(seconds[0])
+		for i := range more {
+			more[i] -= seconds[1][i]
+		}
+		return figures.Figure{
+			Name: name + ": seconds more than with the last release", Unit: "s", Ours: figures.Of(more), Target: 0.3,
+			Note: fmt.Sprintf("%.2f s against %.2f", figures.Of(seconds[0]).Median, figures.Of(seconds[1]).Median),
+		}
+	}
+	figures.Report(b, slower("A plain warm step", warm), slower("A plain step from cold", cold))
 }

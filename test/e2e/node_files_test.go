@@ -203,7 +203,7 @@ func TestFullDiskIsAnErrorThatNamesItAndLeavesNothing(t *testing.T) {
 	s.putText("bomb", string(bomb))
 	s.put("medium", io.LimitReader(rand.Reader, 30<<20), 30<<20)
 	l := s.ledger()
-	const cure = ".* at /var/lib/rayshare has .* free; .*rayshare-jobs under cluster.volumes"
+	const cure = ".* at /var/lib/rayshare has .* to spare; .*rayshare-jobs under cluster.volumes"
 	fails := func(message, artifacts string, job ...string) {
 		wf := s.submit(s.pool, oneStep(onNodes(job...), smallDisks)+indent(4, artifacts))
 		assert.Regexp(t, message+cure, s.awaitEnd(wf, wfv1.WorkflowError)[0].Message)

@@ -71,7 +71,7 @@ const ownSpec = `cluster:
           volumes: *volumes
           containers:
           - command: [bash, -c]
-            args: ["sh /code/fill; $KUBERAY_GEN_RAY_START_CMD"]
+            args: ["sh /code/fill; export PYTHONPATH=/elsewhere; $KUBERAY_GEN_RAY_START_CMD"]
 ` + inApp
 
 const inApp = `            name: ray
@@ -228,4 +228,19 @@ cluster:
   volumes: [{name: podman, configMap: {name: $POOL, defaultMode: 0755}}]
   volumeMounts: [{name: podman, mountPath: /bin/podman, subPath: podman}]`), 0)
 	assert.Contains(t, log, "saw {('yes', 'here', True)}\n")
+}
+
+// With -s, Python leaves the node agent's shortcut out, and Ray's own script does the work.
+func TestShortcutStartsAProcessAsRayDoesWithoutImportingIt(t *testing.T) {
+	parallel(t).print(`python: |
+  import json, os, ray, subprocess, sys
+  context = {"command_prefix": ["rayshare_start=1 &&", "cd", "/usr", "&&"], "py_executable": sys.executable + " -S",
+             "env_vars": {"A": "$HOME ${HOME} ${UNSET} $UNSET ${unset} 'q'", "B": "$A"}}
+  show = "import os, sys; print(sys.argv, os.getcwd(), os.environ['A'], os.environ['B'])"
+  def start(*flags):
+      return subprocess.run([sys.executable, "-X", "importtime", *flags, os.path.dirname(ray.__file__) + "/_private/workers/setup_worker.py", "-c", show, "a b", "--x=$y",
+                             "--serialized-runtime-env-context=" + json.dumps(context), "--language=PYTHON", ""], capture_output=True, text=True, check=True)
+  ours, rays = start(), start("-s")
+  assert ours.stdout == rays.stdout and "/usr" in ours.stdout, (ours.stdout, rays.stdout)
+  assert "ray._raylet" in rays.stderr and "ray._raylet" not in ours.stderr`)
 }

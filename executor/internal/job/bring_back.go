@@ -8,12 +8,21 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"time"
 
+	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 	"github.com/rayshare/rayshare/sharing"
+)
+
+const (
+	// fetchPatience lets a laptop find its network again: a finished job's outputs are nowhere else.
+	fetchPatience = record.HeartbeatTimeout / 2
+	// lossCheck is how long no byte may come before the cluster is looked at.
+	lossCheck = 5 * time.Second
 )
 
 // bringBack is Store for a step whose own process takes the files.
@@ -28,12 +37,18 @@ func (m *Manager) bringBack(ctx context.Context, a *Attempt) error {
 		} else if err != nil {
 			return err
 		}
-		agent.Patience = node.Patience
+		agent.Patience = fetchPatience
 		id, paths := a.ObjectName(), a.Step.Files.Outputs
 		a.startTransfer(ctx, func(ctx context.Context, t *transfer) { t.report = fetchHere(ctx, agent, id, paths, &t.meter) })
 	}
 	if err := m.awaitTransfer(a, "fetching the files of job "+a.ObjectName()); err != nil {
-		return err
+		if m.Now().Sub(a.idleSince(a.Storing.At)) < lossCheck {
+			return err
+		} else if loss, _ := m.loss(ctx, a.Record); loss == "" {
+			return err
+		}
+		a.transfer.cancel()
+		<-a.transfer.done
 	}
 	return m.closeStored(ctx, a, a.transfer.report)
 }
@@ -41,19 +56,24 @@ func (m *Manager) bringBack(ctx context.Context, a *Attempt) error {
 // fetchHere puts paths into the working directory, and none of them before all have arrived whole. One that cannot be
 // put in its place, or that may not be what the job has written, goes into a folder of its own.
 func fetchHere(ctx context.Context, agent node.Client, id string, paths []string, meter *node.Meter) (report submitter.Report) {
-	scratch, err := os.MkdirTemp(".", files.ScratchPattern)
-	var outputs []node.Output
+	outputs, err := agent.Seal(ctx, id, len(paths), meter)
+	var scratch string
 	if err == nil {
-		defer files.Remove(scratch) //nolint:errcheck // what is left has a name that says whose it is
-		outputs, err = fetchInto(ctx, agent, id, len(paths), scratch, meter)
+		scratch, err = os.MkdirTemp(".", files.ScratchPattern)
 	}
 	if err != nil {
-		report.Fail(fmt.Errorf("its files could not be fetched into the working directory: %w", err))
+		report.Fail(fmt.Errorf("its files could not be fetched: %w", err))
 		return report
 	}
-	report.Outputs = slices.Repeat([]submitter.Outcome{submitter.NotStored}, len(paths))
+	// It is empty unless an output could be put nowhere else.
+	defer os.Remove(scratch) //nolint:errcheck // the message then names it
+	arrived, fetchErr := fetchInto(ctx, agent, id, outputs, scratch, meter)
 	var problems []error
-	for i, output := range outputs {
+	if fetchErr != nil {
+		problems = append(problems, fmt.Errorf("%s could not be fetched into the working directory: %w", paths[arrived], fetchErr))
+	}
+	report.Outputs = slices.Repeat([]submitter.Outcome{submitter.NotStored}, len(paths))
+	for i, output := range outputs[:arrived] {
 		fetched := filepath.Join(scratch, strconv.Itoa(i))
 		var problem error
 		switch {
@@ -61,42 +81,53 @@ func fetchHere(ctx context.Context, agent node.Client, id string, paths []string
 			problem, report.Invalid = errors.New(output.Problem), report.Invalid || output.Conflict
 		case output.Size == 0:
 			report.Outputs[i] = submitter.Missing
-			continue
+		case fetchErr != nil:
+			problem = errors.New("another output is lacking")
 		default:
-			if problem = files.Place(fetched, filepath.Clean(paths[i])); problem == nil {
+			problem = files.Place(fetched, filepath.Clean(paths[i]))
+			if report.Invalid = report.Invalid || problem != nil; problem == nil {
 				report.Outputs[i] = submitter.Stored
-				continue
 			}
-			report.Invalid = true
 		}
-		if aside := filepath.Join(id+"-outputs", paths[i]); output.Size > 0 && files.Place(fetched, aside) == nil {
-			problem = fmt.Errorf("%w; what there is of it is in %s", problem, aside)
+		if problem != nil && output.Size > 0 {
+			problem = fmt.Errorf("%w; what there is of it is in %s", problem, setAside(fetched, filepath.Join(id+"-outputs", paths[i])))
 		}
-		problems = append(problems, fmt.Errorf("%s was not put in its place: %w", paths[i], problem))
+		if problem != nil {
+			problems = append(problems, fmt.Errorf("%s was not put in its place: %w", paths[i], problem))
+		}
 	}
 	report.Fail(errors.Join(problems...))
 	return report
 }
 
-// fetchInto puts each output into an empty folder, under its number.
-func fetchInto(ctx context.Context, agent node.Client, id string, count int, folder string, meter *node.Meter) ([]node.Output, error) {
-	outputs, err := agent.Seal(ctx, id, count, meter)
+// setAside returns where an output is afterwards.
+func setAside(fetched, aside string) string {
+	if files.Place(fetched, aside) != nil {
+		return fetched
+	}
+	return aside
+}
+
+// fetchInto puts each output into an empty folder, under its number, and returns how many have arrived.
+func fetchInto(ctx context.Context, agent node.Client, id string, outputs []node.Output, folder string, meter *node.Meter) (int, error) {
 	var total int64
 	for _, output := range outputs {
 		total += output.Bytes
 	}
 	meter.Begin("fetching the outputs", total)
-	for i := 0; err == nil && i < len(outputs); i++ {
-		location := filepath.Join(folder, strconv.Itoa(i))
-		if outputs[i].Size == 0 {
+	for i, output := range outputs {
+		if output.Size == 0 {
 			continue
 		}
+		location := filepath.Join(folder, strconv.Itoa(i))
+		err := files.Unpack(location, meter.Count(agent.Output(ctx, id, i, output)))
 		// A link here would have this machine's own files moved.
-		if err = files.Unpack(location, meter.Count(agent.Output(ctx, id, i, outputs[i]))); err == nil {
-			if _, notLink := os.Readlink(location); notLink == nil {
-				err = errors.New("an output arrived as neither a file nor a folder")
-			}
+		if _, notLink := os.Readlink(location); notLink == nil {
+			err = errors.New("it arrived as neither a file nor a folder")
+		}
+		if err != nil {
+			return i, errors.Join(err, files.Remove(location))
 		}
 	}
-	return outputs, err
+	return len(outputs), nil
 }

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -59,4 +60,17 @@ func TestOutputsAreNeverThrownAway(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestOutputThatHasArrivedOutlastsOneThatDoesNot(t *testing.T) {
+	t.Chdir(t.TempDir())
+	ray, paths := raytest.Start(t), []string{"model", "report"}
+	require.NoError(t, ray.NodeAgent().Register(t.Context(), "a", node.Job{Outputs: paths}))
+	outfit, err := ray.Head.Enter(t.Context(), agent.Entry{Hook: node.Hook{Job: "a"}, Process: os.Getpid(), Here: t.TempDir()})
+	require.NoError(t, err)
+	shell(t, outfit.Folder, "echo new | tee model >report")
+	ray.Refuse(node.Prefix+"/jobs/a/outputs/1", http.StatusBadGateway)
+	report := fetchHere(t.Context(), node.Client{URL: ray.URL}, "a", paths, &node.Meter{})
+	assert.Regexp(t, "report could not be fetched .*HTTP 502.* is in a-outputs/model", report.Problem)
+	shell(t, ".", `grep new a-outputs/model; test "$(ls -A)" = a-outputs`)
 }

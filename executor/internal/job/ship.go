@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"reflect"
 	"slices"
@@ -41,7 +42,7 @@ func (m *Manager) ship(ctx context.Context, a *Attempt, ray rayjobs.Client) erro
 			return err
 		}
 		switch a.transfer = nil; {
-		case errors.Is(t.err, bundle.ErrTooLarge):
+		case errors.Is(t.err, bundle.ErrTooLarge), result.Is[*fs.PathError](t.err):
 			return result.EndAs(api.Failed, "%v", t.err)
 		case result.Is[*node.RefusalError](t.err):
 			return result.EndAs(api.Error, "%v", t.err)

@@ -26,7 +26,7 @@ const (
 	installed = node.ProgramFolder + "/" + node.Program
 	// restart has the shell that KubeRay has started begin again, as the node agent's child.
 	restart = `[ -n "$` + node.RunningVariable + `" ] || exec ` + installed + ` run "$BASH" $(shopt -q login_shell && echo -l) -c "$BASH_EXECUTION_STRING";`
-	// keepPlugin comes last, since a profile or the step's own command may set PYTHONPATH anew.
+	// keepPlugin comes last, since a profile or the step's own command may set PYTHONPATH anew, and with PATH get past the node agent's own ray.
 	keepPlugin = `case ":$PYTHONPATH:" in *:` + node.ProgramFolder + `:*) ;; *) export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}` + node.ProgramFolder + `" ;; esac`
 )
 
@@ -97,9 +97,7 @@ func addNodeAgent(cluster *rayv1.RayCluster) {
 			namePorts(ray, cluster.Spec.HeadGroupSpec.RayStartParams)
 			DefaultEnv(ray, corev1.EnvVar{Name: node.DashboardVariable, Value: dashboardPort(cluster)})
 		}
-		if limit := diskLimit(pod); limit > 0 {
-			DefaultEnv(ray, corev1.EnvVar{Name: node.LimitVariable, Value: strconv.FormatInt(limit, 10)})
-		}
+		describeVolumes(pod)
 	}
 }
 
@@ -163,17 +161,37 @@ func newInstaller(pod *corev1.PodTemplateSpec) corev1.Container {
 	}
 }
 
-// diskLimit returns the bytes in the jobs' volume past which the kubelet evicts the pod, or 0. No file system shows that.
-func diskLimit(pod *corev1.PodTemplateSpec) int64 {
-	i := slices.IndexFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Name == node.JobsVolume })
-	if i < 0 || pod.Spec.Volumes[i].EmptyDir == nil || pod.Spec.Volumes[i].EmptyDir.Medium != corev1.StorageMediumDefault {
-		return 0
+// describeVolumes tells the node agent what no file system shows: which volumes outlast the pod, and when the kubelet evicts it.
+func describeVolumes(pod *corev1.PodTemplateSpec) {
+	ray := &pod.Spec.Containers[0]
+	var lasting []string
+	for _, mount := range ray.VolumeMounts {
+		i := slices.IndexFunc(pod.Spec.Volumes, func(volume corev1.Volume) bool { return volume.Name == mount.Name })
+		if i < 0 {
+			continue
+		}
+		switch volume, folder := pod.Spec.Volumes[i], path.Clean(mount.MountPath); {
+		case folder == node.JobsFolder && volume.EmptyDir != nil && volume.EmptyDir.Medium == corev1.StorageMediumDefault:
+			DefaultEnv(ray, corev1.EnvVar{Name: node.EvictsVariable, Value: "true"})
+			if limit := diskLimit(pod, volume.EmptyDir); limit > 0 {
+				DefaultEnv(ray, corev1.EnvVar{Name: node.LimitVariable, Value: strconv.FormatInt(limit, 10)})
+			}
+		case !mount.ReadOnly && volume.EmptyDir == nil && volume.Ephemeral == nil && volume.ConfigMap == nil && volume.Secret == nil && volume.Projected == nil && volume.Image == nil:
+			lasting = append(lasting, folder)
+		}
 	}
+	if len(lasting) > 0 {
+		DefaultEnv(ray, corev1.EnvVar{Name: node.VolumesVariable, Value: strings.Join(lasting, ":")})
+	}
+}
+
+// diskLimit returns the bytes in a volume past which the kubelet evicts the pod, or 0.
+func diskLimit(pod *corev1.PodTemplateSpec, volume *corev1.EmptyDirVolumeSource) int64 {
 	var ofPod resource.Quantity
 	for _, container := range pod.Spec.Containers {
 		ofPod.Add(*container.Resources.Limits.StorageEphemeral())
 	}
-	limits := []int64{ofPod.Value(), new(ptr.Deref(pod.Spec.Volumes[i].EmptyDir.SizeLimit, resource.Quantity{})).Value()}
+	limits := []int64{ofPod.Value(), new(ptr.Deref(volume.SizeLimit, resource.Quantity{})).Value()}
 	if slices.Min(limits) == 0 {
 		return slices.Max(limits)
 	}

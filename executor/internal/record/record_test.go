@@ -34,16 +34,18 @@ func TestStoredRecordOpensWhole(t *testing.T) {
 }
 
 func TestStoredRecordWithFilesAndVariablesOpensWhole(t *testing.T) {
-	golden := goldenRecord(t)
-	text, err := os.ReadFile("testdata/record-v2.json")
-	require.NoError(t, err)
-	golden.Data[DataKey] = string(text)
-	r, err := Decode(golden)
-	require.NoError(t, err)
-	again, err := r.encode()
-	require.NoError(t, err)
-	assert.JSONEq(t, string(text), again.Data[DataKey])
-	assert.Len(t, r.Outputs().Artifacts, 2)
+	for _, sample := range []string{"testdata/record-v2.json", "testdata/record-v3.json"} {
+		golden := goldenRecord(t)
+		text, err := os.ReadFile(sample)
+		require.NoError(t, err)
+		golden.Data[DataKey] = string(text)
+		r, err := Decode(golden)
+		require.NoError(t, err)
+		again, err := r.encode()
+		require.NoError(t, err)
+		assert.JSONEq(t, string(text), again.Data[DataKey])
+		assert.Len(t, r.Outputs().Artifacts, 2)
+	}
 }
 
 func TestStoredRecordTellsItsTimeline(t *testing.T) {

@@ -49,7 +49,7 @@ func Place(from, to string) error {
 			_ = os.Chtimes(filepath.Join(to, entry.Name), entry.ModTime, entry.ModTime)
 		}
 	}
-	return nil
+	return Remove(from)
 }
 
 // resolve follows a link, also one whose target does not exist yet.

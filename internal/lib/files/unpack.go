@@ -9,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"time"
 )
 
 // Unpack creates a tree at location, which must not exist. It writes only into folders that it has made itself,
@@ -20,6 +21,10 @@ func Unpack(location string, source Source) error {
 	}
 	// A folder may be read-only, and each new entry changes its time.
 	for _, folder := range slices.Backward(u.folders) {
+		// In a pack, that stands for no time, and a zip file could not have it.
+		if folder.ModTime.Unix() == 0 {
+			folder.ModTime = time.Time{}
+		}
 		location := u.locate(folder.Name)
 		if err := errors.Join(os.Chmod(location, folder.Mode.Perm()|0o500), os.Chtimes(location, folder.ModTime, folder.ModTime)); err != nil {
 			return err

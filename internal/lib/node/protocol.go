@@ -30,6 +30,10 @@ const (
 	DashboardVariable = "RAYSHARE_NODE_DASHBOARD_PORT"
 	// LimitVariable has the bytes in JobsVolume past which the kubelet evicts the pod.
 	LimitVariable = "RAYSHARE_NODE_DISK_LIMIT"
+	// EvictsVariable is set if that volume is on the node's own disk.
+	EvictsVariable = "RAYSHARE_NODE_DISK_EVICTS"
+	// VolumesVariable lists, as PATH does, where volumes are mounted that outlast the pod.
+	VolumesVariable = "RAYSHARE_NODE_VOLUMES"
 )
 
 // RunningVariable is set for all that the node agent has started.

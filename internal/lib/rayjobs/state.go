@@ -84,6 +84,12 @@ type PlacementGroup struct {
 type filter [3]string
 
 func list[T any](ctx context.Context, c Client, kind string, limit int, filters ...filter) ([]T, error) {
+	items, _, err := listSome[T](ctx, c, kind, limit, filters...)
+	return items, err
+}
+
+// listSome also reports whether Ray has looked at only some items, which it cuts off before it applies most filters.
+func listSome[T any](ctx context.Context, c Client, kind string, limit int, filters ...filter) (items []T, cut bool, err error) {
 	query := url.Values{"detail": {"true"}, "limit": {strconv.Itoa(limit)}}
 	for _, f := range filters {
 		if f[2] != "" {
@@ -94,9 +100,10 @@ func list[T any](ctx context.Context, c Client, kind string, limit int, filters 
 	}
 	var reply stateReply[struct {
 		Result []T `json:"result"`
+		Total  int `json:"total"`
 	}]
-	err := c.call(ctx, callTimeout, http.MethodGet, "/api/v0/"+kind+"?"+query.Encode(), nil, &reply)
-	return reply.Data.Result.Result, err
+	err = c.call(ctx, callTimeout, http.MethodGet, "/api/v0/"+kind+"?"+query.Encode(), nil, &reply)
+	return reply.Data.Result.Result, reply.Data.Result.Total > maxItems, err
 }
 
 // Nodes returns the nodes that are alive.
@@ -107,6 +114,20 @@ func (c Client) Nodes(ctx context.Context) ([]Node, error) {
 // Actors returns the actors that are not dead: those of one driver, or with "" of all.
 func (c Client) Actors(ctx context.Context, driver string) ([]Actor, error) {
 	return list[Actor](ctx, c, "actors", maxItems, filter{"state", "!=", "DEAD"}, filter{"job_id", "=", driver})
+}
+
+// AllActors is Actors for all drivers, and misses none however many have died.
+func (c Client) AllActors(ctx context.Context) ([]Actor, error) {
+	actors, cut, err := listSome[Actor](ctx, c, "actors", maxItems, filter{"state", "!=", "DEAD"})
+	// Ray applies this filter first. In this order, an actor that moves on meanwhile is found in its next state.
+	for _, state := range []string{"DEPENDENCIES_UNREADY", "PENDING_CREATION", "ALIVE", "RESTARTING", "ALIVE"} {
+		if cut && err == nil {
+			var some []Actor
+			some, err = list[Actor](ctx, c, "actors", maxItems, filter{"state", "=", state})
+			actors = append(actors, some...)
+		}
+	}
+	return actors, err
 }
 
 // PlacementGroups returns the groups that have not been removed: those of one driver, or with "" of all.

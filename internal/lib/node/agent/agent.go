@@ -3,6 +3,7 @@
 //
 // It writes these paths, and empties the last two when it starts:
 //
+//	PROGRAM/                          by Install: itself, and the files of the folder "installed"
 //	PROGRAM/socket                    where a starting process of a job asks for its folder
 //	JOBS/packs/PACK                   the cache of inputs, read-only; and UPLOAD.part, while one arrives on a worker
 //	JOBS/jobs/JOB/work                the job's folder; work-NAME is that of a task with a working_dir of its own
@@ -56,6 +57,10 @@ type Config struct {
 	// Folder is JOBS, and Limit the bytes that it may hold, or 0.
 	Folder string
 	Limit  int64
+	// Evicts is set if Folder is on the disk that the kubelet watches.
+	Evicts bool
+	// Volumes are where volumes are mounted that outlast the pod.
+	Volumes []string
 	// Pod names this node to people.
 	Pod string
 	// Head reaches the head's agent, also from the head itself. Its token is the one that the head asks for.
@@ -97,7 +102,7 @@ func Start(ctx context.Context, config Config) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.disk = &disk{folder: a.Folder, limit: a.Limit, pod: a.Pod}
+	a.disk = &disk{folder: a.Folder, limit: a.Limit, evicts: a.Evicts, pod: a.Pod}
 	a.cache = newCache(filepath.Join(a.Folder, "packs"), a.disk)
 	if a.Ray != nil {
 		a.head = newHead(a)

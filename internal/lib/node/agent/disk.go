@@ -12,12 +12,14 @@ import (
 
 	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/lib/parts"
 )
 
 // disk says how much room the agent's folder has.
 type disk struct {
 	folder, pod string
 	limit       int64
+	evicts      bool
 
 	mu sync.Mutex
 	// used counts against limit. Measuring it is slow, so in between it follows the file system's free space.
@@ -49,7 +51,12 @@ func (d *disk) space() (free, total int64) {
 // room returns the bytes that the agent may still take.
 func (d *disk) room() int64 {
 	free, total := d.space()
-	return free - files.Reserve(total)
+	room := free - files.Reserve(total)
+	// By default the kubelet evicts pods once a tenth of its disk is left. If less is left now, this one does not.
+	if free, total := files.Space(d.folder); d.evicts && free > total/10 {
+		room = min(room, free-total/10-parts.Size*16)
+	}
+	return room
 }
 
 // describe names the disk and the cure.
@@ -59,7 +66,8 @@ func (d *disk) describe() string {
 	if total == d.limit {
 		cure = fmt.Sprintf("raise its limit of ephemeral-storage, or the sizeLimit of the volume %s under cluster.volumes", node.JobsVolume)
 	}
-	return fmt.Sprintf("the disk of pod %s at %s has %s of %s free; %s, or use files.byReference", d.pod, d.folder, node.Bytes(free), node.Bytes(total), cure)
+	return fmt.Sprintf("the disk of pod %s at %s has %s of %s free, and %s to spare; %s, or use files.byReference",
+		d.pod, d.folder, node.Bytes(free), node.Bytes(total), node.Bytes(d.room()), cure)
 }
 
 func (d *disk) refuse(size int64) error {

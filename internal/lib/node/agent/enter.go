@@ -115,6 +115,10 @@ func (a *Agent) Enter(ctx context.Context, entry Entry) (Outfit, error) {
 	if path := j.pythonPath(entry, f, string(given["PYTHONPATH"])); path != "" {
 		variables["PYTHONPATH"] = []byte(path)
 	}
+	// Whoever makes a volume the working directory wants what a job writes there to stay.
+	if entry.Downloaded == "" && !j.hasFiles() && a.onVolume(entry.Here) {
+		return Outfit{Folder: entry.Here, Variables: variables}, nil
+	}
 	return Outfit{Folder: f.path, Variables: variables}, nil
 }
 
@@ -130,7 +134,7 @@ func (j *localJob) pythonPath(entry Entry, f *folder, own string) string {
 	if len(j.modules) > 0 {
 		ours = append(ours, j.jobFolder(j.id, "modules"))
 	}
-	if entry.Downloaded == "" && j.hasCode() {
+	if entry.Downloaded == "" && j.hasFiles() {
 		ours = append(ours, f.path)
 	}
 	rest := slices.IndexFunc(append(path, ""), func(location string) bool { return !strings.Contains(location, "/runtime_resources/py_modules_files/") })
@@ -149,12 +153,12 @@ func (j *localJob) start(work func() error) *task {
 	t := &task{done: make(chan struct{})}
 	j.busy.Add(1)
 	j.work.Go(func() {
-		defer j.busy.Done()
-		defer close(t.done)
-		if t.err = j.disk.explain(work()); t.err != nil {
-			t.err = node.Refuse(http.StatusConflict, "job %s got no folder on pod %s: %v", j.id, j.Pod, t.err)
-			j.complain(t.err)
+		if err := j.disk.explain(work()); err != nil {
+			t.err = node.Refuse(http.StatusConflict, "job %s got no folder on pod %s: %v", j.id, j.Pod, err)
+			defer j.complain(t.err)
 		}
+		close(t.done)
+		j.busy.Done()
 	})
 	return t
 }

@@ -27,8 +27,8 @@ type folder struct {
 	known map[string]files.Stamp
 	// given has what the job found here, and the head lacks since it is from no input.
 	given map[string]files.Stamp
-	// whole has the changes that nobody was still writing at the last look.
-	whole []files.Entry
+	// closed has the changes that nobody was writing at the last look, and whole those of them that are known to be finished.
+	closed, whole []files.Entry
 }
 
 // list returns the outputs as they are now. Each one's names begin with its number.
@@ -120,6 +120,25 @@ func (f *folder) note(entries []files.Entry, arrived bool) {
 			f.known[entry.Name] = entry.Stamp
 		}
 	}
+}
+
+// noteClosed takes the result of a look. In doubt, only what the look before has found too is whole.
+func (f *folder) noteClosed(changes []files.Entry, doubt bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.whole = changes; doubt {
+		before := stampsOf(f.closed)
+		f.whole = slices.DeleteFunc(slices.Clone(changes), func(entry files.Entry) bool { return entry.IsFile() && before[entry.Name] != entry.Stamp })
+	}
+	f.closed = changes
+}
+
+func stampsOf(entries []files.Entry) map[string]files.Stamp {
+	stamps := map[string]files.Stamp{}
+	for _, entry := range entries {
+		stamps[entry.Name] = entry.Stamp
+	}
+	return stamps
 }
 
 // unsentWhole returns the whole changes that have not been sent since they were found.

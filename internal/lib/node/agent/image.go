@@ -22,7 +22,7 @@ const maxImageEntries, maxImageBytes = 10_000, 256 << 20
 var systemFolders = strings.Fields("bin boot dev etc home lib lib32 lib64 libx32 media mnt opt proc root run sbin srv sys tmp usr var")
 
 // imageTree returns what a job without code finds in its folder. Nothing is linked where the job has an input or an output.
-func imageTree(top, agentFolder string, inputs []node.Input, outputs []string) []files.Entry {
+func imageTree(top, agentFolder string, onVolume bool, inputs []node.Input, outputs []string) []files.Entry {
 	var own []string
 	for _, input := range inputs {
 		own = append(own, input.Path)
@@ -35,7 +35,7 @@ func imageTree(top, agentFolder string, inputs []node.Input, outputs []string) [
 	}
 	var tree []files.Entry
 	mounts, bytes := append(mountPoints(), agentFolder), int64(0)
-	for queue := []place{{name: "."}}; len(queue) > 0; queue = queue[1:] {
+	for queue := []place{{".", onVolume}}; len(queue) > 0; queue = queue[1:] {
 		// What cannot be read here, the job could not read either.
 		children, _ := os.ReadDir(filepath.Join(top, queue[0].name))
 		for _, child := range children {
@@ -69,6 +69,14 @@ func imageTree(top, agentFolder string, inputs []node.Input, outputs []string) [
 		}
 	}
 	return tree
+}
+
+// onVolume reports whether what is written in a folder outlasts the pod.
+func (a *Agent) onVolume(folder string) bool {
+	return slices.ContainsFunc(a.Volumes, func(volume string) bool {
+		_, within := files.Within(volume, folder)
+		return within
+	})
 }
 
 // isForeign finds volumes, Python environments, the system's folders and those of tools in the home folder, and what cannot be copied.

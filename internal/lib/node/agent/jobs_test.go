@@ -156,9 +156,7 @@ func TestCacheGivesWayAndWhatCannotFitIsRefused(t *testing.T) {
 	require.NoError(t, c.Register(t.Context(), "large", node.Job{Inputs: []node.Input{{Pack: "large", Path: "data"}}}))
 	_, err := c.nodes[0].Enter(t.Context(), agent.Entry{Hook: node.Hook{Job: "large"}, Here: t.TempDir()})
 	require.Error(t, err)
-	status, err := c.Status(t.Context(), "large")
-	require.NoError(t, err)
-	assert.Regexp(t, "got no folder on pod head: there is no room for 14 MiB more.*ephemeral-storage", status.Fault)
+	assert.Regexp(t, "got no folder on pod head: there is no room for 14 MiB more.*ephemeral-storage", err.Error())
 }
 
 func TestJobFindsTheImagesFilesAndWritesItsOwn(t *testing.T) {
@@ -184,6 +182,30 @@ func TestJobFindsTheImagesFilesAndWritesItsOwn(t *testing.T) {
 	write(t, c.enterAs(0, agent.Entry{Hook: node.Hook{Job: "whole"}, Process: os.Getpid(), Here: image}).Folder, map[string]string{"conf/run.yaml": "run"})
 	_, output = c.seal("whole")
 	assert.Equal(t, map[string]string{"conf/run.yaml": "run"}, output)
+}
+
+func TestWorkingDirectoryOnAVolumeIsNeverCopied(t *testing.T) {
+	volume := t.TempDir()
+	write(t, volume, map[string]string{"team/train.py": "code"})
+	c, here := newCluster(t, 0, func(config *agent.Config) { config.Volumes = []string{volume} }), volume+"/team"
+	assert.Equal(t, here, c.enterAs(0, agent.Entry{Hook: node.Hook{Job: "plain", Plain: true}, Here: here}).Folder)
+	c.register("files", nil)
+	outfit := c.enterAs(0, agent.Entry{Hook: node.Hook{Job: "files"}, Here: here})
+	assert.Equal(t, map[string]string{"train.py": "-> " + here + "/train.py"}, textsIn(t, outfit.Folder))
+	assert.Equal(t, outfit.Folder, string(outfit.Variables["PYTHONPATH"]))
+}
+
+func TestFaultReachesAHeadThatWasAway(t *testing.T) {
+	c := newCluster(t, 1, func(config *agent.Config) { config.Head.Patience = 0 })
+	c.register("job", nil)
+	c.ray.Refuse(node.Prefix, http.StatusBadGateway)
+	_, err := c.nodes[1].Enter(t.Context(), agent.Entry{Hook: node.Hook{Job: "job"}})
+	require.Error(t, err)
+	c.ray.Intercept(nil)
+	c.eventually(func(collect *assert.CollectT) {
+		status, _ := c.Status(t.Context(), "job")
+		assert.Contains(collect, status.Fault, "got no folder on pod worker-1: the node agent does not answer")
+	})
 }
 
 func TestHeadAsksForTheToken(t *testing.T) {

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -41,6 +42,8 @@ type localJob struct {
 	folders   map[string]*folder
 	processes []process
 	raylet    process
+	// died is set if a process has ended since the last look, and ending once Ray has been told to.
+	died, ending bool
 }
 
 // localJob returns a job, which joins at its first mention.
@@ -59,7 +62,8 @@ func (a *Agent) localJob(hook node.Hook) *localJob {
 
 func (j *localJob) join() error {
 	j.talking.Lock()
-	assignment, err := j.tell(j.ctx, func(*node.Report) {})
+	// A spared job is removed at once, and its process still needs the answer.
+	assignment, err := j.tell(j.Agent.ctx, func(*node.Report) {})
 	j.talking.Unlock()
 	if j.spared = assignment.Phase == node.Spared; err != nil || j.spared {
 		return err
@@ -67,9 +71,12 @@ func (j *localJob) join() error {
 		return errOver(j.id)
 	}
 	job := assignment.Job
-	if j.inputs, j.modules, j.variables = job.Inputs, job.Modules, job.Variables; assignment.Phase == node.Open {
-		j.outputs = job.Outputs
+	j.inputs, j.modules, j.outputs = job.Inputs, job.Modules, job.Outputs
+	j.mu.Lock()
+	if j.phase = max(j.phase, assignment.Phase); j.phase <= node.Sealed {
+		j.variables = job.Variables
 	}
+	j.mu.Unlock()
 	if err := os.MkdirAll(j.jobFolder(j.id, "tmp"), 0o750); err != nil {
 		return err
 	}
@@ -102,14 +109,22 @@ func (j *localJob) tell(ctx context.Context, change func(*node.Report)) (node.As
 	return assignment, err
 }
 
-func (j *localJob) complain(fault error) {
-	if j.ctx.Err() != nil {
-		return
+// insist tells the head what it has to hear, however long it does not answer.
+func (j *localJob) insist(ctx context.Context, change func(*node.Report)) {
+	for again := true; again; {
+		j.talking.Lock()
+		_, err := j.tell(ctx, change)
+		j.talking.Unlock()
+		_, refused := errors.AsType[*node.RefusalError](err)
+		again = err != nil && !refused && pause(ctx, j.Tick, nil)
 	}
-	j.Log.Warn("a process cannot start", "error", fault)
-	j.talking.Lock()
-	defer j.talking.Unlock()
-	_, _ = j.tell(j.ctx, func(report *node.Report) { report.Fault = fault.Error() })
+}
+
+func (j *localJob) complain(fault error) {
+	if j.ctx.Err() == nil {
+		j.Log.Warn("a process cannot start", "error", fault)
+		j.insist(j.ctx, func(report *node.Report) { report.Fault = fault.Error() })
+	}
 }
 
 // admit notes a process, and returns the job's variables. From then on, the head must not count on having all of this node's files.
@@ -133,9 +148,17 @@ func (j *localJob) admit(ctx context.Context, entry Entry) (node.Variables, erro
 		return nil, errOver(j.id)
 	}
 	if writes {
-		j.processes, j.raylet = append(slices.DeleteFunc(j.processes, process.ended), findProcess(entry.Process)), findProcess(entry.Raylet)
+		j.processes, j.raylet = append(j.living(), findProcess(entry.Process)), findProcess(entry.Raylet)
 	}
 	return j.variables, nil
+}
+
+// living returns the job's processes. The caller holds mu.
+func (j *localJob) living() []process {
+	before := len(j.processes)
+	j.processes = slices.DeleteFunc(j.processes, process.ended)
+	j.died = j.died || len(j.processes) < before
+	return j.processes
 }
 
 func (a *Agent) hasLeft() bool {
@@ -164,7 +187,7 @@ func (j *localJob) live() {
 		}
 		stopWatching()
 		j.mu.Lock()
-		if j.phase, known = phase, phase; phase > node.Sealed {
+		if j.phase, known = max(j.phase, phase), phase; phase > node.Sealed {
 			j.variables = nil
 		}
 		j.mu.Unlock()
@@ -190,6 +213,8 @@ func (j *localJob) remove() {
 	delete(j.jobs, j.id)
 	j.used = true
 }
+
+func (j *localJob) hasFiles() bool { return len(j.inputs)+len(j.outputs) > 0 }
 
 func (j *localJob) hasCode() bool {
 	return slices.ContainsFunc(j.inputs, func(input node.Input) bool { return input.Path == "." })
@@ -221,7 +246,7 @@ func (j *localJob) make(f *folder, entry Entry) (err error) {
 	case entry.Downloaded != "":
 		base, err = files.Scan(entry.Here)
 	case !j.hasCode():
-		base = imageTree(entry.Here, j.Folder, inputs, j.outputs)
+		base = imageTree(entry.Here, j.Folder, j.onVolume(entry.Here), inputs, j.outputs)
 	}
 	if err != nil {
 		return err

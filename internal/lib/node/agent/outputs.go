@@ -53,7 +53,7 @@ func (j *localJob) watchOutputs(ctx context.Context) {
 	})
 	for wait := j.Tick; pause(ctx, wait, nil); {
 		began := time.Now()
-		j.look(clockStep)
+		j.look(false)
 		wait = min(max(j.Tick, lookShare*time.Since(began)), 10*j.Tick)
 		select {
 		case looked <- struct{}{}:
@@ -62,26 +62,28 @@ func (j *localJob) watchOutputs(ctx context.Context) {
 	}
 }
 
-// look finds the changes that are whole, and at least of an age.
-func (j *localJob) look(age time.Duration) {
-	writing := sync.OnceValue(beingWritten)
+// look finds the changes that are whole. A file that is closed may still be half of one, if its writer has died with the raylet.
+func (j *localJob) look(last bool) {
+	began, writing, closed := time.Now(), sync.OnceValue(beingWritten), map[*folder][]files.Entry{}
 	for _, f := range j.madeFolders() {
-		began := time.Now()
 		// A folder that cannot be listed is reported at the job's end.
-		changes, _ := f.changes()
-		changes = slices.DeleteFunc(changes, func(entry files.Entry) bool {
-			return entry.IsFile() && (writing()[entry.Source] || began.Sub(time.Unix(0, entry.Stamp.Changed)).Abs() < age)
-		})
-		j.mu.Lock()
-		raylet := j.raylet
-		j.mu.Unlock()
-		// Without the raylet its workers die, which closes their files half-way.
-		if !raylet.ended() {
-			f.mu.Lock()
-			f.whole = changes
-			f.mu.Unlock()
-		}
+		closed[f], _ = f.changes()
 	}
+	for f, changes := range closed {
+		closed[f] = slices.DeleteFunc(changes, func(entry files.Entry) bool {
+			return entry.IsFile() && (writing()[entry.Source] || !last && began.Sub(time.Unix(0, entry.Stamp.Changed)).Abs() < clockStep)
+		})
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.living(); j.raylet.ended() || j.ending {
+		return
+	}
+	for f, changes := range closed {
+		// The raylet outlives its workers by a moment.
+		f.noteClosed(changes, j.died && !last)
+	}
+	j.died, j.ending = false, last
 }
 
 func (j *localJob) sendWhole() error {
@@ -152,8 +154,7 @@ func (j *localJob) settleIfIdle(ctx context.Context) {
 	j.talking.Lock()
 	defer j.talking.Unlock()
 	j.mu.Lock()
-	j.processes = slices.DeleteFunc(j.processes, process.ended)
-	idle := len(j.processes) == 0
+	idle := len(j.living()) == 0
 	j.mu.Unlock()
 	if !idle || j.last.State != node.Busy {
 		return
@@ -172,10 +173,7 @@ func everything(_ *folder, changes []files.Entry) []files.Entry { return changes
 
 // onlyWhole is for a node that ends under a job. A file that was not seen whole while Ray ran may be half of one.
 func onlyWhole(f *folder, changes []files.Entry) []files.Entry {
-	whole := map[string]files.Stamp{}
-	for _, entry := range f.unsentWhole() {
-		whole[entry.Name] = entry.Stamp
-	}
+	whole := stampsOf(f.unsentWhole())
 	for i, entry := range changes {
 		if entry.Mark == files.Written && entry.IsFile() && whole[entry.Name] != entry.Stamp {
 			changes[i] = unsent(entry)
@@ -201,18 +199,11 @@ func (j *localJob) finish(ctx context.Context, choose func(*folder, []files.Entr
 			}
 		}
 	}
-	j.talking.Lock()
-	defer j.talking.Unlock()
-	// The head waits for this for as long as the node lives.
-	for tell := true; tell; {
-		_, err := j.tell(ctx, func(report *node.Report) {
-			if report.State = node.Final; problem != nil {
-				report.Problem = problem.Error()
-			}
-		})
-		_, refused := errors.AsType[*node.RefusalError](err)
-		tell = err != nil && !refused && pause(ctx, j.Tick, nil)
-	}
+	j.insist(ctx, func(report *node.Report) {
+		if report.State = node.Final; problem != nil {
+			report.Problem = problem.Error()
+		}
+	})
 }
 
 func (a *Agent) eachBusyJob(do func(*localJob)) {
@@ -229,7 +220,7 @@ func (a *Agent) eachBusyJob(do func(*localJob)) {
 }
 
 // LastLook notes which files are whole, before Ray is told to end.
-func (a *Agent) LastLook() { a.eachBusyJob(func(j *localJob) { j.look(0) }) }
+func (a *Agent) LastLook() { a.eachBusyJob(func(j *localJob) { j.look(true) }) }
 
 // Leave sends what is left, once Ray has ended.
 func (a *Agent) Leave(ctx context.Context) {

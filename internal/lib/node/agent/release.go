@@ -48,7 +48,7 @@ func (h *head) removeEnded() {
 		if len(released) == 0 || !pause(h.ctx, h.Tick, nil) {
 			continue
 		}
-		actors, err := h.Ray.Actors(h.ctx, "")
+		actors, err := h.Ray.AllActors(h.ctx)
 		if err != nil {
 			h.Log.Warn("could not ask Ray for its actors, so ended jobs keep their folders for now", "error", err)
 			continue

@@ -3,11 +3,12 @@ package agent
 import (
 	"cmp"
 	"context"
-	_ "embed"
+	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"net/http"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -30,23 +32,29 @@ const (
 	leaveTimeout = 10 * time.Minute
 )
 
-//go:embed rayshare_node.py
-var plugin []byte
+//go:embed installed/*.py installed/bin
+var installed embed.FS
 
-// Install copies this program and Ray's plugin into a folder, for any user.
+// Install copies this program and what Ray needs of it into a folder, for any user.
 func Install(folder string) error {
-	self, err := os.Open("/proc/self/exe")
-	if err != nil {
-		return err
+	put := func(name string, from fs.FS, source string) error {
+		contents, err := from.Open(source)
+		if err != nil {
+			return err
+		}
+		defer contents.Close() //nolint:errcheck // it was only read
+		file, err := os.Create(filepath.Join(folder, name))
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(file, contents)
+		return errors.Join(err, file.Chmod(0o755), file.Close())
 	}
-	defer self.Close() //nolint:errcheck // it was only read
-	program, err := os.Create(filepath.Join(folder, node.Program))
-	if err != nil {
-		return err
+	err := errors.Join(os.MkdirAll(filepath.Join(folder, "bin"), 0o755), put(node.Program, os.DirFS("/proc/self"), "exe")) //nolint:gosec // Ray may run as another user
+	for _, name := range []string{"rayshare_node.py", "usercustomize.py", "bin/ray"} {
+		err = errors.Join(err, put(name, installed, "installed/"+name))
 	}
-	_, err = io.Copy(program, self)
-	return errors.Join(err, program.Chmod(0o755), program.Close(),
-		os.WriteFile(filepath.Join(folder, "rayshare_node.py"), plugin, 0o644)) //nolint:gosec // Ray may run as another user
+	return err
 }
 
 // Socket returns where an agent that is installed in a folder listens.
@@ -105,6 +113,7 @@ func configFromPod() Config {
 	hostname, _ := os.Hostname()
 	config := Config{Folder: node.JobsFolder, Pod: cmp.Or(os.Getenv("RAY_CLOUD_INSTANCE_ID"), hostname)}
 	config.Limit, _ = strconv.ParseInt(take(node.LimitVariable), 10, 64)
+	config.Evicts, config.Volumes = take(node.EvictsVariable) != "", filepath.SplitList(take(node.VolumesVariable))
 	head := os.Getenv("FQ_RAY_IP")
 	if port := take(node.DashboardVariable); port != "" {
 		head, config.Ray = "localhost", &rayjobs.Client{URL: "http://localhost:" + port, Token: os.Getenv("RAY_AUTH_TOKEN")}
@@ -120,10 +129,8 @@ func announcePlugin(folder string) error {
 		return fmt.Errorf("%s is no JSON list: %w", pluginsVariable, err)
 	}
 	text, err := json.Marshal(append(plugins, map[string]string{"class": "rayshare_node.Setup"}, map[string]string{"class": "rayshare_node.Enter"}))
-	if path := os.Getenv("PYTHONPATH"); path != "" {
-		folder = path + string(filepath.ListSeparator) + folder
-	}
-	return errors.Join(err, os.Setenv(pluginsVariable, string(text)), os.Setenv("PYTHONPATH", folder), os.Setenv(node.RunningVariable, "1"))
+	return errors.Join(err, os.Setenv(pluginsVariable, string(text)), os.Setenv(node.RunningVariable, "1"),
+		os.Setenv("PYTHONPATH", strings.TrimPrefix(os.Getenv("PYTHONPATH")+":"+folder, ":")), os.Setenv("PATH", folder+"/bin:"+os.Getenv("PATH")))
 }
 
 func (a *Agent) serve(network, address string, handler http.Handler) error {
@@ -143,7 +150,7 @@ func (a *Agent) serve(network, address string, handler http.Handler) error {
 }
 
 // supervise runs a command to its end, and passes signals on to it. It reaps orphans too, since it may be the container's first process.
-func supervise(command []string, beforeSignal func()) (int, error) {
+func supervise(command []string, beforeEnd func()) (int, error) {
 	signals := make(chan os.Signal, 8)
 	ossignal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
 	child := exec.Command(command[0], command[1:]...) //nolint:noctx // it ends by signals alone
@@ -153,7 +160,9 @@ func supervise(command []string, beforeSignal func()) (int, error) {
 	}
 	go func() {
 		for received := range signals {
-			beforeSignal()
+			if received == syscall.SIGTERM || received == syscall.SIGINT {
+				beforeEnd()
+			}
 			// It may have ended.
 			_ = child.Process.Signal(received)
 		}
