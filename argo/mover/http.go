@@ -37,7 +37,7 @@ func (l loading) openHTTP(ctx context.Context, driver *httpdriver.ArtifactDriver
 		}
 		return driver.Client.Do(request)
 	}
-	first, err := get(ctx, 0, 1) //nolint:bodyclose // a whole body goes to the tree
+	first, err := get(ctx, 0, 1)
 	if err != nil {
 		return artifact.Input{}, err
 	}
@@ -51,7 +51,7 @@ func (l loading) openHTTP(ctx context.Context, driver *httpdriver.ArtifactDriver
 	tag := first.Header.Get("ETag")
 	size, err := strconv.ParseInt(strings.TrimPrefix(first.Header.Get("Content-Range"), "bytes 0-0/"), 10, 64)
 	if err != nil || first.StatusCode != http.StatusPartialContent || !strings.HasPrefix(tag, `"`) {
-		return artifact.Input{}, nil //nolint:nilerr // the driver says what is wrong
+		return artifact.Input{}, nil
 	}
 	modified, _ := http.ParseTime(first.Header.Get("Last-Modified"))
 	return l.inParts(ctx, []object{{

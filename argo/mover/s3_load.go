@@ -36,7 +36,7 @@ func (l loading) openS3(ctx context.Context, driver *s3driver.ArtifactDriver) (a
 	}
 	var objects []object
 	prefix := strings.TrimPrefix(path.Clean(key)+"/", "./")
-	for info := range b.Client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
+	for info := range b.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
 		switch name := strings.TrimPrefix(info.Key, prefix); {
 		case info.Err != nil:
 			return artifact.Input{}, info.Err

@@ -16,9 +16,11 @@ const (
 	Port     = 7297
 	PortName = "rayshare-node"
 	// ProgramVolume has the program, Ray's plugin and the socket.
-	ProgramVolume, ProgramFolder = "rayshare-node", "/var/run/rayshare-node"
+	ProgramVolume = "rayshare-node"
+	ProgramFolder = "/var/run/rayshare-node"
 	// JobsVolume has jobs' folders and the cache. Its path is short, since sockets are made in $TMPDIR.
-	JobsVolume, JobsFolder = "rayshare-jobs", "/var/lib/rayshare"
+	JobsVolume = "rayshare-jobs"
+	JobsFolder = "/var/lib/rayshare"
 	// Program is its name in rayshare's image, and in ProgramFolder.
 	Program = "rayshare-node"
 )
@@ -47,7 +49,7 @@ const (
 	// Prefix has the protocol's version.
 	Prefix = "/rayshare/v1"
 	// TokenHeader is not Authorization, which the API server takes for itself.
-	TokenHeader = "X-Rayshare-Token" //nolint:gosec // a name, not a credential
+	TokenHeader = "X-Rayshare-Token"
 	// RefusalHeader tells the node agent's own last word from a proxy's trouble.
 	RefusalHeader = "X-Rayshare-Refusal"
 	// ChecksumHeader has the Checksum of a part.

@@ -115,7 +115,7 @@ func Fetch(ctx context.Context, ranges iter.Seq[Range], read func(io.Reader) err
 	group.Go(func() error {
 		for part := range ranges {
 			if j.room.Acquire(ctx, max(part.Length, leastWeight)) != nil {
-				return nil //nolint:nilerr // whoever has ended the context says why
+				return nil
 			}
 			arrived := make(chan []byte, 1)
 			j.queue <- arrived
@@ -125,7 +125,7 @@ func Fetch(ctx context.Context, ranges iter.Seq[Range], read func(io.Reader) err
 				if err == nil {
 					arrived <- data
 				} else if ctx.Err() != nil {
-					return nil
+					return nil //nolint:nilerr // whoever has ended the context says why
 				}
 				return err
 			})

@@ -169,7 +169,7 @@ func (h *head) servePart(w http.ResponseWriter, r *http.Request, from io.ReaderA
 		w.Header().Set("Content-Length", strconv.Itoa(len(data)))
 		// A reader that has gone without a word must not keep its buffer.
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(node.PartTimeout))
-		_, _ = w.Write(data)
+		_, _ = w.Write(data) //nolint:gosec // no browser has the token
 		return nil
 	})
 }

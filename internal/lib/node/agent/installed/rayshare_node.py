@@ -1,11 +1,13 @@
 """Ray's runtime-environment plugins for rayshare's node agent, whose program lies beside this file."""
 
+from __future__ import annotations
+
 import asyncio
 import json
 import logging
 import os
 import shlex
-from typing import Any, Dict, List, Optional
+from typing import Any
 
 from ray._private.runtime_env.context import RuntimeEnvContext
 from ray._private.runtime_env.plugin import RuntimeEnvPlugin
@@ -20,7 +22,7 @@ class Setup(RuntimeEnvPlugin):
     name = "rayshare_setup"
     priority = 0
 
-    async def create(self, uri: Optional[str], runtime_env: Dict[str, Any], context: RuntimeEnvContext, logger: logging.Logger) -> float:
+    async def create(self, uri: str | None, runtime_env: dict[str, Any], context: RuntimeEnvContext, logger: logging.Logger) -> float:
         setup = runtime_env[self.name]
         # Ray refuses a job that has an image beside any other field.
         if "image_uri" not in runtime_env and "container" not in runtime_env:
@@ -45,7 +47,7 @@ class Enter(RuntimeEnvPlugin):
     name = "rayshare"
     priority = 100
 
-    def modify_context(self, uris: List[str], runtime_env: Dict[str, Any], context: RuntimeEnvContext, logger: logging.Logger) -> None:
+    def modify_context(self, uris: list[str], runtime_env: dict[str, Any], context: RuntimeEnvContext, logger: logging.Logger) -> None:
         entry = {**runtime_env[self.name], "downloaded": runtime_env.get("working_dir") or "", "ownTemp": "TMPDIR" in context.env_vars}
         # The answer holds Secrets, so it goes through a pipe, and into no command line and no log.
         ask = f'rayshare_start=$({shlex.quote(PROGRAM)} enter {shlex.quote(json.dumps(entry))} $$ $PPID) && eval "$rayshare_start" &&'
