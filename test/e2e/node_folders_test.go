@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
@@ -182,7 +181,11 @@ ray.kill(actor)`)))
 func TestExistingClusterGetsTheNodeAgentFromThePrintedPatch(t *testing.T) {
 	s := parallel(t)
 	var cluster rayv1.RayCluster
-	s.create("metadata: {name: $POOL}\nspec:\n"+indent(2, strings.Split(baselineCluster, "\nworkerGroupSpecs")[0], "workerGroupSpecs: []"), &cluster)
+	s.create(`metadata: {name: $POOL}
+spec:
+  headGroupSpec:
+    rayStartParams: {num-cpus: "2", object-store-memory: "100000000"}
+    template: {spec: {terminationGracePeriodSeconds: 1, containers: [{name: ray, image: "$IMAGE", resources: {requests: {cpu: 50m, memory: 256Mi}, limits: {memory: 4Gi}}}]}}`, &cluster)
 	const step = "entrypoint: echo got $WORD in $RAYSHARE_JOB_DIR\nenv: [{name: WORD, value: it}]\ncluster: {existing: $POOL}"
 	_, said := s.finish(s.terminal("", step), 1)
 	assert.Contains(t, said, "rayshare node-agent -n "+s.namespace+" "+cluster.Name)
