@@ -59,6 +59,7 @@ func enter(ctx context.Context, socket, description string, processes []string) 
 	if len(processes) > 0 {
 		entry.Process, _ = strconv.Atoi(processes[0])
 		entry.Raylet, _ = strconv.Atoi(processes[1])
+		entry.Image, _ = os.Readlink("/proc/" + processes[1] + "/cwd")
 	}
 	outfit, err := agent.Enter(ctx, socket, entry)
 	switch {

@@ -117,9 +117,9 @@ ray.init(runtime_env={"working_dir": ".", "py_modules": ["vendor/helper"], "env_
 @ray.remote(num_cpus=0.1)
 def task(name):
     import helper
-    os.makedirs("out", exist_ok=True)
-    open("out/" + name, "w").write(" ".join([os.environ["TOKEN"], os.environ["A"], open("made").read()]))
-ray.get([task.remote("plain"), task.options(runtime_env={"env_vars": {"A": "task"}}).remote("own")])
+    os.makedirs(os.path.dirname(name), exist_ok=True)
+    open(name, "w").write(" ".join([os.environ["TOKEN"], os.environ["A"], open("made").read()]))
+ray.get([task.remote(os.path.abspath("out/plain")), task.options(runtime_env={"env_vars": {"A": "task"}}).remote("out/own")])
 `})
 	s.finish(command, 0)
 	for name, want := range map[string]string{"plain": "hunter2 job by the driver", "own": "hunter2 task by the driver"} {

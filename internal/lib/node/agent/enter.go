@@ -19,7 +19,8 @@ type Entry struct {
 	// Process and Raylet are IDs. Without the first, only the job's folder is wanted.
 	Process int `json:"process,omitempty"`
 	Raylet  int `json:"raylet,omitempty"`
-	// Here is where Ray would start it: in a working_dir that it has downloaded, or else in the image's.
+	// Here is where Ray would start it: in a working_dir that it has Downloaded, or else in the image's, which is Image.
+	Image      string `json:"image,omitempty"`
 	Here       string `json:"here"`
 	Downloaded string `json:"downloaded,omitempty"`
 	// OwnTemp is set if its runtime environment has a TMPDIR.
@@ -95,9 +96,11 @@ func (a *Agent) Enter(ctx context.Context, entry Entry) (Outfit, error) {
 	if j.spared {
 		return Outfit{Folder: entry.Here}, nil
 	}
-	f, err := j.folderFor(entry)
-	if err == nil {
-		err = f.made.wait(ctx)
+	f, err := j.awaitFolder(ctx, entry)
+	main := f
+	// A task with a working_dir of its own may be given absolute paths into the job's folder, as Ray Data's are.
+	if err == nil && f.name != mainFolder && entry.WorkingDir == "" {
+		main, err = j.awaitFolder(ctx, Entry{Here: entry.Image})
 	}
 	if err != nil {
 		return Outfit{}, err
@@ -111,7 +114,7 @@ func (a *Agent) Enter(ctx context.Context, entry Entry) (Outfit, error) {
 		variables["TMPDIR"] = []byte(a.jobFolder(j.id, "tmp"))
 	}
 	maps.Copy(variables, given)
-	variables[node.FolderVariable] = []byte(f.path)
+	variables[node.FolderVariable] = []byte(main.path)
 	if path := j.pythonPath(entry, f, string(given["PYTHONPATH"])); path != "" {
 		variables["PYTHONPATH"] = []byte(path)
 	}
@@ -120,6 +123,14 @@ func (a *Agent) Enter(ctx context.Context, entry Entry) (Outfit, error) {
 		return Outfit{Folder: entry.Here, Variables: variables}, nil
 	}
 	return Outfit{Folder: f.path, Variables: variables}, nil
+}
+
+func (j *localJob) awaitFolder(ctx context.Context, entry Entry) (*folder, error) {
+	f, err := j.folderFor(entry)
+	if err != nil {
+		return nil, err
+	}
+	return f, f.made.wait(ctx)
 }
 
 // pythonPath has Ray's order: py_modules, the code, and then the rest. The job's own variable is added to that.

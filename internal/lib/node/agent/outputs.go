@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -156,7 +157,7 @@ func (j *localJob) settleIfIdle(ctx context.Context) {
 	j.mu.Lock()
 	idle := len(j.living()) == 0
 	j.mu.Unlock()
-	if !idle || j.last.State != node.Busy {
+	if !idle || j.last.State != node.Busy || j.checkUnwatched() != nil {
 		return
 	}
 	for _, f := range j.madeFolders() {
@@ -166,6 +167,16 @@ func (j *localJob) settleIfIdle(ctx context.Context) {
 	}
 	// If this is lost, the head only waits for more than it needs.
 	_, _ = j.tell(ctx, func(report *node.Report) { report.State = node.Settled })
+}
+
+// checkUnwatched fails if a task has made the job's folder itself. It is not made for a task with a working_dir of its own if Ray downloads the job's too.
+func (j *localJob) checkUnwatched() error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if _, err := os.Lstat(j.jobFolder(j.id, mainFolder)); err == nil && j.folders[mainFolder] == nil {
+		return errors.New("a task with a working_dir of its own has written into the driver's folder; give it relative paths")
+	}
+	return nil
 }
 
 // everything is what a job that has ended has left: its files are as whole as they will be.
@@ -190,7 +201,7 @@ func (j *localJob) finish(ctx context.Context, choose func(*folder, []files.Entr
 	if state == node.Final {
 		return
 	}
-	var problem error
+	problem := j.checkUnwatched()
 	for _, f := range j.madeFolders() {
 		for round, all := 0, state == node.Settled; round < finalRounds && !all && problem == nil; round++ {
 			var changes []files.Entry

@@ -250,12 +250,21 @@ func TestTaskWithAWorkingDirOfItsOwnHasInputsAndGivesOutputs(t *testing.T) {
 	c.register("job", map[string]string{"given": "input"})
 	shared := filepath.Join(t.TempDir(), "_ray_pkg_1")
 	write(t, shared, map[string]string{"lib.py": "code"})
-	outfit := c.enterAs(1, agent.Entry{Hook: node.Hook{Job: "job"}, Process: os.Getpid(), Here: shared, Downloaded: "gcs://_ray_pkg_1.zip", PythonPath: shared + ":/image"})
+	outfit := c.enterAs(1, agent.Entry{Hook: node.Hook{Job: "job"}, Process: os.Getpid(), Image: t.TempDir(), Here: shared, Downloaded: "gcs://_ray_pkg_1.zip", PythonPath: shared + ":/image"})
 	assert.Equal(t, outfit.Folder+":/image", string(outfit.Variables["PYTHONPATH"]))
 	assert.Equal(t, map[string]string{"lib.py": "code", "out/given": "input"}, textsIn(t, outfit.Folder))
 	write(t, outfit.Folder, map[string]string{"out/own": "task"})
-	write(t, c.enter(1, "job"), map[string]string{"out/main": "task"})
+	write(t, filepath.Join(c.nodes[1].Folder, "jobs/job/work"), map[string]string{"out/main": "task"})
 	_, texts := c.seal("job")
 	assert.Equal(t, map[string]string{"given": "input", "own": "task", "main": "task"}, texts)
 	assert.Len(t, textsIn(t, shared), 1)
+}
+
+func TestWriteIntoAFolderThatWasNeverMadeIsNotLostInSilence(t *testing.T) {
+	c := newCluster(t, 1)
+	c.register("job", nil)
+	c.enterAs(1, agent.Entry{Hook: node.Hook{Job: "job", WorkingDir: "s3://bucket/job.zip"}, Process: os.Getpid(), Downloaded: "s3://bucket/task.zip"})
+	write(t, filepath.Join(c.nodes[1].Folder, "jobs/job/work"), map[string]string{"out/absolute": "task"})
+	output, _ := c.seal("job")
+	assert.Contains(t, output.Problem, "give it relative paths")
 }
