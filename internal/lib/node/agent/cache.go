@@ -127,21 +127,21 @@ func (c *cache) evictWhile(tight func(idle int64) bool) {
 // trim lets idle packs take no more than is free besides the last tenth of the disk, at which the kubelet evicts pods.
 func (c *cache) trim() {
 	c.evictWhile(func(idle int64) bool {
-		free, total := c.disk.space()
+		free, total := c.disk.space(idle + c.disk.limit/10)
 		return idle > free-total/10
 	})
 }
 
 // makeRoom fails unless size more bytes fit, if need be in place of idle packs.
 func (c *cache) makeRoom(size int64) error {
-	if c.disk.room() >= size {
+	if c.disk.room(size) >= size {
 		return nil
 	}
 	c.evictWhile(func(idle int64) bool {
-		room := c.disk.room()
+		room := c.disk.room(size)
 		return room < size && room+idle >= size
 	})
-	if c.disk.room() < size {
+	if c.disk.room(size) < size {
 		return c.disk.refuse(size)
 	}
 	return nil

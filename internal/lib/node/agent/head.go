@@ -168,7 +168,7 @@ func (h *head) statusOf(id string) (status node.Status) {
 		status, j.touched = j.status, time.Now()
 	}
 	h.mu.Unlock()
-	if h.disk.room() <= 0 {
+	if h.disk.room(0) <= 0 {
 		status.Full = h.disk.describe()
 	}
 	return status

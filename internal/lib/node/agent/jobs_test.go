@@ -6,13 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -143,15 +142,23 @@ func TestCacheGivesWayAndWhatCannotFitIsRefused(t *testing.T) {
 		_, err := c.EnsurePack(t.Context(), job, job, 0, treeOf(map[string]string{".": strings.Repeat("x", mebibytes<<20)}))
 		return err
 	}
-	packs := filepath.Join(c.nodes[0].Folder, "packs")
+	packs := func() []string {
+		names, err := fs.Glob(os.DirFS(filepath.Join(c.nodes[0].Folder, "packs")), "*")
+		require.NoError(t, err)
+		return names
+	}
 	require.NoError(t, errors.Join(send("idle", 6), send("held", 1), send(node.OncePrefix+"a", 1)))
 	c.releaseAndSettle(node.Release{}, "idle", node.OncePrefix+"a")
-	assert.Len(t, textsIn(t, packs), 2)
+	assert.Equal(t, []string{"held", "idle"}, packs())
+
+	require.NoError(t, os.WriteFile(filepath.Join(t.TempDir(), "of another pod"), make([]byte, 30<<20), 0o600))
+	require.NoError(t, send("held", 1))
+	assert.Equal(t, []string{"held", "idle"}, packs(), "what others write does not count against the limit")
 
 	assert.ErrorContains(t, send("huge", 30), "there is no room for 30 MiB more: the disk of pod head at "+c.nodes[0].Folder)
-	assert.Len(t, textsIn(t, packs), 2, "nothing goes in vain")
+	assert.Equal(t, []string{"held", "idle"}, packs(), "nothing goes in vain")
 	require.NoError(t, send("large", 14))
-	assert.Equal(t, []string{"held", "large"}, slices.Sorted(maps.Keys(textsIn(t, packs))))
+	assert.Equal(t, []string{"held", "large"}, packs())
 
 	require.NoError(t, c.Register(t.Context(), "large", node.Job{Inputs: []node.Input{{Pack: "large", Path: "data"}}}))
 	_, err := c.nodes[0].Enter(t.Context(), agent.Entry{Hook: node.Hook{Job: "large"}, Here: t.TempDir()})
