@@ -5,6 +5,7 @@ package e2e
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -327,7 +328,8 @@ func TestSoakTwoGiBReachATaskOnAWorkerAndComeBack(t *testing.T) {
 	back, err := os.Open(filepath.Join(here, "out"))
 	require.NoError(t, err)
 	assert.Equal(t, hash.Sum(nil), hashOf(back))
-	require.NoError(t, back.Close())
+	// The lab's nodes share this disk.
+	require.NoError(t, errors.Join(back.Close(), os.Remove(back.Name()), os.Remove(file.Name())))
 
 	s.awaitSuccess(s.taskRun(s.pool, `
 spec:

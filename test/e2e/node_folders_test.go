@@ -157,7 +157,8 @@ class Model:
         write("model", "weights")
     def ask(self):
         return ray.get(ray.remote(see).options(num_cpus=0.1, runtime_env={"env_vars": {"NEW": "process"}}).remote())
-ray.get(ray.remote(Model).options(name="$POOL", lifetime="detached", num_cpus=0.1).remote().load.remote())`))+
+actor = ray.remote(Model).options(name="$POOL", lifetime="detached", num_cpus=0.1).remote()
+ray.get(actor.load.remote())`))+
 		step("ask", onNodes(fmt.Sprintf("sh(%q)", l.write("ran")+" && "+l.wait("looked")), `actor = ray.get_actor("$POOL")
 assert ray.get(actor.ask.remote()) == (21, True, True) and "TOKEN" not in os.environ
 ray.kill(actor)`)))
