@@ -215,8 +215,9 @@ func TestFullDiskIsAnErrorThatNamesItAndLeavesNothing(t *testing.T) {
 	fails("input artifact data could not be loaded: there is no room for 300 MiB more: the disk of pod .*-head",
 		"inputs: {artifacts: [{name: data, path: data, s3: {key: $POOL/bomb}}]}", fmt.Sprintf("sh(%q)", l.write("ran")))
 	fails("got no folder on pod .*-worker-.*: there is no room for 30 MiB more",
-		"inputs: {artifacts: [{name: data, path: data, s3: {key: $POOL/medium}}]}", `ray.get(on(0, sh, "wget -qO- `+l.url+`/write/ran/task"))`)
+		"inputs: {artifacts: [{name: data, path: data, s3: {key: $POOL/medium}}]}", `ray.get([on(0, sh, "wget -qO- `+l.url+`/write/ran/task") for _ in range(4)])`)
 	assert.Empty(t, l.lines())
+	// The processes that got no folder must not hold up the next job's on that worker.
 	// The second job's input is still in the head's cache, and has to give way.
 	fails("could not send its files: there is no room for 30 MiB more: the disk of pod .*-head", plainOut,
 		`fill = os.open("fill", os.O_WRONLY | os.O_CREAT)

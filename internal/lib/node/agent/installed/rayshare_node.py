@@ -14,6 +14,9 @@ from ray._private.runtime_env.plugin import RuntimeEnvPlugin
 
 PROGRAM = os.path.join(os.path.dirname(os.path.abspath(__file__)), "rayshare-node")
 CODE_VARIABLE = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR"
+# A worker that dies before it registers holds one of its node's few places for starting processes until Ray's timeout,
+# and so holds up other jobs. This has a Python worker exit just after it has registered, before it takes a task.
+EXIT_ONCE_REGISTERED = "[[ $BASH_EXECUTION_STRING = *default_worker[.]py* ]] && echo export __RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR=sys.exit"
 
 
 class Setup(RuntimeEnvPlugin):
@@ -49,10 +52,14 @@ class Enter(RuntimeEnvPlugin):
 
     def modify_context(self, uris: list[str], runtime_env: dict[str, Any], context: RuntimeEnvContext, logger: logging.Logger) -> None:
         entry = {**runtime_env[self.name], "downloaded": runtime_env.get("working_dir") or "", "ownTemp": "TMPDIR" in context.env_vars}
+        in_container = context.py_executable.startswith("podman run ")
+        enter = f"{shlex.quote(PROGRAM)} enter {shlex.quote(json.dumps(entry))} $$ $PPID"
+        if not in_container:
+            enter += f" || {{ {EXIT_ONCE_REGISTERED}; }}"
         # The answer holds Secrets, so it goes through a pipe, and into no command line and no log.
-        ask = f'rayshare_start=$({shlex.quote(PROGRAM)} enter {shlex.quote(json.dumps(entry))} $$ $PPID) && eval "$rayshare_start" &&'
+        ask = f'rayshare_start=$({enter}) && eval "$rayshare_start" &&'
         # That comes after Ray's "cd FOLDER &&", and before it activates a Python environment.
         context.command_prefix.insert(3 if entry["downloaded"] else 0, ask)
-        if context.py_executable.startswith("podman run "):
+        if in_container:
             head, entrypoint, tail = context.py_executable.rpartition(" --entrypoint ")
             context.py_executable = head + ' -v "${PWD%/*}:${PWD%/*}" -w "$PWD" $rayshare_passed' + entrypoint + tail
