@@ -21,6 +21,7 @@ import (
 const roomPoll = 100 * time.Millisecond
 
 // filling calls fill, which writes into a folder, and gives up before the disk is full. No driver tells a size beforehand.
+// grown, if set, is told how much the folder holds.
 func filling(ctx context.Context, folder string, grown func(size int64), fill func() error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	freeBefore, _ := files.Space(folder)
@@ -29,7 +30,12 @@ func filling(ctx context.Context, folder string, grown func(size int64), fill fu
 		wait.UntilWithContext(ctx, func(context.Context) {
 			if free, total := files.Space(folder); free < files.Reserve(total) && free < freeBefore {
 				cancel(syscall.ENOSPC)
-			} else if entries, err := files.Scan(folder); err == nil {
+				return
+			}
+			if grown == nil {
+				return
+			}
+			if entries, err := files.Scan(folder); err == nil {
 				grown(files.TotalSize(entries))
 			}
 		}, roomPoll)

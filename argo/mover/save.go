@@ -54,7 +54,7 @@ func (s *Store) Save(ctx context.Context, output artifact.Artifact, tree files.S
 	}
 	defer files.Remove(folder) //nolint:errcheck // it only frees room early
 	location := filepath.Join(folder, name)
-	if err := filling(ctx, folder, func(int64) {}, func() error {
+	if err := filling(ctx, folder, nil, func() error {
 		if archive != nil {
 			return writeFile(location, archive)
 		}

@@ -15,7 +15,7 @@ func (s *Spec) validateVariables(errs *Errors) {
 	name := func(at *field.Path, name string) {
 		_, twice := s.RuntimeEnv.EnvVars[name]
 		errs.AddIf(!node.ValidName(name), at, "must be a name that a shell lets a program set: letters, digits and _, such as HF_TOKEN")
-		errs.AddIf(name == OutputsVariable || strings.HasPrefix(name, "RAYSHARE_JOB_DIR"), at, "is set by rayshare; remove it")
+		errs.AddIf(name == OutputsVariable || strings.HasPrefix(name, node.FolderVariable), at, "is set by rayshare; remove it")
 		errs.AddIf(twice, at, "%s is also in runtimeEnv.env_vars, where anyone can read it; keep one", name)
 	}
 	for i, variable := range s.Env {

@@ -47,8 +47,7 @@ func (m *Manager) bringBack(ctx context.Context, a *Attempt) error {
 		} else if loss, _ := m.loss(ctx, a.Record); loss == "" {
 			return err
 		}
-		a.transfer.cancel()
-		<-a.transfer.done
+		a.transfer.stop()
 	}
 	return m.closeStored(ctx, a, a.transfer.report)
 }

@@ -40,10 +40,14 @@ func (a *Attempt) startTransfer(ctx context.Context, work func(context.Context, 
 	}()
 }
 
+func (t *transfer) stop() {
+	t.cancel()
+	<-t.done
+}
+
 func (a *Attempt) stopTransfer() {
 	if a.transfer != nil {
-		a.transfer.cancel()
-		<-a.transfer.done
+		a.transfer.stop()
 		a.transfer = nil
 	}
 }

@@ -118,7 +118,7 @@ func wrapCommand(ray *corev1.Container, startsRay bool) {
 		ray.Command = slices.Insert(ray.Command, 0, installed, "run")
 	case len(ray.Args) == 1 && strings.Contains(ray.Args[0], " "):
 		// The image's entrypoint is a shell, which takes one line.
-		ray.Args[0] = "exec " + installed + " run bash -c '" + strings.ReplaceAll(ray.Args[0], "'", `'\''`) + "'"
+		ray.Args[0] = "exec " + installed + " run bash -c " + node.ShellQuote(ray.Args[0])
 	default:
 		ray.Args = slices.Insert(ray.Args, 0, installed, "run")
 	}

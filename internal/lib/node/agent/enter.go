@@ -36,15 +36,14 @@ type Outfit struct {
 
 // Script returns the lines that make a shell such a process.
 func (s Outfit) Script() string {
-	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 	// Ray finds its own files by TMPDIR unless it has this.
-	lines := []string{`export RAY_TMPDIR="${RAY_TMPDIR:-${TMPDIR:-/tmp}}"`, "cd " + quote(s.Folder)}
+	lines := []string{`export RAY_TMPDIR="${RAY_TMPDIR:-${TMPDIR:-/tmp}}"`, "cd " + node.ShellQuote(s.Folder)}
 	var passed string
 	for _, name := range slices.Sorted(maps.Keys(s.Variables)) {
-		lines, passed = append(lines, "export "+name+"="+quote(string(s.Variables[name]))), passed+" --env "+name
+		lines, passed = append(lines, "export "+name+"="+node.ShellQuote(string(s.Variables[name]))), passed+" --env "+name
 	}
 	// The plugin gives this to podman, if the process is to run in another image.
-	return strings.Join(append(lines, "rayshare_passed="+quote(passed)), " &&\n")
+	return strings.Join(append(lines, "rayshare_passed="+node.ShellQuote(passed)), " &&\n")
 }
 
 func checkNames(variables node.Variables) error {

@@ -3,6 +3,7 @@ package node
 import (
 	"regexp"
 	"slices"
+	"strings"
 )
 
 var (
@@ -15,3 +16,6 @@ var (
 func ValidName(name string) bool {
 	return shellName.MatchString(name) && !slices.Contains(bashOwns, name)
 }
+
+// ShellQuote makes one word of any bytes but NUL, also of those that are no text.
+func ShellQuote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
