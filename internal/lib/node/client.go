@@ -7,10 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
 const (
@@ -31,11 +32,6 @@ type Client struct {
 	// Patience is how long a request is repeated. Each is safe to repeat.
 	Patience time.Duration
 }
-
-// direct ignores HTTP_PROXY: the head is inside the cluster, and jobs' Secrets are no proxy's business.
-var direct = &http.Client{Transport: &http.Transport{
-	MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second, DialContext: (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
-}}
 
 // RefusalError is an answer that trying again would not change.
 type RefusalError struct {
@@ -141,7 +137,7 @@ func (c Client) exchange(ctx context.Context, timeout time.Duration, method, pat
 		request.Header.Set(ChecksumHeader, Checksum(body))
 		client := c.HTTP
 		if client == nil {
-			client = direct
+			client = rayjobs.Direct
 		}
 		response, err := client.Do(request)
 		if err != nil {

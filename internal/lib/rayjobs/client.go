@@ -68,8 +68,8 @@ type Client struct {
 	HTTP *http.Client
 }
 
-// direct ignores HTTP_PROXY: the dashboard is inside the cluster, and its token is no proxy's business.
-var direct = &http.Client{Transport: &http.Transport{
+// Direct ignores HTTP_PROXY: a head is inside the cluster, and its token and its jobs' Secrets are no proxy's business.
+var Direct = &http.Client{Transport: &http.Transport{
 	MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second, DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext,
 }}
 
@@ -152,7 +152,7 @@ func (c Client) open(ctx context.Context, method, path string, body io.Reader) (
 	// Through the API server, the Authorization header is taken.
 	client, header := c.HTTP, "X-Ray-Authorization"
 	if client == nil {
-		client, header = direct, "Authorization"
+		client, header = Direct, "Authorization"
 	}
 	if c.Token != "" {
 		request.Header.Set(header, "Bearer "+c.Token)
