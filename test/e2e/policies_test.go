@@ -36,7 +36,10 @@ spec:
         entrypoint: hostname
         sharing: {scope: step, idleTimeout: 1h}
         `+headOnly)
-	s.eventually("both steps have ended", func(c *assert.CollectT) { assert.Equal(c, 2, strings.Count(s.said(wf), "succeeded on cluster")) })
+	s.awaitWorkflow(wf, "is past both steps", func(c *assert.CollectT, current *wfv1.Workflow) {
+		assert.True(c, current.Status.AnyActiveSuspendNode() || current.Status.Phase.Completed(), summary(current))
+	})
+	require.Equal(t, 2, strings.Count(summary(wf), "succeeded on cluster"), summary(wf))
 	assert.Len(t, s.clustersUsed(wf), 2)
 	// The run goes on, so its end is not what deletes them.
 	records := s.records(wf)
