@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,38 +14,40 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/queueing"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/sharing"
 )
 
-// bind binds the attempt to the Ray session that answers now.
-func (e *Executor) bind(ctx context.Context, a *attempt, cluster *rayv1.RayCluster) error {
-	ray, err := e.jobs.Dashboard(ctx, a.Attempt)
+// greet asks the cluster's Ray who it is, once in a pass, and ends a step for which it will not do.
+func (e *Executor) greet(ctx context.Context, p *pass) error {
+	if p.head.Session != "" {
+		return nil
+	}
+	ray, err := e.jobs.Dashboard(ctx, p.Attempt)
 	if err != nil {
 		return err
 	}
 	head, err := ray.Version(ctx)
 	if rayjobs.IsUnauthorized(err) {
-		return e.tokenRefused(ctx, a, cluster)
+		return e.tokenRefused(ctx, p.attempt, p.cluster)
 	} else if err != nil {
 		return &result.Unreachable{Cause: err}
 	}
-	if err := e.checkRay(ctx, a, head); err != nil {
+	if err := cmp.Or(e.checkRay(ctx, p.attempt, head), checkNodeAgent(p.Record, p.cluster)); err != nil {
 		return err
 	}
-	if err := checkNodeAgent(a.Record, cluster); err != nil {
+	p.head = head
+	return nil
+}
+
+// bind binds the attempt to the Ray session that answers now.
+func (e *Executor) bind(ctx context.Context, p *pass) (err error) {
+	if err := e.greet(ctx, p); err != nil {
 		return err
 	}
-	if raycluster.HasNodeAgent(cluster) {
-		if err := e.jobs.PingNode(ctx, a.Attempt); node.IsUnauthorized(err) {
-			return e.tokenRefused(ctx, a, cluster)
-		} else if err != nil {
-			return result.Poll(a.Created, "waiting for cluster %s: %v", cluster.Name, err)
-		}
-	}
+	a, cluster, head, visit := p.attempt, p.cluster, p.head, p.visitID()
 	// The status may still name an earlier head, whose absence would later pass for the loss of the job.
 	if loss, err := e.clusters.HeadLoss(ctx, cluster, cluster.Status.Head.PodName); err != nil {
 		return err
@@ -61,7 +64,7 @@ func (e *Executor) bind(ctx context.Context, a *attempt, cluster *rayv1.RayClust
 	}
 	return a.Save(ctx, e.Client, func(r *record.Record) {
 		r.Bound, r.Session, r.HeadPod, r.HeadProcess = e.Now(), head.Session, cluster.Status.Head.PodName, process
-		r.Version, r.NodeAgent = record.Version, raycluster.HasNodeAgent(cluster)
+		r.Version, r.NodeAgent, r.Visit = record.Version, raycluster.HasNodeAgent(cluster), visit
 		r.Dashboard, r.LogFolder = raycluster.DashboardURL(cluster), raycluster.LogFolder(cluster)
 		r.WorkersStay = r.Step.Sharing.DropsWorkers() && queueing.Queued(cluster) && sharing.WantedWorkers(cluster) > 0
 		if hasToken := raycluster.TokenSource(cluster) != nil; hasToken && spec.RayBefore(head.Ray, spec.FirstTokenVersion) {
@@ -74,15 +77,22 @@ func (e *Executor) bind(ctx context.Context, a *attempt, cluster *rayv1.RayClust
 
 // checkNodeAgent refuses a step that needs the node agent on a cluster without one.
 func checkNodeAgent(r *record.Record, cluster *rayv1.RayCluster) error {
-	name := r.Step.NodeAgentField(r.Artifacts)
-	if name == "" || raycluster.HasNodeAgent(cluster) {
+	if raycluster.HasNodeAgent(cluster) {
 		return nil
 	}
 	cure := "give the command of Ray's containers in cluster.spec, since the node agent has to start it"
 	if r.OnExisting() {
 		cure = fmt.Sprintf("its owner can add it with the patch that this prints: rayshare node-agent -n %s %s", cluster.Namespace, cluster.Name)
 	}
-	return spec.Invalid("step", strict.FieldError(field.NewPath(name), "needs rayshare's node agent, which cluster %s lacks; %s", cluster.Name, cure))
+	if name := r.Step.NodeAgentField(r.Artifacts); name != "" {
+		return spec.Invalid("step", strict.FieldError(field.NewPath(name), "needs rayshare's node agent, which cluster %s lacks; %s", cluster.Name, cure))
+	}
+	// A cluster of one run has nothing from an earlier one.
+	if at := r.Step.RuntimeEnv.UnversionedDownload(); at != nil && r.Key.Run == "" {
+		return spec.Invalid("step", strict.FieldError(at,
+			"could run old code, since cluster %s keeps what it first downloaded from a URI; put a version or a commit into the file's name. Any name works with rayshare's node agent; %s", cluster.Name, cure))
+	}
+	return nil
 }
 
 // checkRay ends a step whose cluster has a Ray that will not do. Its image need not have told.

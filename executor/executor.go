@@ -44,6 +44,8 @@ type attempt struct {
 	arrival int64
 	// givenUp is set once the engine is known to have given the attempt up. The lock of predecessors guards it.
 	givenUp bool
+	// clearingSince is set once the step has met other runs' leftovers on its cluster, and askingSince while it asks about its own run's.
+	clearingSince, askingSince time.Time
 }
 
 // New returns an executor for the steps of run.

@@ -42,7 +42,7 @@ func TestLifeOfAStep(t *testing.T) {
 		submission.Entrypoint)
 	assert.InDelta(t, 0.5, submission.GPUs, 0)
 	assert.EqualValues(t, 1<<20, submission.Memory)
-	assert.JSONEq(t, `{"env_vars": {"LR": "1e-5"}, "rayshare": {"job": "`+jobID(step)+`", "plain": true}}`, string(submission.RuntimeEnv))
+	assert.JSONEq(t, `{"env_vars": {"LR": "1e-5"}, "rayshare": {`+w.hook(step)+`, "plain": true}}`, string(submission.RuntimeEnv))
 
 	w.ray.Run(jobID(step), "epoch 1\n")
 	w.expect(step, Running, "is running")

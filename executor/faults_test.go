@@ -87,7 +87,7 @@ func TestJobRunsOnceWhicheverReplyIsLost(t *testing.T) {
 // loseSubmitReply lets a submission through, and hides that from its sender.
 func (w *world) loseSubmitReply() {
 	w.ray.Intercept(func(response http.ResponseWriter, request *http.Request, next http.Handler) {
-		if request.Method == http.MethodPost {
+		if request.Method == http.MethodPost && request.URL.Path == "/api/jobs/" {
 			next.ServeHTTP(httptest.NewRecorder(), request)
 			http.Error(response, "upstream reset", http.StatusBadGateway)
 		} else {

@@ -53,47 +53,20 @@ func (e *Executor) lockedCluster(ctx context.Context, a *attempt) (*rayv1.RayClu
 	case err != nil && !errors.Is(err, sharing.ErrGone):
 		return nil, err
 	}
-	return nil, e.leave(ctx, a)
+	return nil, e.leave(ctx, a, func(*record.Record) {})
 }
 
-// leave takes an attempt that is not bound back to Queued.
-func (e *Executor) leave(ctx context.Context, a *attempt) error {
+// leave takes an attempt that is not bound back to Queued, with whatever else more sets.
+func (e *Executor) leave(ctx context.Context, a *attempt, more func(*record.Record)) error {
 	ref := *a.Cluster
 	// The record goes first: another driver may have bound the step, which then needs the lock.
-	if err := a.Save(ctx, e.Client, func(r *record.Record) { r.Cluster = nil }); err != nil {
+	if err := a.Save(ctx, e.Client, func(r *record.Record) {
+		r.Cluster = nil
+		more(r)
+	}); err != nil {
 		return err
 	}
 	return e.clusters.Pool.Release(ctx, ref, a.Lock().Holder, time.Time{})
-}
-
-// awaitFit reports whether the step finds its cluster as it would a fresh one. If it never will, the step leaves it, and so does every later one.
-func (e *Executor) awaitFit(ctx context.Context, p *pass) (bool, error) {
-	if p.OnExisting() {
-		return true, nil
-	}
-	cluster, err := e.jobs.AwaitClearing(ctx, p.Attempt, p.cluster)
-	if err != nil {
-		return false, err
-	}
-	var unfit string
-	if sharing.Retired(cluster) != sharing.RetiredBroken {
-		if unfit, err = e.jobs.Unfit(ctx, p.Attempt, cluster); unfit == "" || err != nil {
-			return err == nil, err
-		}
-	}
-	return false, e.replace(ctx, p, unfit)
-}
-
-// replace takes the step off its cluster. With a reason, it keeps every later one off too.
-func (e *Executor) replace(ctx context.Context, p *pass, unfit string) error {
-	if unfit != "" {
-		p.Logger(e.Log).Warn("the cluster is unfit, so the step takes a fresh one", "why", unfit)
-		if err := e.clusters.Pool.RetireUnfit(ctx, *p.Cluster, unfit); err != nil {
-			return err
-		}
-	}
-	p.cluster = nil
-	return e.leave(ctx, p.attempt)
 }
 
 func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, error) {
@@ -101,8 +74,12 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 	if !a.Step.Prewarm {
 		maxJobs = int(ptr.Deref(a.Step.Sharing.MaxJobs, 0))
 	}
+	stay, err := e.clusterToStayOn(ctx, a)
+	if err != nil {
+		return nil, err
+	}
 	cluster, err := e.clusters.Obtain(e.run.Namespace, a.Step, a.Elastic, func(claim sharing.Claim) (*rayv1.RayCluster, error) {
-		claim.Key, claim.Standby, claim.Lock = a.Key, a.Standby, a.Lock()
+		claim.Key, claim.Standby, claim.Lock, claim.Stay = a.Key, a.Standby, a.Lock(), stay
 		claim.MaxJobs, claim.MaxClusters = maxJobs, int(ptr.Deref(a.Step.Sharing.MaxClusters, 1))
 		return e.clusters.Pool.Acquire(ctx, claim)
 	})

@@ -52,7 +52,7 @@ func TestFolderAndVariablesLastAsLongAsTheStep(t *testing.T) {
 	step := w.running("a", anyJob+"env: [{name: WORD, value: hunter2}]")
 	outfit := w.enter(w.ray.Accepted()[0])
 	assert.Equal(t, "hunter2", string(outfit.Variables["WORD"]))
-	assert.JSONEq(t, `{"rayshare": {"job": "`+jobID(step)+`"}}`, string(w.ray.Accepted()[0].RuntimeEnv), "all other fields stay the user's")
+	assert.JSONEq(t, `{"rayshare": {`+w.hook(step)+`}}`, string(w.ray.Accepted()[0].RuntimeEnv), "all other fields stay the user's")
 	w.ray.Exit(jobID(step), 0)
 	w.expect(step, Succeeded, "")
 	w.awaitReleased(step)

@@ -56,6 +56,7 @@ type simCluster struct {
 	accepted         int
 	stopAsked        map[string]bool
 	first            *simStep
+	agent            simAgent
 }
 
 func (c *simCluster) exists() bool { return !c.gone }
@@ -107,6 +108,9 @@ func (c *simCluster) serve(request *http.Request) *http.Response {
 	}
 	if folder, isRelease := strings.CutSuffix(request.URL.Path, "/release"); isRelease {
 		c.sim.checkRemoval(c.sim.stepOf(path.Base(folder)))
+	}
+	if c.serveAgent(recorder, request) {
+		return recorder.Result()
 	}
 	c.ray.ServeHTTP(recorder, request)
 	if request.Method == http.MethodPost {
@@ -171,6 +175,7 @@ func (s *sim) moveJob(step *simStep) {
 		s.note("a job starts", step.Name)
 		step.runningSince = s.clock.Now()
 		step.ranOn.ray.Run(id, "working\n")
+		s.leaveSomething(step)
 	case s.calm || s.rarely(2, "exits"):
 		step.exitCode = new(3 * s.below(2, "exit code"))
 		s.note("a job exits", step.Name, *step.exitCode)
@@ -195,6 +200,7 @@ func (s *sim) stopRay(cluster *simCluster) {
 	cluster.up, cluster.heads = false, cluster.heads+1
 	cluster.ray.Restart()
 	clear(cluster.stopAsked)
+	cluster.agent = simAgent{visits: map[*simStep]string{}}
 	for _, step := range s.steps {
 		step.jobLost = step.jobLost || step.ranOn == cluster
 	}

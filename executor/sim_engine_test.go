@@ -49,6 +49,8 @@ type simRun struct {
 	Run
 	pool           string
 	ended, deleted bool
+	// endedBefore are the runs that had ended when this one began.
+	endedBefore []*simRun
 	// drivers has a second process while a pod that was deleted by force lives on.
 	drivers []*process
 }
@@ -75,6 +77,7 @@ var simSharing = []string{
 	"{scope: run, idleTimeout: 10h}", "{scope: step}", "{idleTimeout: 0s, keep: onFailure, keepFor: 4m}", "{maxAge: 4m, idleTimeout: 2m}", onExisting, prewarming,
 	"{idleTimeout: 0s, maxJobs: 1, maxClusters: 2}", "{idleTimeout: 2m, maxJobs: 1, maxClusters: 2}", "{idleTimeout: 2m, maxJobs: 1, maxClusters: 2, priority: 1}",
 	"{idleTimeout: 12m, workersIdleTimeout: 1s}", "{idleTimeout: 12m, workersIdleTimeout: 1s}", "{idleTimeout: 0s, keep: always, keepFor: 12m, keepWorkers: false}",
+	"{idleTimeout: 12m}", "{idleTimeout: 12m}", "{idleTimeout: 12m, leftovers: keep}",
 }
 
 func (p simPolicy) text() string {
@@ -175,6 +178,7 @@ func (s *sim) beginRun() *simRun {
 	if s.rarely(6, "other pool") {
 		run.pool = pick(s, []string{"b", ""}, nil)
 	}
+	run.endedBefore = slices.DeleteFunc(slices.Clone(s.runs), func(other *simRun) bool { return !other.ended })
 	object := run.stub()
 	s.must(s.api.Create(s.ctx, object))
 	run.UID, s.runs = object.UID, append(s.runs, run)

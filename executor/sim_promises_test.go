@@ -28,7 +28,7 @@ func (s *sim) written(before, after client.Object) {
 		if before == nil {
 			ray := raytest.New()
 			ray.HoldKills()
-			s.clusters = append(s.clusters, &simCluster{sim: s, key: client.ObjectKeyFromObject(object), object: object, ray: ray, stopAsked: map[string]bool{}})
+			s.clusters = append(s.clusters, &simCluster{sim: s, key: client.ObjectKeyFromObject(object), object: object, ray: ray, stopAsked: map[string]bool{}, agent: simAgent{visits: map[*simStep]string{}}})
 			s.checkGrowth(object)
 		}
 		cluster := s.clusterWith(object.UID)
@@ -88,6 +88,7 @@ func (s *sim) checkDrop(cluster *simCluster) {
 }
 
 func (s *sim) checkUnused(cluster *simCluster, what string, keepCounts func(*simStep) bool) {
+	s.checkNoLeftoverIsLost(cluster, what)
 	for _, step := range s.steps {
 		r := step.record
 		if r == nil {
@@ -212,6 +213,7 @@ func (s *sim) checkSubmission(cluster *simCluster, step *simStep) {
 		s.fail("promise 3: the job of %s was submitted twice", step.Name)
 	}
 	step.ranOn, step.jobLost = cluster, false
+	s.checkFresh(cluster, step)
 	if !cluster.hadWorkers && (!step.early || step.pod) && step.sharing != onExisting {
 		s.fail("promise 4: the job of %s was submitted to a cluster without its workers", step.Name)
 	}

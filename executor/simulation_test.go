@@ -27,7 +27,7 @@ import (
 //
 // The parts: sim_process_test.go has rayshare's processes and what befalls their calls,
 // sim_engine_test.go the workflow engine, sim_cluster_test.go Kubernetes, KubeRay, Ray and people,
-// sim_files_test.go the way of artifacts, sim_standby_test.go the standbys, and sim_promises_test.go the checks.
+// sim_files_test.go the way of artifacts, sim_standby_test.go the standbys, sim_leftovers_test.go what runs leave, and sim_promises_test.go the checks.
 func TestSimulation(t *testing.T) {
 	// No other test runs meanwhile: this one is not parallel.
 	pause := kube.ConflictBackoff.Duration
@@ -42,6 +42,7 @@ func TestSimulation(t *testing.T) {
 			s.act()
 		}
 		s.comeBack()
+		s.followRun()
 		s.windDown()
 	})
 	for _, what := range slices.Sorted(maps.Keys(seen)) {
@@ -50,7 +51,7 @@ func TestSimulation(t *testing.T) {
 	// Histories in which nothing gets far would pass every check. A replay is a single history.
 	if flag.Lookup("rapid.seed").Value.String() == "0" && !t.Failed() {
 		assert.Subset(t, slices.Collect(maps.Keys(seen)), []string{"verdict: Succeeded", "verdict: Failed", "verdict: Error", "job stopped", "cluster swept", "a quota refuses workers",
-			"a step stores its files", "artifacts are stored", "a standby is claimed"})
+			"a step stores its files", "artifacts are stored", "a standby is claimed", "a leftover is removed", "a step waits for memory"})
 	}
 }
 

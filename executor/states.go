@@ -11,6 +11,7 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/sharing"
 )
 
 // handlers has the work of each state. A handler returns nil once the record is in another state, a *result.Wait
@@ -30,6 +31,7 @@ var handlers = [...]func(*Executor, context.Context, *pass) error{
 type pass struct {
 	*attempt
 	cluster  *rayv1.RayCluster
+	head     rayjobs.Version
 	askedRay bool
 	job      rayjobs.Job
 }
@@ -83,7 +85,7 @@ func (e *Executor) locked(ctx context.Context, p *pass) (err error) {
 		}
 	}
 	if outdated := raycluster.Outdated(p.cluster); outdated != "" {
-		return e.replace(ctx, p, outdated)
+		return e.replace(ctx, p, sharing.RetiredBroken, outdated)
 	}
 	if p.cluster, err = e.clusters.Pool.RestoreWorkers(ctx, p.cluster); err != nil {
 		return err
@@ -100,7 +102,7 @@ func (e *Executor) locked(ctx context.Context, p *pass) (err error) {
 	if fit, err := e.awaitFit(ctx, p); !fit {
 		return err
 	}
-	return e.bind(ctx, p.attempt, p.cluster)
+	return e.bind(ctx, p)
 }
 
 // bound sees to it that the job gets to Ray, unless it is there.

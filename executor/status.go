@@ -99,6 +99,9 @@ func (a *attempt) finalStatus(verdict result.Verdict) Status {
 			status.Message += fmt.Sprintf("\nThe whole log: rayshare logs -n %s %s %s", a.Run.Namespace, a.Run.Name, a.ObjectName())
 		}
 	}
+	if a.PassedOver != "" {
+		status.Message += "\n" + a.PassedOver
+	}
 	if a.RayWithoutToken != "" {
 		status.Message += fmt.Sprintf("\nCluster %s takes jobs without a token, since its Ray %s is older than %s. Use a newer image, or set cluster.auth to none.",
 			a.Cluster.Name, a.RayWithoutToken, spec.FirstTokenVersion)

@@ -20,13 +20,10 @@ import (
 	"github.com/rayshare/rayshare/executor/inspect"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
-	"github.com/rayshare/rayshare/executor/internal/raystate"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
-
-const removes = anyJob + "sharing: {leftovers: remove}"
 
 // used runs a step to its end, and returns its cluster.
 func (w *world) used(text string) sharing.ClusterRef {
@@ -45,54 +42,6 @@ func (w *world) unfitness(ref sharing.ClusterRef) string {
 	cluster, err := sharing.Read(w.Context(), testenv.API, ref)
 	require.NoError(w, err)
 	return sharing.Describe(cluster, w.clock.Now()).Unfit
-}
-
-// endedVisit has a run end that wants its leftovers removed, and returns a step that has to wait for that.
-func (w *world) endedVisit() (sharing.ClusterRef, Step) {
-	cluster := w.used(removes)
-	sweep := func() {
-		_, err := w.janitor().Sweep(w.Context(), w.run.Namespace, false)
-		require.NoError(w, err)
-	}
-	sweep()
-	visit := sharing.Visits(w.cluster())[0]
-	require.Zero(w, visit.Ended, "the run goes on")
-	w.engine.over.Store(visit.Holder, true)
-	sweep()
-	next := w.step("next", anyJob)
-	w.expect(next, Pending, "waiting for what run train has left to be removed")
-	return cluster, next
-}
-
-func TestNextStepWaitsUntilLeftoversAreRemovedOrTakesAFreshCluster(t *testing.T) {
-	for unfit, exitCode := range map[string]int{"": 0, "cannot be removed: a request": 1} {
-		t.Run(unfit, func(t *testing.T) {
-			w := newWorld(t)
-			cluster, next := w.endedVisit()
-			w.reconcileCluster(w.janitor(), cluster)
-			clearing := w.ray.Accepted()[1]
-			assert.Equal(t, string(w.run.UID), clearing.Metadata[raystate.ClearsKey])
-			w.expect(next, Pending, "to be removed")
-
-			w.ray.Exit(clearing.ID, exitCode)
-			w.ray.Update(clearing.ID, func(job *rayjobs.Job) { job.Message = "log:\na request" })
-			w.reconcileCluster(w.janitor(), cluster)
-			assert.Contains(t, w.unfitness(cluster), unfit)
-			w.expect(next, Pending, "")
-			assert.Equal(t, unfit == "", *w.record(next).Cluster == cluster)
-			assert.Equal(t, unfit == "", w.ray.Status(jobID(next)) != "")
-		})
-	}
-}
-
-func TestStepDoesNotWaitForAControllerThatIsDown(t *testing.T) {
-	w := newWorld(t)
-	cluster, next := w.endedVisit()
-	w.clock.Step(job.ClearTimeout)
-	w.expect(next, Pending, "")
-	w.expect(next, Pending, "")
-	assert.Contains(t, w.unfitness(cluster), "could not be removed in time")
-	assert.NotEqual(t, cluster, *w.record(next).Cluster)
 }
 
 func TestUsedClusterWithoutRoomIsReplaced(t *testing.T) {

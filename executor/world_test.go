@@ -2,6 +2,7 @@ package executor
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"testing"
 	"time"
@@ -128,6 +129,12 @@ func (w *world) record(step Step) *record.Record {
 	r, err := record.Read(w.Context(), testenv.API, w.run.Namespace, step.Holder)
 	require.NoError(w, err)
 	return r
+}
+
+// hook returns the JSON fields that tell the node agent whose a job is.
+func (w *world) hook(step Step) string {
+	visit, _ := sharing.VisitOf(w.cluster(), w.run.UID)
+	return fmt.Sprintf(`"job": %q, "run": %q, "since": %d`, jobID(step), visit.ID(), w.record(step).Created.UnixMilli())
 }
 
 func (w *world) holds(step Step) bool {

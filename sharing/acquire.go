@@ -13,6 +13,7 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -42,6 +43,8 @@ type Claim struct {
 	MaxAge time.Duration
 	// Standby, if set, is the key of the standbys that the claim takes in place of a new cluster.
 	Standby Key
+	// Stay, if set, is the cluster on which the claim's run has left something. It gets no other while that can take it.
+	Stay types.UID
 	// BeforeCreate, if set, provides what a new cluster needs. Its error is Acquire's.
 	BeforeCreate func(context.Context) error
 }
@@ -108,7 +111,11 @@ func (p *Pool) acquire(ctx context.Context, claim Claim) (cluster *rayv1.RayClus
 }
 
 func clustersOf(ctx context.Context, reader client.Reader, claim Claim) (map[string]*rayv1.RayCluster, error) {
-	return listClusters(ctx, reader, claim.Template.Namespace, labels.SelectorFromSet(labels.Set{ManagedByLabel: ManagedBy, keyLabel: claim.Key.short()}))
+	return listClusters(ctx, reader, claim.Template.Namespace, claim.Key.selector())
+}
+
+func (k Key) selector() labels.Selector {
+	return labels.SelectorFromSet(labels.Set{ManagedByLabel: ManagedBy, keyLabel: k.short()})
 }
 
 func listClusters(ctx context.Context, reader client.Reader, namespace string, selector labels.Selector) (map[string]*rayv1.RayCluster, error) {
@@ -138,6 +145,9 @@ func resolve(known map[string]*rayv1.RayCluster, claim Claim, now time.Time) (st
 // usable returns the clusters that the claim may lock, with the one that it prefers first.
 func (c Claim) usable(known map[string]*rayv1.RayCluster, now time.Time) []*rayv1.RayCluster {
 	usable := slices.DeleteFunc(slices.Collect(maps.Values(known)), func(cluster *rayv1.RayCluster) bool { return !c.mayUse(cluster, now) })
+	if i := slices.IndexFunc(usable, c.staysOn); i >= 0 && !slices.ContainsFunc(usable, c.holds) {
+		return usable[i : i+1]
+	}
 	slices.SortFunc(usable, func(a, b *rayv1.RayCluster) int {
 		if c.MaxClusters > 1 {
 			// The later ones then fall idle first.
@@ -169,8 +179,12 @@ func (c Claim) holds(cluster *rayv1.RayCluster) bool {
 }
 
 func (c Claim) mayUse(cluster *rayv1.RayCluster, now time.Time) bool {
-	return c.matches(cluster) && cluster.DeletionTimestamp == nil && Retired(cluster) == "" &&
-		(!outlived(cluster, c.MaxAge, now) || c.holds(cluster))
+	return c.matches(cluster) && cluster.DeletionTimestamp == nil &&
+		(TakesSteps(cluster, c.MaxAge, now) || Retired(cluster) == "" && c.holds(cluster) || c.staysOn(cluster))
+}
+
+func (c Claim) staysOn(cluster *rayv1.RayCluster) bool {
+	return c.Stay != "" && cluster.UID == c.Stay && HoldsLeftovers(cluster)
 }
 
 func (p *Pool) lockOrCreate(ctx context.Context, name string, existing *rayv1.RayCluster, claim Claim) (*rayv1.RayCluster, error) {

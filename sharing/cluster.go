@@ -47,6 +47,8 @@ type Retirement string
 const (
 	RetiredBroken   Retirement = "broken"
 	RetiredRunEnded Retirement = "runEnded"
+	// RetiredUsed means that it differs from a fresh cluster. A run that has left something there goes on using it.
+	RetiredUsed Retirement = "used"
 )
 
 // ClusterRef names one cluster for good: a later cluster of the same name has another UID.
@@ -81,6 +83,11 @@ func Managed(cluster *rayv1.RayCluster) bool {
 // Retired returns why cluster takes no new steps, or "" if it does take them.
 func Retired(cluster *rayv1.RayCluster) Retirement {
 	return Retirement(cluster.Annotations[retiredAnnotation])
+}
+
+// TakesSteps reports whether cluster is neither retired nor past a maxAge: its own, or this one.
+func TakesSteps(cluster *rayv1.RayCluster, maxAge time.Duration, now time.Time) bool {
+	return Retired(cluster) == "" && !outlived(cluster, maxAge, now)
 }
 
 // Provisioned reports whether all the pods that the cluster had have been ready at some time. Those that a quota refused do not count.

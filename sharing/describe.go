@@ -81,7 +81,7 @@ func Describe(cluster *rayv1.RayCluster, now time.Time) Description {
 		d.State = StateStarting
 	case outcome.standby:
 		d.State = StateStandby
-	case err == nil && !slices.ContainsFunc(locks, func(lock Lock) bool { return lock.Purpose != ForPrewarm }):
+	case err == nil && !slices.ContainsFunc(locks, func(lock Lock) bool { return !lock.Purpose.OfRun() }):
 		d.State = StatePrewarmed
 	default:
 		d.State = StateBusy

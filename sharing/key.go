@@ -44,7 +44,10 @@ type Request struct {
 	StepID               string
 	MaxJobs, MaxClusters int
 	Queue, PriorityClass string
-	Spec                 rayv1.RayClusterSpec
+	// Removes is set if a run's leftovers are removed, but for those in KeepPaths.
+	Removes   bool
+	KeepPaths []string
+	Spec      rayv1.RayClusterSpec
 	// Patch is the Claim's. Labels and Annotations are those that the step wants on the cluster.
 	Patch               json.RawMessage
 	Labels, Annotations map[string]string
@@ -76,6 +79,8 @@ type hashed struct {
 	ClusterLabels      map[string]string `json:"clusterLabels,omitempty"`
 	ClusterAnnotations map[string]string `json:"clusterAnnotations,omitempty"`
 	ExtraClusters      int               `json:"extraClusters,omitempty"`
+	Removes            bool              `json:"removes,omitempty"`
+	KeepPaths          []string          `json:"keepPaths,omitempty"`
 }
 
 // NewKey returns the key for request. It fails if the run lacks a label that LabelKeys lists,
@@ -96,6 +101,9 @@ func NewKey(request Request) (Key, error) {
 	if request.Scope != ScopeStep {
 		request.StepID = ""
 	}
+	if !request.Removes || key.Run != "" {
+		request.KeepPaths = nil
+	}
 	var groupOrder []string
 	for i := 0; len(request.Patch) > 0 && i < len(request.Spec.WorkerGroupSpecs); i++ {
 		groupOrder = append(groupOrder, request.Spec.WorkerGroupSpecs[i].GroupName)
@@ -104,7 +112,7 @@ func NewKey(request Request) (Key, error) {
 		Namespace: request.Namespace, Labels: labels, Run: key.Run, StepID: request.StepID,
 		MaxJobs: request.MaxJobs, Queue: request.Queue, PriorityClass: request.PriorityClass, Spec: spec,
 		Patch: request.Patch, GroupOrder: groupOrder, ClusterLabels: request.Labels, ClusterAnnotations: request.Annotations,
-		ExtraClusters: max(request.MaxClusters-1, 0),
+		ExtraClusters: max(request.MaxClusters-1, 0), Removes: request.Removes, KeepPaths: slices.Compact(slices.Sorted(slices.Values(request.KeepPaths))),
 	})
 	if err != nil {
 		return Key{}, fmt.Errorf("encoding the sharing key: %w", err)

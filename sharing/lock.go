@@ -80,10 +80,15 @@ type Purpose string
 const (
 	// ForPrewarm holds a cluster until the run ends. It is not renewed.
 	ForPrewarm Purpose = "prewarm"
+	// ForLeftovers holds a cluster for a run that has left something there, until its next step or its end. It is not renewed.
+	ForLeftovers Purpose = "leftovers"
 	// ForWaiting stands for all of a run's steps that wait for a job slot. Its Acquired and Priority
 	// are those of the first of them. It is void once it has expired.
 	ForWaiting Purpose = "waiting"
 )
+
+// OfRun reports whether a lock holds a cluster between the steps of a run.
+func (p Purpose) OfRun() bool { return p == ForPrewarm || p == ForLeftovers }
 
 // Forever is the expiry of a lock that keeps a cluster until somebody releases it.
 var Forever = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
@@ -212,6 +217,9 @@ func prune(cluster *rayv1.RayCluster, locks []Lock, now time.Time) {
 	}
 	for i, lock := range locks {
 		switch {
+		// Its run may remove what it has left, so the cluster is looked at again once it is unused.
+		case lock.Purpose == ForLeftovers && slices.ContainsFunc(locks, func(other Lock) bool { return other.Run == lock.Run && other.Purpose == "" && other.Held() }):
+			removeLock(cluster, lock.Holder)
 		case lock.InUse(now):
 		case lock.Held() || haveLatest[lock.Kept] && i != holdsWorkers:
 			removeLock(cluster, lock.Holder)

@@ -165,15 +165,3 @@ func (p *Pool) LeaveQueue(ctx context.Context, key Key, step Lock) error {
 	}
 	return p.editIfPresent(ctx, emptied.cluster, func(cluster *rayv1.RayCluster) { removeLock(cluster, step.For(ForWaiting).Holder) })
 }
-
-// FirstInLine is FirstInQueue.
-//
-// Deprecated: use FirstInQueue.
-func (p *Pool) FirstInLine() []Holder { return p.FirstInQueue() }
-
-// LeaveLine is LeaveQueue.
-//
-// Deprecated: use LeaveQueue.
-func (p *Pool) LeaveLine(ctx context.Context, key Key, step Lock) error {
-	return p.LeaveQueue(ctx, key, step)
-}

@@ -32,7 +32,7 @@ const (
 
 // StandbyKey returns the key of the standbys that request can claim. It leaves out who shares the cluster, and how.
 func StandbyKey(request Request) (Key, error) {
-	request.Run, request.Scope, request.MaxJobs, request.MaxClusters = "", ScopeRun, 0, 0
+	request.Run, request.Scope, request.MaxJobs, request.MaxClusters, request.Removes = "", ScopeRun, 0, 0, false
 	return NewKey(request)
 }
 

@@ -34,6 +34,8 @@ type Auditor interface {
 	// Wanted is asked of an idle cluster or a standby. It returns the other work that waits for the cluster's
 	// quota, if any, and when to ask again, or zero if there is no need.
 	Wanted(ctx context.Context, cluster *rayv1.RayCluster) (by string, again time.Duration, err error)
+	// Leavers returns the visits of the runs that go on, and have left something on an unused cluster.
+	Leavers(ctx context.Context, cluster *rayv1.RayCluster) ([]Visit, error)
 	// Objection is asked last. It returns a reason to put the deletion off for a moment, or "".
 	Objection(ctx context.Context, cluster *rayv1.RayCluster) (string, error)
 }
@@ -78,6 +80,9 @@ func (s Sweeper) Sweep(ctx context.Context, cluster *rayv1.RayCluster) (Outcome,
 	if !outcome.Deleted {
 		outcome, workersErr := s.tendWorkers(ctx, cluster, outcome)
 		return outcome, errors.Join(err, auditErr, workersErr)
+	}
+	if held, err := s.holdForLeftovers(ctx, cluster); held != nil && len(unstoppable) == 0 {
+		return *held, err
 	}
 	objection, err := s.Auditor.Objection(ctx, cluster)
 	if err != nil {
@@ -165,6 +170,7 @@ func assess(cluster *rayv1.RayCluster, unstoppable []Holder, now time.Time) (Out
 			keep = lock
 		case !lock.Held() && !lock.Kept && lock.Expires.After(idle.Expires):
 			idle = lock
+		case lock.Purpose == ForLeftovers && !HoldsLeftovers(cluster):
 		// No step will come to a retired cluster, so nothing is gained by holding it warm.
 		case lock.InUse(now) && !slices.Contains(unstoppable, lock.Holder) && (lock.Purpose != ForPrewarm || retired == ""):
 			inUse++

@@ -30,6 +30,10 @@ func (a fixedAuditor) Audit(context.Context, *rayv1.RayCluster, Lock) (Finding, 
 	return a.finding, a.err
 }
 
+func (a fixedAuditor) Leavers(context.Context, *rayv1.RayCluster) ([]Visit, error) {
+	return nil, nil
+}
+
 func (a fixedAuditor) Objection(context.Context, *rayv1.RayCluster) (string, error) {
 	return a.objection, nil
 }

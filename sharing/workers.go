@@ -85,13 +85,12 @@ func (l Lock) workersUntil() time.Time {
 
 // dropTime returns when an unused cluster drops its workers, or the zero time if it does not as things stand.
 func dropTime(cluster *rayv1.RayCluster, now time.Time) (at time.Time) {
-	// Kueue would suspend the whole cluster. The removal of leftovers needs the nodes that it has begun on.
-	if WorkersDropped(cluster) || WantedWorkers(cluster) == 0 || queueing.Queued(cluster) ||
-		slices.ContainsFunc(Visits(cluster), func(visit Visit) bool { return !visit.Ended.IsZero() }) {
+	// Kueue would suspend the whole cluster.
+	if WorkersDropped(cluster) || WantedWorkers(cluster) == 0 || queueing.Queued(cluster) {
 		return time.Time{}
 	}
 	locks, _ := Locks(cluster)
-	takesSteps := Retired(cluster) == "" && !outlived(cluster, 0, now)
+	takesSteps := TakesSteps(cluster, 0, now)
 	for _, lock := range locks {
 		until := lock.workersUntil()
 		if !takesSteps && (!lock.Kept || lock.KeepsHeadOnly) {
@@ -119,6 +118,9 @@ func (s Sweeper) tendWorkers(ctx context.Context, cluster *rayv1.RayCluster, out
 	}
 	at := dropTime(cluster, now)
 	if !at.IsZero() && !at.After(now) {
+		if held, err := s.holdForLeftovers(ctx, cluster); held != nil {
+			return *held, err
+		}
 		objection, err := s.Auditor.Objection(ctx, cluster)
 		if objection == "" && err == nil {
 			err = s.Pool.dropWorkers(ctx, cluster)
@@ -164,7 +166,7 @@ func (p *Pool) RestoreWorkers(ctx context.Context, cluster *rayv1.RayCluster) (*
 		}
 		d, _, err := droppedOf(cluster)
 		if err != nil {
-			return p.RetireUnfit(ctx, ref, err.Error())
+			return p.RetireUnfit(ctx, ref, RetiredBroken, err.Error())
 		}
 		d.Restored = true
 		return p.resize(ctx, cluster, d, d.Groups)

@@ -19,7 +19,7 @@ import (
 var (
 	workflowMetadata = [][]string{{"spec", "workflowMetadata"}, {"spec", "workflowSpec", "workflowMetadata"}}
 	manifests        = &engines.Manifests{
-		Group: "argoproj.io", Embedded: true, RunKinds: []string{"Workflow", "CronWorkflow"}, RunMetadata: workflowMetadata, Finder: finder,
+		Group: "argoproj.io", Embedded: true, RunMetadata: workflowMetadata, Finder: finder,
 		Warnings: func(document *yaml.Node) []string {
 			return slices.Concat(templateLabelWarnings(document), exitWarnings(document), ownPluginsWarnings(document))
 		},

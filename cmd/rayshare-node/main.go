@@ -17,8 +17,7 @@ import (
 
 const usage = `usage: rayshare-node install FOLDER        copy itself there, in an init container
        rayshare-node run COMMAND...        serve while the command runs Ray
-       rayshare-node enter JSON PID PPID   for Ray's plugin: print the shell lines that start a job's process
-       rayshare-node folder JSON           for Ray's plugin: print the job's folder`
+       rayshare-node enter JSON PID PPID   for Ray's plugin: print the shell lines that start a job's process`
 
 func main() {
 	code, err := run(context.Background(), os.Args[1:])
@@ -42,7 +41,7 @@ func run(ctx context.Context, args []string) (int, error) {
 		debug.SetGCPercent(50)
 		runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 4))
 		return agent.Run(ctx, folder, args[1:])
-	case args[0] == "enter" && len(args) == 4, args[0] == "folder" && len(args) == 2:
+	case args[0] == "enter" && len(args) == 4:
 		return 0, enter(ctx, agent.Socket(folder), args[1], args[2:])
 	}
 	return 0, errors.New(usage)
@@ -56,18 +55,12 @@ func enter(ctx context.Context, socket, description string, processes []string) 
 	if entry.Here, err = os.Getwd(); err != nil {
 		return err
 	}
-	if len(processes) > 0 {
-		entry.Process, _ = strconv.Atoi(processes[0])
-		entry.Raylet, _ = strconv.Atoi(processes[1])
-		entry.Image, _ = os.Readlink("/proc/" + processes[1] + "/cwd")
-	}
+	entry.Process, _ = strconv.Atoi(processes[0])
+	entry.Raylet, _ = strconv.Atoi(processes[1])
+	entry.Image, _ = os.Readlink("/proc/" + processes[1] + "/cwd")
 	outfit, err := agent.Enter(ctx, socket, entry)
-	switch {
-	case err != nil:
-	case len(processes) > 0:
+	if err == nil {
 		_, err = fmt.Print(outfit.Script())
-	default:
-		_, err = fmt.Print(outfit.Folder)
 	}
 	return err
 }

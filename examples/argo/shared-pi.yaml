@@ -40,4 +40,3 @@ spec:
               DARTS: "{{inputs.parameters.darts}}"
           sharing:
             idleTimeout: 20s
-            leftovers: remove

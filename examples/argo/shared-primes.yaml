@@ -43,4 +43,3 @@ spec:
           jobTimeout: 10m
           sharing:
             idleTimeout: 20s
-            leftovers: remove

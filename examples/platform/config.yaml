@@ -12,7 +12,6 @@ data:
           resources:
             requests: {cpu: 1, memory: 4Gi}
       sharing:
-        leftovers: remove
         keep: onFailure
         keepFor: 1h
     profiles:

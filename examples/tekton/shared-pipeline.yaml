@@ -11,7 +11,7 @@ spec:
     serviceAccountName: workflow
   params:
     - name: step
-      value: "sharing: {idleTimeout: 20s, leftovers: remove}"
+      value: "sharing: {idleTimeout: 20s}"
   pipelineSpec:
     params: [{name: step}]
     tasks:

@@ -131,7 +131,7 @@ func (c Config) Warnings() []string {
 			return
 		}
 		merged.ApplyDefaults()
-		for _, warning := range merged.Warnings(false, false) {
+		for _, warning := range merged.Warnings(false) {
 			if text := warning.Error(); !inDefaults[text] {
 				inDefaults[text] = profile.IsZero()
 				warnings = append(warnings, strict.FieldError(path.Child(warning.Field), "%s", warning.Detail))

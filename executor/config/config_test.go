@@ -44,7 +44,7 @@ func TestBuiltInDefaults(t *testing.T) {
 entrypoint: x
 startTimeout: 15m
 cluster: {image: "rayproject/ray:2.54.0", workers: [{name: workers, replicas: 1}]}
-sharing: {scope: labels, idleTimeout: 5m, keep: never, keepFor: 24h}
+sharing: {scope: labels, idleTimeout: 5m, keep: never, keepFor: 24h, leftovers: remove, keepPaths: [~/.cache]}
 submitter: {mode: pod, resources: {requests: {cpu: 10m, memory: 64Mi}, limits: {memory: 128Mi}}}
 `, effective(t, Config{}, `{entrypoint: x, cluster: {image: "rayproject/ray:2.54.0", workers: [{}]}}`))
 }

@@ -28,8 +28,6 @@ type Draft struct {
 	Lines []string
 	// FilesAtHand is set if the step is likely to run here, so that its local paths can be looked up.
 	FilesAtHand bool
-	// NoPool is set if the run is known to have no pool label.
-	NoPool bool
 }
 
 // Review is what can be said of a draft besides its mistakes.
@@ -65,7 +63,7 @@ func (c Config) Review(draft Draft) (Review, error) {
 	merged, read, err := c.check(draft)
 	review := Review{Spec: merged, Unresolved: read.Unresolved, Size: read.Size}
 	if err == nil {
-		warnings := merged.Warnings(draft.FilesAtHand, draft.NoPool)
+		warnings := merged.Warnings(draft.FilesAtHand)
 		// Without the configuration, a step that names no image is taken to have the platform's cluster.
 		if !read.Partial && len(merged.Cluster.Forms()) > 0 && (!draft.UnknownConfig || merged.Profile == "" && (merged.Cluster.Image != "" || !merged.Cluster.Spec.IsZero())) {
 			warnings = append(warnings, merged.Cluster.WarnOfNoResources()...)

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -63,6 +64,9 @@ func factsOf(r *record.Record, asWritten bool) (map[string]string, error) {
 	}
 	if clusters := ptr.Deref(r.Step.Sharing.MaxClusters, 1); clusters > 1 {
 		facts["sharing.maxClusters"] = fmt.Sprint(clusters)
+	}
+	if facts["sharing.leftovers"] = string(r.Step.Sharing.Leftovers); r.Step.Sharing.Leftovers == spec.LeftoversRemove {
+		facts["sharing.keepPaths"] = fmt.Sprint(slices.Sorted(slices.Values(r.Step.Sharing.KeepPaths)))
 	}
 	var cluster any = r.Step.Cluster
 	name := "cluster"

@@ -76,6 +76,9 @@ func (w *WaitReasons) OfStep(ctx context.Context, step StoredStep) string {
 		if reason := w.ofCluster(ctx, awaitedCluster{step.Cluster, p.early}); reason != "" {
 			return reason
 		}
+		if p.queued {
+			return "waiting for its turn: the head of cluster " + step.Cluster.Name + " runs as many jobs as fit into its memory"
+		}
 		return "waiting for the dashboard of cluster " + step.Cluster.Name
 	case p.state == record.Bound && p.usesPod:
 		return w.ofSubmitter(ctx, step)

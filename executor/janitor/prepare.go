@@ -68,6 +68,9 @@ func (j *Janitor) prepare(ctx context.Context, cluster *rayv1.RayCluster) bool {
 		// KubeRay notes the time whenever a pod has come or gone.
 		j.once(cluster, "label the pods", fmt.Sprint(status.LastUpdateTime, status.Head.PodName, status.AvailableWorkerReplicas), func() error { return j.labelPods(ctx, cluster) })
 	}
+	if raycluster.Fenced(cluster) && raycluster.TokenSource(cluster) != nil && sharing.HeadReady(cluster) {
+		j.once(cluster, "unfence the pods", fmt.Sprint(status.LastUpdateTime, status.Head.PodName, status.AvailableWorkerReplicas), func() error { return j.unfence(ctx, cluster) })
+	}
 	if !awaitsFirstJob(cluster) {
 		return justClaimed
 	}
@@ -109,11 +112,28 @@ func (j *Janitor) labelPods(ctx context.Context, cluster *rayv1.RayCluster) erro
 	if len(sharedBy) == 0 {
 		return nil
 	}
+	return j.relabel(ctx, cluster, func(pod *metav1.ObjectMeta) { sharing.LabelPod(pod, sharedBy) })
+}
+
+// unfence takes a cluster out of the NetworkPolicy for open ones, if its Ray turns out to ask for the token.
+func (j *Janitor) unfence(ctx context.Context, cluster *rayv1.RayCluster) error {
+	ray, err := j.jobs.Clusters.Ray(ctx, cluster)
+	if err != nil {
+		return err
+	}
+	ray.Token = ""
+	if _, err := ray.Version(ctx); !rayjobs.IsUnauthorized(err) {
+		return err
+	}
+	return j.relabel(ctx, cluster, func(pod *metav1.ObjectMeta) { delete(pod.Labels, raycluster.FencedLabel) })
+}
+
+func (j *Janitor) relabel(ctx context.Context, cluster *rayv1.RayCluster, change func(*metav1.ObjectMeta)) error {
 	var pods corev1.PodList
 	err := j.Client.List(ctx, &pods, client.InNamespace(cluster.Namespace), client.MatchingLabels{raycluster.NameLabel: cluster.Name})
 	for i := range pods.Items {
 		pod, before := &pods.Items[i], pods.Items[i].DeepCopy()
-		if sharing.LabelPod(&pod.ObjectMeta, sharedBy); len(pod.Labels) > len(before.Labels) && metav1.IsControlledBy(pod, cluster) {
+		if change(&pod.ObjectMeta); len(pod.Labels) != len(before.Labels) && metav1.IsControlledBy(pod, cluster) {
 			err = errors.Join(err, client.IgnoreNotFound(j.Client.Patch(ctx, pod, client.MergeFrom(before))))
 		}
 	}

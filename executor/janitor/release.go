@@ -60,10 +60,3 @@ func (j *Janitor) finalized(ctx context.Context, kind client.Object, options []c
 	}
 	return stubs, nil
 }
-
-// LetGo is ReleaseRuns.
-//
-// Deprecated: use ReleaseRuns.
-func (j *Janitor) LetGo(ctx context.Context, namespace string) ([]Swept, error) {
-	return j.ReleaseRuns(ctx, namespace)
-}

@@ -106,15 +106,16 @@ func (j *Janitor) cleanUp(ctx context.Context, run client.Object, finalized, end
 	var problems []error
 	locked := map[string]bool{}
 	for _, cluster := range clusters {
+		// First, so that no other run starts beside a job that is being stopped.
+		if visit, found := sharing.VisitOf(cluster, run.GetUID()); found && ended && visit.Ended.IsZero() {
+			problems = append(problems, look.endIfOver(ctx, cluster, visit))
+		}
 		locks, _ := sharing.Locks(cluster)
 		for _, lock := range locks {
 			if lock.Run == run.GetUID() && lock.Held() {
 				locked[record.NameOf(lock.Holder)] = true
 				problems = append(problems, look.releaseIfOver(ctx, cluster, lock))
 			}
-		}
-		if visit, found := sharing.VisitOf(cluster, run.GetUID()); found && ended && visit.Ended.IsZero() {
-			problems = append(problems, look.endIfOver(ctx, cluster, visit))
 		}
 		if ended && cluster.Labels[sharing.RunLabel] == string(run.GetUID()) && sharing.Managed(cluster) {
 			problems = append(problems, j.jobs.Clusters.Pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredRunEnded))

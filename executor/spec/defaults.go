@@ -29,6 +29,10 @@ func (s *Spec) ApplyDefaults() {
 	s.Sharing.IdleTimeout = cmp.Or(s.Sharing.IdleTimeout, new(DefaultIdleTimeout))
 	s.Sharing.Keep = cmp.Or(s.Sharing.Keep, KeepNever)
 	s.Sharing.KeepFor = cmp.Or(s.Sharing.KeepFor, &KeepDuration{Duration: DefaultKeepFor})
+	s.Sharing.Leftovers = cmp.Or(s.Sharing.Leftovers, LeftoversRemove)
+	if s.Sharing.KeepPaths == nil && s.Sharing.Leftovers == LeftoversRemove {
+		s.Sharing.KeepPaths = []string{"~/.cache"}
+	}
 	s.Submitter.Mode = cmp.Or(s.Submitter.Mode, SubmitFromPod)
 	s.Submitter.DefaultResources(resource.MustParse("128Mi"))
 	for i := range s.Cluster.Workers {

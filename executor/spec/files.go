@@ -111,8 +111,3 @@ func (r RuntimeEnv) LocalCode() (workingDir *bundle.Code, modules []*bundle.Code
 	}
 	return workingDir, modules, field.ErrorList(errs)
 }
-
-// Downloads returns the URIs that Ray downloads code from.
-func (r RuntimeEnv) Downloads() []string {
-	return slices.DeleteFunc(append([]string{r.WorkingDir}, r.PyModules...), func(location string) bool { return location == "" || isLocal(location) })
-}

@@ -197,7 +197,7 @@ func (r RuntimeEnv) checkAgainstKnownRay(errs *Errors, path *field.Path) {
 // PendingHint names what Ray may be waiting for; Ray itself does not say.
 func (s *Spec) PendingHint() string {
 	var causes []string
-	if d := s.Driver; d.CPUs > 0 || d.GPUs > 0 || d.Memory != nil || len(d.CustomResources) > 0 {
+	if s.Driver.Reserves() {
 		causes = append(causes, "a node with the resources under driver free")
 	}
 	if r := s.RuntimeEnv; len(r.Pip)+len(r.UV)+len(r.Conda)+len(r.WorkingDir)+len(r.PyModules)+len(r.ImageURI) > 0 {

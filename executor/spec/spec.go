@@ -3,10 +3,12 @@ package spec
 
 import (
 	"encoding/json"
+	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/internal/lib/artifact"
 	"github.com/rayshare/rayshare/internal/lib/strict"
@@ -41,7 +43,7 @@ type Spec struct {
 	StopGracePeriod *Duration `json:"stopGracePeriod,omitempty"`
 	// StartTimeout limits the wait for pods to start and the time that Ray calls PENDING, together. Default: 15m.
 	StartTimeout *Duration `json:"startTimeout,omitempty"`
-	// QueueTimeout limits the wait for Kueue's quota and for a job slot, together. Default: none.
+	// QueueTimeout limits the wait for Kueue's quota, for a job slot and for the head's memory, together. Default: none.
 	QueueTimeout *Duration `json:"queueTimeout,omitempty"`
 	// Profile names a set of these fields in the namespace's rayshare ConfigMap. Default: default.
 	Profile string `json:"profile,omitempty"`
@@ -125,6 +127,11 @@ type DriverSpec struct {
 	Memory *resource.Quantity `json:"memory,omitempty"`
 	// CustomResources are amounts of Ray's custom resources.
 	CustomResources map[string]float64 `json:"customResources,omitempty"`
+}
+
+// Reserves reports whether it has anything.
+func (d DriverSpec) Reserves() bool {
+	return d.CPUs > 0 || d.GPUs > 0 || d.Memory != nil || len(d.CustomResources) > 0
 }
 
 // ClusterSpec describes a cluster, in the short form, as a whole RayClusterSpec, or by the name of one that exists.
@@ -233,13 +240,13 @@ type SharingSpec struct {
 	IdleTimeout *Duration `json:"idleTimeout,omitempty"`
 	// WorkersIdleTimeout is how long after the step an unused cluster drops its workers. The next step gets them back. It has no effect in a queue of Kueue's. Default: never.
 	WorkersIdleTimeout *Duration `json:"workersIdleTimeout,omitempty"`
-	// MaxJobs is how many jobs the cluster runs at once; further steps wait their turn. Default: no limit.
+	// MaxJobs is how many jobs the cluster runs at once; further steps wait their turn. Default: as many as fit into the head's memory.
 	MaxJobs *int32 `json:"maxJobs,omitempty"`
 	// MaxClusters is how many clusters the steps may have. One that finds all job slots taken starts another. It needs maxJobs. Default: 1.
 	MaxClusters *int32 `json:"maxClusters,omitempty"`
 	// Priority orders the steps that wait for a job slot: the higher goes first. It needs maxJobs. Default: 0, the lowest.
 	Priority *int32 `json:"priority,omitempty"`
-	// MaxAge is the age at which a cluster takes no new steps. Default: none.
+	// MaxAge is the age at which a cluster takes no new steps, but those of a run that has left something there. Default: none.
 	MaxAge *Duration `json:"maxAge,omitempty"`
 	// Keep is when the cluster stays for people to look at: never, onFailure or always. Default: never.
 	Keep KeepPolicy `json:"keep,omitempty"`
@@ -247,9 +254,14 @@ type SharingSpec struct {
 	KeepFor *KeepDuration `json:"keepFor,omitempty"`
 	// KeepWorkers, if false, keeps only the head: the workers go when they would have without the keep. It has no effect in a queue of Kueue's. Default: true.
 	KeepWorkers *bool `json:"keepWorkers,omitempty"`
-	// Leftovers is what becomes of detached actors, placement groups and stray processes when the run ends: keep, or remove, so that no later run meets them. Default: keep.
+	// Leftovers is what becomes of the files, processes, detached actors and placement groups that a run leaves, when it ends: remove, or keep for later runs. Steps that differ in it never share a cluster. Default: remove.
 	Leftovers LeftoversPolicy `json:"leftovers,omitempty"`
+	// KeepPaths are files and folders that outlast a run whose leftovers are removed, such as caches. Each is absolute or begins with ~/. Runs share a cluster only if these are equal. Default: [~/.cache].
+	KeepPaths []string `json:"keepPaths,omitzero"`
 }
+
+// Age returns maxAge, or zero.
+func (s SharingSpec) Age() time.Duration { return time.Duration(ptr.Deref(s.MaxAge, 0)) }
 
 // LeftoversPolicy says what becomes of what a run's jobs leave on a cluster.
 type LeftoversPolicy string

@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"cmp"
 	"encoding/json"
 	"maps"
 	"reflect"
@@ -21,6 +20,9 @@ import (
 // maxJobText is what Linux allows for one argument or variable, which is how Ray passes the
 // entrypoint and the runtime environment on, less room for what Ray and rayshare add.
 const maxJobText = 120 << 10
+
+// maxKeepPaths is small, since each run's visit on a cluster has them.
+const maxKeepPaths = 1000
 
 // GraceVariable tells Ray a job's grace period, in whole seconds.
 const GraceVariable = "RAY_JOB_STOP_WAIT_TIME_S"
@@ -111,9 +113,15 @@ func (d DriverSpec) validate(errs *Errors, path *field.Path) {
 func (s SharingSpec) validate(errs *Errors, path *field.Path) {
 	oneOf(errs, path.Child("scope"), s.Scope, sharing.ScopeLabels, sharing.ScopeRun, sharing.ScopeStep)
 	oneOf(errs, path.Child("keep"), s.Keep, KeepNever, KeepOnFailure, KeepAlways)
-	// The default is left unset, so that earlier records stay as they are.
-	oneOf(errs, path.Child("leftovers"), cmp.Or(s.Leftovers, LeftoversKeep), LeftoversKeep, LeftoversRemove)
-	errs.AddIf(s.MaxJobs != nil && *s.MaxJobs < 1, path.Child("maxJobs"), "must be at least 1; leave it out for no limit")
+	oneOf(errs, path.Child("leftovers"), s.Leftovers, LeftoversKeep, LeftoversRemove)
+	errs.AddIf(len(strings.Join(s.KeepPaths, " ")) > maxKeepPaths, path.Child("keepPaths"), "must be at most %d characters together; name the folders that hold them", maxKeepPaths)
+	for i, kept := range s.KeepPaths {
+		at := path.Child("keepPaths").Index(i)
+		errs.AddIf(!strings.HasPrefix(kept, "/") && !strings.HasPrefix(kept+"/", "~/"), at, "must begin with / or ~/, as in ~/.cache; a job's own folder always goes")
+		errs.AddIf(strings.ContainsAny(kept, "*?$\x00"), at, "is taken as it is written, without patterns or variables; name the folder")
+		errs.AddIf(kept != "" && strings.Trim(kept, "/.") == "", at, "is every file; set sharing.leftovers to keep")
+	}
+	errs.AddIf(s.MaxJobs != nil && *s.MaxJobs < 1, path.Child("maxJobs"), "must be at least 1; leave it out for as many as fit")
 	clusters, priority := ptr.Deref(s.MaxClusters, 1), ptr.Deref(s.Priority, 0)
 	errs.AddIf(clusters < 1, path.Child("maxClusters"), "must be at least 1")
 	errs.RequireIf(clusters > 1 && s.MaxJobs == nil, path.Child("maxClusters"), "needs sharing.maxJobs, which says when a cluster is full")

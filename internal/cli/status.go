@@ -164,6 +164,8 @@ func usersOf(ctx context.Context, cluster *rayv1.RayCluster, state sharing.State
 			user.Doing = "keeping"
 		case !lock.InUse(now), listed[lock.Holder], lock.Purpose == sharing.ForWaiting:
 			continue
+		case lock.Purpose == sharing.ForLeftovers:
+			user.Doing = "holding what it has left"
 		case lock.Purpose == sharing.ForPrewarm:
 			if user.Doing = "prewarming"; reasons != nil && (state == sharing.StateQueued || state == sharing.StateStarting) {
 				user.Message = reasons.OfCluster(ctx, sharing.RefTo(cluster))

@@ -16,8 +16,6 @@ type Manifests struct {
 	Group string
 	// Embedded is set if other projects' objects may hold the engine's own, as a trigger holds the run that it starts.
 	Embedded bool
-	// RunKinds are the kinds that have all the labels of their run.
-	RunKinds []string
 	// RunMetadata are the paths, besides metadata, from which a run takes its labels.
 	RunMetadata [][]string
 	// Finder returns a function that is given each node of one document, parents first, and finds the step in it.

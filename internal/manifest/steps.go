@@ -2,7 +2,6 @@
 package manifest
 
 import (
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -52,12 +51,11 @@ func Steps(document *yaml.Node) (steps []engines.FoundStep) {
 
 func stepsOf(document *yaml.Node, m *engines.Manifests) (steps []engines.FoundStep) {
 	find, object := m.Finder(), yamlnode.Name(document)
-	noPool := slices.Contains(m.RunKinds, yamlnode.Text(document, "kind")) && !engines.HasPool(document, runMetadata(m)...)
 	// Engines let templates and tasks stand inline at any depth.
 	yamlnode.Walk(document, func(node *yaml.Node) bool {
 		step, found := find(node)
 		if found {
-			if step.Name, step.Line, step.Draft.NoPool = object, node.Line, noPool; yamlnode.Text(node, "name") != "" {
+			if step.Name, step.Line = object, node.Line; yamlnode.Text(node, "name") != "" {
 				step.Name += ", " + yamlnode.Text(node, "name")
 			}
 			steps = append(steps, step)

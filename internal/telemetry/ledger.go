@@ -33,8 +33,8 @@ func (r *Reporter) chargeRuns(cluster *rayv1.RayCluster, pool string, elapsed ti
 	entry := usage.Entry{Pool: pool, Idle: share}
 	if len(locks) > 0 {
 		lock := slices.MaxFunc(locks, func(a, b sharing.Lock) int { return a.Expires.Compare(b.Expires) })
-		// A prewarm's lock is not renewed.
-		if i := slices.IndexFunc(locks, func(lock sharing.Lock) bool { return lock.Held() && lock.Purpose == sharing.ForPrewarm }); i >= 0 {
+		// A run's own lock is not renewed.
+		if i := slices.IndexFunc(locks, func(lock sharing.Lock) bool { return lock.Held() && lock.Purpose.OfRun() }); i >= 0 {
 			lock = locks[i]
 		}
 		entry.Run, entry.UID = runName(lock.Holder.Kind, lock.Holder.Name), lock.Run

@@ -71,13 +71,17 @@ controller:
   nodeSelector: {}
   tolerations: []
 
-# Lets only the namespace's own pods, the controller and KubeRay reach the pods of rayshare's clusters.
+# Lets only the namespace's own pods, the controller and KubeRay give jobs to rayshare's clusters.
 networkPolicy:
+  # For the clusters whose Ray has no token.
+  withoutToken: true
+  # For all clusters, and for all their ports.
   enabled: false
-  # Where KubeRay's operator runs. It asks the dashboard about RayJobs.
-  kuberayNamespace: default
-  # Further ingress rules. `rayshare run` and `logs` from outside the cluster need one that lets
-  # the API server reach port 8265.
+  # Where KubeRay's operator runs. It asks the dashboard about RayJobs. Empty means any of default,
+  # ray-system, kuberay, kuberay-system and kuberay-operator.
+  kuberayNamespace: ""
+  # Further ingress rules. With `enabled`, `rayshare run` and `logs` from outside the cluster need one
+  # that lets the API server reach the ports 8265 and 7297.
   extraIngress: []
 
 monitoring:

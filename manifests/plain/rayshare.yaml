@@ -228,7 +228,7 @@ metadata:
     app.kubernetes.io/name: rayshare
     app.kubernetes.io/instance: "rayshare"
 rules:
-  # It creates standbys, fills in their token, and labels their pods once they are claimed.
+  # It creates standbys, fills in their token, and labels Ray's pods.
   - apiGroups: [ray.io]
     resources: [rayclusters]
     verbs: [get, list, watch, create, patch, delete]
@@ -282,10 +282,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, create, update]
-  # The reasons for a wait.
+  # The reasons for a wait, and the pod that tells whether a used cluster's image has been rebuilt.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
@@ -313,7 +313,7 @@ rules:
   - apiGroups: [""]
     resources: [services/proxy]
     verbs: [get, create, update]
-  # A kept step's message has the `kubectl port-forward` that opens its dashboard.
+  # That of a cluster without a token is reached through a forwarded port. So is a kept step's, by the command in its message.
   - apiGroups: [""]
     resources: [services]
     verbs: [get]

@@ -20,10 +20,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, create, update]
-  # The reasons for a wait.
+  # The reasons for a wait, and the pod that tells whether a used cluster's image has been rebuilt.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, create, delete]
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]

@@ -20,7 +20,7 @@ const ourName = "rayshare"
 var parameter = regexp.MustCompile(`\$\((?:params|context|tasks|steps|step|workspaces|results|inputs|tt)[.\[][^)]*\)`)
 
 var manifests = &engines.Manifests{
-	Group: "tekton.dev", RunKinds: []string{"PipelineRun", "TaskRun"},
+	Group:  "tekton.dev",
 	Finder: func() func(*yaml.Node) (engines.FoundStep, bool) { return findStep },
 }
 

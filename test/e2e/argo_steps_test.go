@@ -110,7 +110,7 @@ func TestMissingImageIsNamedAndEndsInAnError(t *testing.T) {
 }
 
 // failsOnce fails the first time that it runs on a cluster's head, and counts its runs there.
-const failsOnce = `echo run >>/tmp/$POOL-runs; runs=$(wc -l </tmp/$POOL-runs); echo "runs=$runs"; test $runs -gt 1`
+const failsOnce = `echo run >>/dev/shm/$POOL-runs; runs=$(wc -l </dev/shm/$POOL-runs); echo "runs=$runs"; test $runs -gt 1`
 
 func (s *scenario) checkFailedThenSucceeded(run client.Object) {
 	records := s.records(run)

@@ -278,7 +278,7 @@ spec:
   templates:
   - {name: main, dag: {tasks: [{name: first, template: once}, {name: second, template: thrice, depends: first}, {name: third, template: once, depends: second}]}}
   - {name: once, plugin: {rayshare: {entrypoint: touch out}}, outputs: &out {artifacts: [{name: out, path: out}]}}
-  - {name: thrice, retryStrategy: {limit: 1}, plugin: {rayshare: {entrypoint: "touch out; echo >>/tmp/$POOL; test $(wc -l </tmp/$POOL) = 3"}}, outputs: *out}
+  - {name: thrice, retryStrategy: {limit: 1}, plugin: {rayshare: {entrypoint: "touch out; echo >>/dev/shm/$POOL; test $(wc -l </dev/shm/$POOL) = 3"}}, outputs: *out}
 `)
 	assert.Len(t, s.awaitEnd(wf, wfv1.WorkflowFailed), 3)
 	assert.Len(t, s.storedKeys(wf), 3)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 	"time"
 
@@ -90,14 +89,7 @@ func BenchmarkLastRelease(b *testing.B) {
 	step(1, new([2][]float64), s.pool)()
 	figures.Rounds(9, step(0, &warm, s.pool), step(1, &warm, s.pool))
 	slower := func(name string, seconds [2][]float64) figures.Figure {
-		more := slices.Clone(seconds[0])
-		for i := range more {
-			more[i] -= seconds[1][i]
-		}
-		return figures.Figure{
-			Name: name + ": seconds more than with the last release", Unit: "s", Ours: figures.Of(more), Target: 0.3,
-			Note: fmt.Sprintf("%.2f s against %.2f", figures.Of(seconds[0]).Median, figures.Of(seconds[1]).Median),
-		}
+		return secondsMore(name+": seconds more than with the last release", seconds[0], seconds[1], 0.3)
 	}
 	figures.Report(b, slower("A plain warm step", warm), slower("A plain step from cold", cold))
 }

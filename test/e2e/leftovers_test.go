@@ -26,6 +26,11 @@ func (s *scenario) checkNothingLeft() {
 		}, patience, tick, "something outlives its run")
 	}
 	for _, run := range s.runs {
+		if s.Failed() {
+			for _, r := range s.records(run) {
+				s.Logf("%s, job %s on %s: seen by Ray: %t; verdict: %+v", run.GetName(), r.Job, r.Cluster.Name, r.Seen, r.Verdict)
+			}
+		}
 		assert.NoError(s, client.IgnoreNotFound(api.Delete(s.Context(), run)))
 	}
 	for _, run := range s.runs {

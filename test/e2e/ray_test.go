@@ -112,12 +112,12 @@ func (s *scenario) awaitStopped(r record, since time.Time) {
 }
 
 // untilOpened is an entrypoint that runs until the test calls open.
-const untilOpened = `until [ -f /tmp/$POOL ]; do sleep 0.2; done`
+const untilOpened = `until [ -f /dev/shm/$POOL ]; do sleep 0.2; done`
 
 // open may repeat its submission, which is safe since Ray takes an ID once.
 func (s *scenario) open(cluster sharing.ClusterRef) {
 	s.Helper()
 	s.answered(cluster.Name+" takes the job that opens it", func() error {
-		return s.ray(cluster).Submit(s.Context(), rayjobs.Submission{ID: "open-" + s.pool, Entrypoint: "touch /tmp/" + s.pool})
+		return s.ray(cluster).Submit(s.Context(), rayjobs.Submission{ID: "open-" + s.pool, Entrypoint: "touch /dev/shm/" + s.pool})
 	})
 }

@@ -82,19 +82,13 @@ func (a *audit) lookAtRay() {
 		jobs, _ := a.listJobs(sharing.RefTo(&cluster))
 		a.mu.Lock()
 		for _, job := range jobs {
-			if known, found := a.jobs[job.ID]; found && !a.clearingWasLost(cluster.UID, known) {
+			if known, found := a.jobs[job.ID]; found {
 				assert.Equal(a, known.StartTime, job.StartTime, "Ray has had job %s twice", job.ID)
 			}
 			a.jobs[job.ID] = job
 		}
 		a.mu.Unlock()
 	}
-}
-
-// clearingWasLost reports whether job was removing leftovers when its head was killed. The next head has to do that again.
-func (a *audit) clearingWasLost(cluster types.UID, job rayjobs.Job) bool {
-	return job.Metadata["rayshare.dev/clears"] != "" &&
-		slices.ContainsFunc(a.kills[node{cluster, "head"}], func(at time.Time) bool { return at.UnixMilli() > job.StartTime })
 }
 
 func (a *audit) lookAtController() {

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	removing = "sharing: {leftovers: remove}"
+	keeping = "sharing: {leftovers: keep}"
 	// withLibraries has Ray Data and Serve. `make soak` adds it to the lab. On two busy cores, Serve would give up on its proxy.
 	withLibraries = "cluster: {image: " + newestRay + "-libraries, env: [{name: RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S, value: '120'}, " +
 		"{name: RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S, value: '120'}]}"
@@ -65,7 +65,8 @@ func (s *scenario) runOnPool(lines ...string) (outputs, said string, cluster sha
 	require.NoError(s, err)
 	name := regexp.MustCompile(`succeeded on cluster (\S+)`).FindStringSubmatch(said)[1]
 	object := clusterStub(sharing.ClusterRef{Namespace: s.namespace, Name: name})
-	require.NoError(s, api.Get(s.Context(), client.ObjectKeyFromObject(object), object))
+	// One that the run has made unfit may have gone.
+	require.NoError(s, client.IgnoreNotFound(api.Get(s.Context(), client.ObjectKeyFromObject(object), object)))
 	return string(text), said, sharing.RefTo(object)
 }
 
@@ -79,46 +80,22 @@ func (s *scenario) releasePool() {
 	})
 }
 
-func TestSoakProbeFindsAUsedClusterAsAFreshOne(t *testing.T) {
-	s := parallel(t)
-	s.releasePool()
-	fresh, _, first := s.runOnPool(probe, removing, withLibraries)
-	assert.JSONEq(t, `{"head": {"ports": [], "zombies": 0}, "worker": {"ports": [], "zombies": 0}, "actors": [], "groups": []}`, fresh)
-	for _, untidy := range []struct {
-		job, said string
-		retires   bool
-	}{
-		{leavesAnActor, `until its run ends: detached actor "model" (0.5 CPU)`, false},
-		{leavesAnActor, `"model"`, false},
-		{leavesAGroup, `detached placement group "slots" (0.5 CPU)`, false},
-		{leavesServers, "", false},
-		{leavesAFork, "", false},
-		{leavesServe, `Serve application "hello"`, true},
-	} {
-		_, said, _ := s.runOnPool(untidy.job, removing, withLibraries)
-		assert.Contains(t, said, untidy.said)
-		report, _, cluster := s.runOnPool(probe, removing, withLibraries)
-		assert.JSONEq(t, fresh, report, untidy.job)
-		assert.Equal(t, untidy.retires, cluster != first, untidy.job)
-	}
-}
-
 func TestSoakProbeNamesWhatEarlierRunsHaveKept(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
-	s.runOnPool(leavesServers, withLibraries)
-	report, _, _ := s.runOnPool(probe, withLibraries)
+	s.runOnPool(leavesServers, keeping, withLibraries)
+	report, _, _ := s.runOnPool(probe, keeping, withLibraries)
 	assert.Contains(t, report, "18080")
 
 	culprits := map[string]string{leavesAnActor: `detached actor "model"`, leavesAGroup: `detached placement group "slots"`, leavesServe: `Serve application "hello"`}
 	var named []string
 	for job, what := range culprits {
-		wf := argoInline(s, s.pool, job, withLibraries)
+		wf := argoInline(s, s.pool, job, keeping, withLibraries)
 		assert.Contains(t, s.succeeds(wf).Verdict.Message, "It left, for later runs to meet: "+what)
 		assert.Contains(t, s.run("rayshare", "status"), wf.GetName()+" has left the "+what)
 		named = append(named, what+" (0.5 CPU), which run "+wf.GetName()+" has left")
 	}
-	starved := argoInline(s, s.pool, probe, withLibraries)
+	starved := argoInline(s, s.pool, probe, keeping, withLibraries)
 	s.awaitSaid(starved, "(2 CPU) waits: the cluster has 2 CPU, held by")
 	for _, culprit := range named {
 		s.awaitSaid(starved, culprit)
@@ -126,29 +103,14 @@ func TestSoakProbeNamesWhatEarlierRunsHaveKept(t *testing.T) {
 	require.NoError(t, api.Delete(t.Context(), starved))
 }
 
-func TestSoakStepsOfOneRunShareALeftoverThatTheNextRunDoesNotMeet(t *testing.T) {
-	s := parallel(t)
-	s.releasePool()
-	manifest := "spec:\n  templates:\n  - {name: main, steps: [[{name: load, template: load}], [{name: use, template: use}]]}\n" +
-		"  - name: load\n    plugin:\n      rayshare:\n" + indent(8, leavesAnActor, removing) +
-		"  - name: use\n    plugin:\n      rayshare:\n" + indent(8, python(`ray.get(ray.get_actor("model").ask.remote())`), removing)
-	first := s.submit(s.pool, manifest)
-	s.awaitEnd(first, wfv1.WorkflowSucceeded)
-	second := s.submit(s.pool, manifest)
-	s.awaitEnd(second, wfv1.WorkflowSucceeded)
-	third := tektonAction(s, s.pool, leavesAnActor, removing)
-	s.awaitSuccess(third)
-	assert.Len(t, s.clustersUsed(first, second, third), 1)
-}
-
 func TestSoakServeLastsUntilTheEndOfTheRunThatStartedIt(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
 	l := s.ledger()
-	serving := argoInline(s, s.pool, leavesServe+indent(2, "os.system('"+l.write("serves")+" && "+l.wait("end")+"')"), removing, withLibraries)
+	serving := argoInline(s, s.pool, leavesServe+indent(2, "os.system('"+l.write("serves")+" && "+l.wait("end")+"')"), withLibraries)
 	s.eventually("it serves", func(c *assert.CollectT) { assert.Len(c, l.lines(), 1) })
-	_, _, first := s.runOnPool("entrypoint: 'true'", removing, withLibraries)
-	_, _, second := s.runOnPool("entrypoint: 'true'", removing, withLibraries)
+	_, _, first := s.runOnPool("entrypoint: 'true'", withLibraries)
+	_, _, second := s.runOnPool("entrypoint: 'true'", withLibraries)
 	assert.Equal(t, first, second)
 	l.open("end")
 	s.awaitSuccess(serving)
@@ -164,9 +126,9 @@ func TestSoakRayDataIsNotDisturbedByTheEndOfTheRunThatStartedIt(t *testing.T) {
 		return python(count, `shared = lambda: {(a["namespace"], a["name"]): ray.get_actor(a["name"], a["namespace"])._actor_id for a in ray.util.list_named_actors(True) if "SUPERVISOR" not in a["namespace"] and a["namespace"] != "ray.dataset"}`,
 			"before = shared()", "os.system('"+l.write(name)+" && "+l.wait(name)+"')", count, "assert before and before.items() <= shared().items()")
 	}
-	a := argoInline(s, s.pool, gated("a"), removing, withLibraries)
+	a := argoInline(s, s.pool, gated("a"), withLibraries)
 	s.eventually("A has used Ray Data", func(c *assert.CollectT) { assert.Len(c, l.lines(), 1) })
-	b := argoInline(s, s.pool, gated("b"), removing, withLibraries)
+	b := argoInline(s, s.pool, gated("b"), withLibraries)
 	s.eventually("B has too", func(c *assert.CollectT) { assert.Len(c, l.lines(), 2) })
 	l.open("a")
 	s.awaitSuccess(a)
@@ -184,10 +146,10 @@ func TestSoakWorkersThatARunHasRequestedGo(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
 	autoscaling := growsAWorker[1]
-	_, _, light := s.runOnPool("entrypoint: 'true'", removing, autoscaling)
-	_, _, requested := s.runOnPool(python("ray.autoscaler.sdk.request_resources(num_cpus=2)", "while len(ray.nodes()) < 2: time.sleep(0.5)"), removing, autoscaling)
+	_, _, light := s.runOnPool("entrypoint: 'true'", autoscaling)
+	_, _, requested := s.runOnPool(python("ray.autoscaler.sdk.request_resources(num_cpus=2)", "while len(ray.nodes()) < 2: time.sleep(0.5)"), autoscaling)
 	assert.Equal(t, light, requested)
-	_, _, next := s.runOnPool("entrypoint: 'true'", removing, autoscaling)
+	_, _, next := s.runOnPool("entrypoint: 'true'", autoscaling)
 	s.awaitGone(clusterStub(requested))
 	assert.Empty(t, s.pods(workerOf(next)))
 }
@@ -222,5 +184,51 @@ func TestSoakStepDoesNotStartOnAWorkerThatHasCrashedForGood(t *testing.T) {
 	})
 	_, said, fresh := s.runOnPool(python(`assert ray.cluster_resources()["CPU"] == 2`))
 	assert.Contains(t, said, "to come back: 0 of 1 workers are ready")
+	assert.NotEqual(t, used, fresh)
+}
+
+// trains has Ray Tune and Ray Train write to their default path, and says what each has found there.
+func trains(name, between string) string {
+	return python(`import ray.train, tempfile
+from ray import tune
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+print("tune found", os.path.exists(os.path.expanduser("~/ray_results/tune-`+name+`")))
+tune.Tuner(lambda config: {"score": 1}, run_config=tune.RunConfig(name="tune-`+name+`")).fit()
+def loop():
+    with tempfile.TemporaryDirectory() as folder:
+        open(folder + "/weights", "w").close()
+        ray.train.report({"resumed": ray.train.get_checkpoint() is not None}, checkpoint=ray.train.Checkpoint.from_directory(folder))
+result = DataParallelTrainer(loop, run_config=ray.train.RunConfig(name="train-`+name+`")).fit()
+print("train resumed", result.metrics["resumed"])
+assert ray.data.range(100).map(lambda row: row).sum("id") == 4950`, between, "assert os.listdir(result.checkpoint.path) == ['weights']")
+}
+
+func TestSoakExperimentsOfOneNameStartFromNothingBesideAnotherRun(t *testing.T) {
+	s := alone(t)
+	s.releasePool()
+	l := s.ledger()
+	const cluster = "cluster: {image: " + newestRay + "-libraries, workers: [], head: {rayStartParams: {num-cpus: '4'}, resources: {limits: {memory: 6Gi}}}}"
+	long := argoInline(s, s.pool, trains("long", "os.system('"+l.write("trained")+" && "+l.wait("end")+"')"), cluster)
+	s.eventually("the long run has trained", func(c *assert.CollectT) { assert.Len(c, l.lines(), 1, s.said(long)) })
+	used := s.awaitRunning(long).Cluster
+	for range 2 {
+		log, said := s.finish(s.terminal(s.pool, trains("same", "")+cluster), 0)
+		assert.Contains(t, log, "tune found False")
+		assert.Contains(t, log, "train resumed False")
+		assert.Contains(t, said, "succeeded on cluster "+used.Name)
+	}
+	l.open("end")
+	s.awaitSuccess(long)
+	_, _, last := s.runOnPool("entrypoint: test ! -e ~/ray_results", cluster)
+	assert.Equal(t, used, last)
+}
+
+func TestSoakRunThatLeavesServeRetiresItsCluster(t *testing.T) {
+	s := parallel(t)
+	s.releasePool()
+	_, said, used := s.runOnPool(leavesServe, withLibraries)
+	assert.Contains(t, said, `Serve application "hello"`)
+	report, _, fresh := s.runOnPool(probe, withLibraries)
+	assert.JSONEq(t, `{"head": {"ports": [], "zombies": 0}, "worker": {"ports": [], "zombies": 0}, "actors": [], "groups": []}`, report)
 	assert.NotEqual(t, used, fresh)
 }

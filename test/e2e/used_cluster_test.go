@@ -24,20 +24,6 @@ func (s *scenario) print(step string) string {
 	return log
 }
 
-func TestSoakReplacedZipIsDownloadedAnew(t *testing.T) {
-	s := parallel(t)
-	for _, version := range []string{"first", "second"} {
-		s.print(`python: |
-  import zipfile
-  for name in "app", "lib":
-      with zipfile.ZipFile(f"/tmp/$POOL-{name}.zip", "w") as archive:
-          archive.writestr(f"top/{name}.py", "VERSION = '` + version + `'")`)
-		log := s.print(`entrypoint: python -c "import app, lib; print('got', app.VERSION, lib.VERSION)"
-runtimeEnv: {working_dir: "file:///tmp/$POOL-app.zip", py_modules: ["file:///tmp/$POOL-lib.zip"]}`)
-		assert.Contains(t, log, "got "+version+" "+version+"\n")
-	}
-}
-
 func TestJobsWithTheSameCodeHaveTheirOwnFolders(t *testing.T) {
 	s := parallel(t)
 	folder := t.TempDir()

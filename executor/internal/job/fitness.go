@@ -12,6 +12,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -24,12 +25,28 @@ const (
 	noSpace                            = "No space left on device"
 )
 
-// Unfit says what makes a used cluster worse for a job than a fresh one, or returns "".
-func (m *Manager) Unfit(ctx context.Context, a *Attempt, cluster *rayv1.RayCluster) (string, error) {
-	if a.ColdStart || a.OnExisting() {
-		return "", nil
+// AwaitMemory returns nil once the head can carry the job beside those that it has. visit is what its run is called there.
+func (m *Manager) AwaitMemory(ctx context.Context, a *Attempt, cluster *rayv1.RayCluster, visit string) error {
+	agent, err := m.nodeAgent(ctx, a)
+	if err != nil {
+		return err
 	}
-	if missing := raycluster.MissingWorkers(cluster); missing != "" && !sharing.WorkersAway(cluster) {
+	// With maxJobs the step has said how many fit, and Ray itself holds back a driver that reserves something.
+	turn, err := agent.Admit(ctx, a.ObjectName(), node.Admission{Run: visit, Counted: a.Step.Sharing.MaxJobs == nil && !a.Step.Driver.Reserves()})
+	if a.admitted = err == nil; err != nil || turn.Memory == 0 {
+		return err
+	}
+	return &result.Wait{Queued: true, PollingSince: m.Now().Add(-turnPoll), Reason: fmt.Sprintf(
+		"waiting for its turn: the head of cluster %s has %s of memory, and runs as many jobs as fit into that; for more at once, give it more",
+		cluster.Name, node.Bytes(turn.Memory))}
+}
+
+// turnPoll makes a step ask for its turn as often as about a job of this age.
+const turnPoll = 5 * time.Second
+
+// LostWorkers says which of a cluster's workers are gone for good, or returns "". It waits a while for them.
+func (m *Manager) LostWorkers(ctx context.Context, a *Attempt, cluster *rayv1.RayCluster) (string, error) {
+	if missing := raycluster.MissingWorkers(cluster); missing != "" && !a.ColdStart && !a.OnExisting() && !sharing.WorkersAway(cluster) {
 		crashed, err := m.Clusters.CrashedWorker(ctx, cluster)
 		switch {
 		case err != nil:
@@ -40,6 +57,35 @@ func (m *Manager) Unfit(ctx context.Context, a *Attempt, cluster *rayv1.RayClust
 			return crashed, nil
 		}
 		// The rest cannot be created or scheduled, and neither could a fresh cluster's. The step says so while it runs.
+	}
+	// A pod stays ready for a while after Ray has lost it, as when the head has restarted.
+	ready := int(min(cluster.Status.ReadyWorkerReplicas, sharing.WantedWorkers(cluster)))
+	if ready == 0 || a.Early() && sharing.Starting(cluster) {
+		return "", nil
+	}
+	ray, err := m.Dashboard(ctx, a)
+	if err != nil {
+		return "", err
+	}
+	nodes, err := ray.Nodes(ctx)
+	if err != nil {
+		return "", &result.Unreachable{Cause: err}
+	}
+	joined := len(slices.DeleteFunc(nodes, func(n rayjobs.Node) bool { return n.Head }))
+	if a.unjoined.note(joined < ready, m.Now()); joined >= ready {
+		return "", nil
+	}
+	missing := fmt.Sprintf("Ray has %d of its %d workers", joined, ready)
+	if a.unjoined.Lasted(WorkersTimeout) && !a.OnExisting() {
+		return missing, nil
+	}
+	return "", result.Poll(a.unjoined.first, "waiting for the workers of cluster %s to come back: %s", cluster.Name, missing)
+}
+
+// LackOfRoom says what a used cluster's head is short of, or returns "".
+func (m *Manager) LackOfRoom(ctx context.Context, a *Attempt, cluster *rayv1.RayCluster) (string, error) {
+	if a.ColdStart {
+		return "", nil
 	}
 	ray, err := m.Dashboard(ctx, a)
 	if err != nil {
@@ -69,7 +115,7 @@ func (m *Manager) retireIfFull(ctx context.Context, a *Attempt, text string) (bo
 	if !strings.Contains(text, noSpace) || a.OnExisting() {
 		return strings.Contains(text, noSpace), nil
 	}
-	return true, m.Clusters.Pool.RetireUnfit(ctx, *a.Cluster, "a job found its disk full")
+	return true, m.Clusters.Pool.RetireUnfit(ctx, *a.Cluster, sharing.RetiredBroken, "a job found its disk full")
 }
 
 func diskIsFull(a *Attempt) string {

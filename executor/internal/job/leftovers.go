@@ -2,24 +2,22 @@ package job
 
 import (
 	"context"
-	"errors"
+	"crypto/rand"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/raystate"
 	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/sharing"
 )
-
-// ClearTimeout is how long after a run's end its leftovers may be there before the cluster is retired instead.
-const ClearTimeout = time.Minute
 
 // leftBy returns a line on what an ended job has left, or "". It is a remark, so a Ray that does not answer costs nothing.
 func leftBy(ctx context.Context, a *Attempt, ray rayjobs.Client, job rayjobs.Job) string {
@@ -41,71 +39,122 @@ func leftBy(ctx context.Context, a *Attempt, ray rayjobs.Client, job rayjobs.Job
 	case a.ClearsUp(), a.Key.Run != "":
 		return "\nIt left, until its run ends: " + raystate.List(names)
 	}
-	return fmt.Sprintf("\nIt left, for later runs to meet: %s. sharing.leftovers: remove would prevent that.", raystate.List(names))
+	return "\nIt left, for later runs to meet: " + raystate.List(names)
 }
 
-// AwaitClearing returns nil once no run that has ended has leftovers to be removed from cluster, and the step's own run is noted there.
-// It returns the cluster as it has last seen it.
-func (m *Manager) AwaitClearing(ctx context.Context, a *Attempt, cluster *rayv1.RayCluster) (_ *rayv1.RayCluster, err error) {
-	if a.sawClearing {
-		// The cache may be from before the run's end.
-		if cluster, err = sharing.Read(ctx, m.Client, *a.Cluster); err != nil {
+// survey asks a cluster's node agent what runs have left, and has it remove that of the ended ones.
+func (m *Manager) survey(ctx context.Context, cluster *rayv1.RayCluster, id string, ended []sharing.Visit) (node.Findings, error) {
+	ray, err := m.Clusters.Ray(ctx, cluster)
+	if err != nil {
+		return node.Findings{}, err
+	}
+	agent, err := m.Clusters.NodeAgent(ctx, cluster, ray)
+	if err != nil {
+		return node.Findings{}, err
+	}
+	survey := node.Survey{ID: id, Autoscales: ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false)}
+	open, closing := sharing.Visits(cluster)
+	// All steps on a cluster have the same.
+	for _, visit := range slices.Concat(open, closing) {
+		survey.Keep = visit.KeepPaths
+	}
+	for _, visit := range ended {
+		survey.Ended = append(survey.Ended, visit.ID())
+	}
+	return agent.Survey(ctx, survey)
+}
+
+// Clear removes what the runs that have ended have left on a cluster, and returns the cluster as it is then.
+// It returns a *result.Wait while that is under way.
+func (m *Manager) Clear(ctx context.Context, cluster *rayv1.RayCluster) (*rayv1.RayCluster, error) {
+	_, ended := sharing.Visits(cluster)
+	if len(ended) == 0 {
+		return cluster, nil
+	}
+	findings := node.Findings{Unclean: "it has no node agent, which would remove what runs have left; set sharing.leftovers: keep"}
+	if raycluster.HasNodeAgent(cluster) {
+		// Whoever asks about the same runs shares one look.
+		id := sha256.New()
+		for _, visit := range ended {
+			id.Write([]byte(visit.ID()))
+		}
+		var err error
+		if findings, err = m.survey(ctx, cluster, fmt.Sprintf("%.16x", id.Sum(nil)), ended); err != nil {
 			return nil, err
 		}
 	}
-	if visit, found := sharing.VisitOf(cluster, a.Run.UID); a.ClearsUp() && visit.Ended.IsZero() && (!found || visit.Holder.Attempt != a.Holder.Attempt && visit.Holder.UID == a.Holder.UID) {
-		if cluster, err = m.Clusters.Pool.BeginVisit(ctx, *a.Cluster, a.Run.UID, a.RunHolder()); err != nil {
-			return nil, err
-		}
-	}
-	for _, visit := range sharing.Visits(cluster) {
-		if visit.Ended.IsZero() {
-			continue
-		}
-		// The controller may be down.
-		if a.sawClearing = true; m.Now().Sub(visit.Ended) >= ClearTimeout {
-			if err := m.Clusters.Pool.CloseVisit(ctx, *a.Cluster, visit, overdue(visit)); err != nil {
-				return nil, err
-			}
-		}
-		return nil, result.WaitFor("what run %s has left to be removed from cluster %s", visit.Holder.Name, cluster.Name)
-	}
-	return cluster, nil
-}
-
-func overdue(visit sharing.Visit) string {
-	return fmt.Sprintf("what run %s has left could not be removed in time", visit.Holder.Name)
-}
-
-// Clear removes the leftovers of a run that has ended, or else retires the cluster. It reports whether that is done.
-func (m *Manager) Clear(ctx context.Context, cluster *rayv1.RayCluster, visit sharing.Visit) (bool, error) {
-	var unfit string
-	locks, _ := sharing.Locks(cluster)
 	switch {
-	case sharing.Retired(cluster) == sharing.RetiredBroken && !slices.ContainsFunc(locks, sharing.Lock.Held):
-	case m.Now().Sub(visit.Ended) >= ClearTimeout:
-		unfit = overdue(visit)
-	default:
-		ray, err := m.Clusters.Ray(ctx, cluster)
-		if err != nil {
-			return false, err
-		}
-		var later []types.UID
-		for _, other := range sharing.Visits(cluster) {
-			if other.Ended.IsZero() {
-				later = append(later, other.Run)
-			}
-		}
-		done, err := raystate.Clearing{
-			Ray: ray, JobID: fmt.Sprintf("rayshare-clear-%s-%d", visit.Run, visit.Ended.UnixMilli()), Run: visit.Run, Later: later,
-			LogFolder: raycluster.LogFolder(cluster), Autoscales: ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false),
-		}.Advance(ctx)
-		if unclearable, found := errors.AsType[*raystate.UnclearableError](err); found {
-			unfit = fmt.Sprintf("what run %s has left cannot be removed: %s", visit.Holder.Name, unclearable.What)
-		} else if !done {
-			return false, err
+	case findings.Busy:
+		return nil, result.Poll(m.Now(), "waiting for what run %s has left to be removed from cluster %s", ended[0].Holder.Name, cluster.Name)
+	case findings.Stopping != "":
+		return nil, result.Poll(ended[0].Ended, "waiting for job %s, whose run has ended, to stop on cluster %s", findings.Stopping, cluster.Name)
+	}
+	return m.Clusters.Pool.CloseVisits(ctx, sharing.RefTo(cluster), ended, findings.Unclean)
+}
+
+// finding is what is known of a cluster from a look that has begun at some time.
+type finding struct {
+	id    string
+	since time.Time
+	node.Findings
+	done bool
+}
+
+// Findings returns what runs have left on a cluster, as of no earlier than since. It returns a *result.Wait while that is being looked into.
+func (m *Manager) Findings(ctx context.Context, cluster *rayv1.RayCluster, since time.Time) (node.Findings, error) {
+	if !raycluster.HasNodeAgent(cluster) {
+		return m.leftInRay(ctx, cluster)
+	}
+	last := m.findings.of(cluster.UID)
+	last.Lock()
+	defer last.Unlock()
+	f := &last.value
+	if f.id == "" || f.since.Before(since) {
+		*f = finding{id: rand.Text(), since: m.Now()}
+	}
+	if f.done {
+		return f.Findings, nil
+	}
+	var err error
+	if f.Findings, err = m.survey(ctx, cluster, f.id, nil); err != nil {
+		return node.Findings{}, err
+	}
+	if f.done = !f.Busy; !f.done {
+		return node.Findings{}, result.Poll(f.since, "waiting to learn what runs have left on cluster %s", cluster.Name)
+	}
+	return f.Findings, nil
+}
+
+// FindingsNow is Findings for a process that outlives many clusters, and can wait.
+func (m *Manager) FindingsNow(ctx context.Context, cluster *rayv1.RayCluster) (findings node.Findings, err error) {
+	if !raycluster.HasNodeAgent(cluster) {
+		return m.leftInRay(ctx, cluster)
+	}
+	for id := rand.Text(); ; {
+		// The node agent answers slowly while it is busy.
+		if findings, err = m.survey(ctx, cluster, id, nil); err != nil || !findings.Busy {
+			return findings, err
 		}
 	}
-	err := m.Clusters.Pool.CloseVisit(ctx, sharing.RefTo(cluster), visit, unfit)
-	return err == nil, err
+}
+
+// leftInRay is all that can be known without a node agent.
+func (m *Manager) leftInRay(ctx context.Context, cluster *rayv1.RayCluster) (node.Findings, error) {
+	findings := node.Findings{Unclean: sharing.Unclean(cluster)}
+	ray, err := m.Clusters.Ray(ctx, cluster)
+	if err != nil {
+		return findings, err
+	}
+	inventory, err := raystate.ReadInventory(ctx, ray, "")
+	if err != nil {
+		return findings, err
+	}
+	things := inventory.Detached()
+	err = raystate.FindOwners(ctx, ray, things)
+	for _, t := range things {
+		if visit, found := sharing.VisitOf(cluster, t.Owner.RunUID); found {
+			findings.Note(visit.ID(), t.String())
+		}
+	}
+	return findings, err
 }

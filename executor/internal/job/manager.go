@@ -28,6 +28,7 @@ type Manager struct {
 	Clusters *raycluster.Manager
 	demands  looks[raystate.Demand]
 	headRoom looks[string]
+	findings looks[finding]
 }
 
 // NewManager fills in the defaults of options, and returns a manager that uses them.
@@ -55,14 +56,12 @@ type Attempt struct {
 	shipped        time.Time
 	progress       progress
 	folderReleased bool
-	// codeIsFresh is set once there is no more reason to wait for Ray to drop an old download.
-	codeIsFresh bool
-	// sawClearing is set once the step has had to wait for another run's leftovers to go.
-	sawClearing bool
+	// admitted is set once the node agent may be keeping room for the job.
+	admitted bool
 	// wokenHead is the last new head that wakeNewHead has seen to.
 	wokenHead string
 	// Each fault has its own streak, or a long outage of one kind would use up the timeout of another.
-	Unreachable, outputsFailing, moverMissing, hopeless Streak
+	Unreachable, outputsFailing, moverMissing, hopeless, unjoined Streak
 }
 
 // Dashboard returns the client for the attempt's cluster, or sharing.ErrGone.
@@ -79,7 +78,7 @@ func (m *Manager) Dashboard(ctx context.Context, a *Attempt) (rayjobs.Client, er
 	if err != nil {
 		return rayjobs.Client{}, err
 	}
-	a.Ray, a.rayOf, a.node = &ray, *a.Cluster, nil
+	a.Ray, a.rayOf, a.node, a.unjoined = &ray, *a.Cluster, nil, Streak{}
 	return ray, nil
 }
 

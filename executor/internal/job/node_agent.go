@@ -35,15 +35,6 @@ func (m *Manager) nodeAgent(ctx context.Context, a *Attempt) (node.Client, error
 	return agent, err
 }
 
-// PingNode fails unless the node agent of the attempt's cluster answers.
-func (m *Manager) PingNode(ctx context.Context, a *Attempt) error {
-	agent, err := m.nodeAgent(ctx, a)
-	if err != nil {
-		return err
-	}
-	return agent.Ping(ctx)
-}
-
 // nodeStatus is empty if the node agent does not answer. Ray says what has become of the cluster.
 func (m *Manager) nodeStatus(ctx context.Context, a *Attempt) (status node.Status) {
 	if !a.NodeAgent {
@@ -85,7 +76,7 @@ func (m *Manager) blameNode(ctx context.Context, a *Attempt, job rayjobs.Job, ve
 // releaseFolder is called once the step has its verdict. If it fails, the node agent removes the folder by itself, but hours later.
 func (m *Manager) releaseFolder(ctx context.Context, a *Attempt) {
 	// A record that was made from a lock has no session, and does not know whether its cluster has a node agent.
-	if a.folderReleased || a.Bound.IsZero() || !a.NodeAgent && a.Session != "" {
+	if a.folderReleased || a.Cluster == nil || a.Bound.IsZero() && !a.admitted || !a.NodeAgent && a.Session != "" {
 		return
 	}
 	a.folderReleased = true

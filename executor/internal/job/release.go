@@ -62,6 +62,12 @@ func InProgress(err error) bool {
 func (m *Manager) Release(ctx context.Context, a *Attempt) (err error) {
 	// First, so that whoever finds the lock of a process that has died here does it again.
 	m.releaseFolder(ctx, a)
+	if a.Run.Ownerless() && a.Cluster != nil && a.Visits() {
+		// Before the lock goes, or the cluster could be held for what the run has left.
+		if err := m.Clusters.Pool.EndVisit(ctx, *a.Cluster, sharing.Visit{Run: a.Run.UID, Holder: a.RunHolder()}); err != nil {
+			return err
+		}
+	}
 	switch pool := m.Clusters.Pool; {
 	case a.LockedOn != nil:
 		return pool.Release(ctx, *a.LockedOn, a.Holder, a.Verdict.KeptUntil)
@@ -82,11 +88,6 @@ func (m *Manager) Release(ctx context.Context, a *Attempt) (err error) {
 func (m *Manager) endOwnerless(ctx context.Context, r *record.Record) error {
 	if r.Cluster != nil && r.Key.Run != "" {
 		if err := m.Clusters.Pool.Retire(ctx, *r.Cluster, sharing.RetiredRunEnded); err != nil {
-			return err
-		}
-	}
-	if r.Cluster != nil && r.ClearsUp() {
-		if err := m.Clusters.Pool.EndVisit(ctx, *r.Cluster, sharing.Visit{Run: r.Run.UID, Holder: r.RunHolder()}); err != nil {
 			return err
 		}
 	}

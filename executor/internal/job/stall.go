@@ -30,10 +30,14 @@ type look[T any] struct {
 // looks has one for each cluster that this process has asked about.
 type looks[T any] struct{ byCluster sync.Map }
 
+func (l *looks[T]) of(cluster types.UID) *look[T] {
+	stored, _ := l.byCluster.LoadOrStore(cluster, &look[T]{})
+	return stored.(*look[T])
+}
+
 // get asks again if the answer is old. Others wait for that, and then share the new one.
 func (l *looks[T]) get(ctx context.Context, cluster types.UID, now func() time.Time, ask func(context.Context, T) T) T {
-	stored, _ := l.byCluster.LoadOrStore(cluster, &look[T]{})
-	last := stored.(*look[T])
+	last := l.of(cluster)
 	last.Lock()
 	defer last.Unlock()
 	if now().Sub(last.at) >= LookInterval {

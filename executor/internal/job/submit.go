@@ -18,9 +18,6 @@ func (m *Manager) Submit(ctx context.Context, a *Attempt) error {
 	if err != nil {
 		return err
 	}
-	if err := m.awaitFreshCode(ctx, a, ray); err != nil {
-		return err
-	}
 	if err := m.ship(ctx, a, ray); err != nil {
 		return err
 	}

@@ -150,6 +150,9 @@ func judge(r *record.Record, job rayjobs.Job, logTail string) result.Verdict {
 // ownFault reports whether a job that failed without an exit code would fail again on a healthy cluster.
 func ownFault(job rayjobs.Job) bool {
 	switch {
+	// The raylet has not reached the process that sets environments up.
+	case strings.Contains(job.Message, "maybe there are some network problems"):
+		return false
 	case job.ErrorType == "RUNTIME_ENV_SETUP_FAILURE", job.ErrorType == "JOB_ENTRYPOINT_COMMAND_START_ERROR":
 		return true
 	// An older Ray gives no type.

@@ -3,7 +3,6 @@ package raycluster
 import (
 	"cmp"
 	"context"
-	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"k8s.io/utils/ptr"
@@ -20,6 +19,7 @@ func Request(namespace string, step spec.Spec) (sharing.Request, error) {
 	return sharing.Request{
 		Namespace: namespace, Scope: step.Sharing.Scope, LabelKeys: step.Sharing.LabelKeys,
 		MaxJobs: int(ptr.Deref(step.Sharing.MaxJobs, 0)), MaxClusters: int(ptr.Deref(step.Sharing.MaxClusters, 1)),
+		Removes: step.Sharing.Leftovers == spec.LeftoversRemove, KeepPaths: step.Sharing.KeepPaths,
 		Queue: step.Queue.Name, PriorityClass: step.Queue.WorkloadPriorityClass, Spec: cluster,
 		Patch: patch, Labels: step.Cluster.Metadata.Labels, Annotations: step.Cluster.Metadata.Annotations,
 	}, cmp.Or(specErr, err)
@@ -34,7 +34,7 @@ func (m *Manager) Obtain(namespace string, step spec.Spec, elastic bool, get fun
 	if elastic {
 		queueing.MakeElastic(template)
 	}
-	claim := sharing.Claim{Template: template, MaxAge: time.Duration(ptr.Deref(step.Sharing.MaxAge, 0))}
+	claim := sharing.Claim{Template: template, MaxAge: step.Sharing.Age()}
 	if claim.Patch, err = step.Cluster.Patch(); err != nil {
 		return nil, err
 	}

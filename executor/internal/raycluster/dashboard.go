@@ -9,9 +9,6 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/rest"
-
-	"github.com/rayshare/rayshare/executor/api"
 )
 
 // HeadContainer returns the container of the head that runs Ray.
@@ -43,21 +40,6 @@ func directly(cluster *rayv1.RayCluster, port string) (string, *http.Client) {
 func DashboardURL(cluster *rayv1.RayCluster) string {
 	url, _ := directly(cluster, dashboardPort(cluster))
 	return url
-}
-
-// ThroughAPIServer returns an Options.Route for processes outside the Kubernetes cluster.
-func ThroughAPIServer(config *rest.Config) (api.Route, error) {
-	httpClient, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return nil, err
-	}
-	server, _, err := rest.DefaultServerUrlFor(config)
-	if err != nil {
-		return nil, err
-	}
-	return func(cluster *rayv1.RayCluster, port string) (string, *http.Client) {
-		return server.JoinPath("api/v1/namespaces", cluster.Namespace, "services", headService(cluster)+":"+port, "proxy").String(), httpClient
-	}, nil
 }
 
 // LogFolder returns Ray's log folder, whose files the dashboard serves from any node. That makes

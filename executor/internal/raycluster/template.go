@@ -23,7 +23,7 @@ const (
 
 var (
 	nodeEnv = []corev1.EnvVar{
-		// Ray would keep a zip under its URI, and run old code once the zip is replaced.
+		// Ray would keep the code that a job has uploaded, with whatever the job has written there.
 		{Name: "RAY_RUNTIME_ENV_WORKING_DIR_CACHE_SIZE_GB", Value: "0"},
 		{Name: "RAY_RUNTIME_ENV_PY_MODULES_CACHE_SIZE_GB", Value: "0"},
 		// A head whose first processes miss Ray's 60 seconds, as they can on a busy node, never takes a job.
@@ -74,6 +74,7 @@ func Template(namespace string, step spec.Spec) (*rayv1.RayCluster, error) {
 			DefaultEnv(&head.Template.Spec.Containers[0], corev1.EnvVar{Name: "RAY_worker_maximum_startup_concurrency", Value: "8"})
 		}
 	}
+	guardIfOpen(cluster, step.Cluster.Auth)
 	addNodeAgent(cluster)
 	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, generationAnnotation, generation)
 	return cluster, err

@@ -74,6 +74,28 @@ func PassTokenInVariables(cluster *rayv1.RayCluster) {
 	}
 }
 
+// FencedLabel is on the pods whose Ray is not known to ask for a token. The chart's NetworkPolicy selects them.
+const FencedLabel = "rayshare.dev/fenced"
+
+// Fenced reports whether the cluster's pods start with FencedLabel.
+func Fenced(cluster *rayv1.RayCluster) bool {
+	return cluster.Spec.HeadGroupSpec.Template.Labels[FencedLabel] != ""
+}
+
+func guardIfOpen(cluster *rayv1.RayCluster, auth spec.AuthMode) {
+	hasToken := TokenSource(cluster) != nil
+	if hasToken && spec.RayAtLeast(cluster.Spec.RayVersion, spec.FirstTokenVersion) {
+		return
+	}
+	for _, pod := range podTemplates(&cluster.Spec) {
+		metav1.SetMetaDataLabel(&pod.ObjectMeta, FencedLabel, "true")
+		// A later Ray would make a token up, which no step has.
+		if auth == spec.AuthNone && !hasToken && len(pod.Spec.Containers) > 0 {
+			DefaultEnv(&pod.Spec.Containers[0], corev1.EnvVar{Name: spec.AuthModeVariable, Value: "disabled"})
+		}
+	}
+}
+
 // TokenSource returns where a cluster's token is, or nil if it has none.
 func TokenSource(cluster *rayv1.RayCluster) *corev1.SecretKeySelector {
 	for _, variable := range HeadContainer(cluster).Env {

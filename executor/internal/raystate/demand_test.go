@@ -120,5 +120,4 @@ func TestActorsThatRaysLibrariesShareAreNoLeftovers(t *testing.T) {
 		names = append(names, thing.String())
 	}
 	assert.Equal(t, []string{`Serve application "hello" (2 CPU)`, `detached actor "model"`}, names)
-	assert.NotContains(t, clearScript, "'")
 }

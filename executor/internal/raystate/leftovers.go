@@ -31,8 +31,6 @@ const (
 	kindTask  = "task"
 )
 
-const serveNamespace = "serve"
-
 // Thing is something that holds resources or asks for them.
 type Thing struct {
 	Kind, ID string
@@ -111,7 +109,7 @@ func ofActor(actor rayjobs.Actor) Thing {
 	if actor.Name != "" {
 		t.Namespace = actor.Namespace
 	}
-	if actor.Namespace == serveNamespace {
+	if actor.Namespace == rayjobs.ServeNamespace {
 		// A replica is called SERVE_REPLICA::<application>#<deployment>#<ID>.
 		_, replica, _ := strings.Cut(actor.Name, "SERVE_REPLICA::")
 		t.Kind, t.Detached = KindServe, true
@@ -174,11 +172,6 @@ func (i Inventory) Detached() []Thing {
 	}
 	slices.SortFunc(things, func(a, b Thing) int { return cmp.Compare(a.String(), b.String()) })
 	return things
-}
-
-// HasDataAutoscaler reports whether Ray Data manages the cluster's one request to the autoscaler, which it then withdraws by itself.
-func (i Inventory) HasDataAutoscaler() bool {
-	return slices.ContainsFunc(i.actors, func(actor rayjobs.Actor) bool { return strings.HasPrefix(actor.Namespace, "Autoscaling") })
 }
 
 // FindOwners sets the Owner of each, and asks once for each driver. One that was not submitted as a job has no name.

@@ -111,6 +111,10 @@ type Record struct {
 	LogFolder string    `json:"logFolder,omitempty"`
 	// NodeAgent is set if the cluster has one.
 	NodeAgent bool `json:"nodeAgent,omitempty"`
+	// Visit is what the node agent calls the run.
+	Visit string `json:"visit,omitempty"`
+	// PassedOver says why the step has left a cluster for a fresh one.
+	PassedOver string `json:"passedOver,omitempty"`
 	// HeadProcess is the head's container, if the cluster is fault-tolerant and so keeps its session with a new one.
 	HeadProcess string `json:"headProcess,omitempty"`
 	// RayWithoutToken is Ray's version, if the cluster was given a token that this version ignores.
@@ -174,8 +178,16 @@ func (r *Record) ClearsUp() bool {
 	return r.Step.Sharing.Leftovers == spec.LeftoversRemove && r.Key.Run == "" && !r.OnExisting()
 }
 
-// RunHolder stands for the whole run.
+// Visits reports whether the cluster has to know of the step's run: to remove what that leaves, or to keep it for a later step.
+func (r *Record) Visits() bool {
+	return r.ClearsUp() || !r.OnExisting() && r.Step.Sharing.Scope != sharing.ScopeStep && !r.Run.Ownerless()
+}
+
+// RunHolder stands for the whole run. One without an object is its only step.
 func (r *Record) RunHolder() sharing.Holder {
+	if r.Run.Ownerless() {
+		return r.Holder
+	}
 	return sharing.Holder{Engine: r.Holder.Engine, Kind: r.Run.Kind, Name: r.Run.Name, UID: r.Run.UID, Attempt: r.Holder.Attempt}
 }
 
@@ -266,6 +278,8 @@ func Decode(configMap *corev1.ConfigMap) (*Record, error) {
 	case r.Version < 1 || r.ObjectName() != configMap.Name || r.Cluster == nil && !r.Bound.IsZero():
 		return nil, &UnreadableError{configMap.Name, "is not as rayshare wrote it"}
 	}
+	// That was the default when a record could lack the field.
+	r.Step.Sharing.Leftovers = cmp.Or(r.Step.Sharing.Leftovers, spec.LeftoversKeep)
 	r.Step.ApplyDefaults()
 	return r, nil
 }

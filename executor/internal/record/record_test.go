@@ -2,6 +2,7 @@ package record
 
 import (
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -21,13 +22,18 @@ func goldenRecord(t *testing.T) *corev1.ConfigMap {
 	}
 }
 
+// keeping writes out what a record without sharing.leftovers means. Of a key that stands twice, the last counts.
+func keeping(stored string) string {
+	return regexp.MustCompile(`"sharing":\s*\{`).ReplaceAllString(stored, `$0"leftovers": "keep", `)
+}
+
 func TestStoredRecordOpensWhole(t *testing.T) {
 	golden := goldenRecord(t)
 	r, err := Decode(golden)
 	require.NoError(t, err)
 	again, err := r.encode()
 	require.NoError(t, err)
-	assert.JSONEq(t, golden.Data["record.json"], again.Data["record.json"])
+	assert.JSONEq(t, keeping(golden.Data["record.json"]), again.Data["record.json"])
 	again.Data["record.json"] = golden.Data["record.json"]
 	assert.Equal(t, golden.Data, again.Data)
 	assert.Equal(t, map[string]string{"rayshare.dev/record": "closed"}, again.Labels)
@@ -43,7 +49,7 @@ func TestStoredRecordWithFilesAndVariablesOpensWhole(t *testing.T) {
 		require.NoError(t, err)
 		again, err := r.encode()
 		require.NoError(t, err)
-		assert.JSONEq(t, string(text), again.Data[DataKey])
+		assert.JSONEq(t, keeping(string(text)), again.Data[DataKey])
 		assert.Len(t, r.Outputs().Artifacts, 2)
 	}
 }

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -70,6 +71,9 @@ func (r *Record) Submission(shipped *Shipment) submitter.Submission {
 		CPUs: driver.CPUs, GPUs: driver.GPUs, Resources: driver.CustomResources,
 		Metadata: map[string]string{raystate.RunKey: r.Run.Name, raystate.RunUIDKey: string(r.Run.UID), "rayshare.dev/step": r.StepName},
 	}
+	if r.Visit != "" {
+		submission.Metadata[node.RunKey] = r.Visit
+	}
 	if driver.Memory != nil {
 		submission.Memory = driver.Memory.Value()
 	}
@@ -82,20 +86,21 @@ func (r *Record) environment(shipped *Shipment) environment {
 		e.WorkingDir, e.PyModules = shipped.WorkingDir, shipped.PyModules
 	}
 	if r.NodeAgent {
-		e.Hook = node.Hook{Job: r.ObjectName(), Plain: !r.Registers(), WorkingDir: e.WorkingDir}
+		e.Hook = node.Hook{Job: r.ObjectName(), Run: r.Visit, Since: r.Created.UnixMilli(), Plain: !r.Registers(), WorkingDir: e.WorkingDir}
 		e.Setup.Code = e.WorkingDir == "" && (r.Step.RuntimeEnv.WorkingDir != "" || r.Artifacts.InFolder())
 		e.Setup.Image = spec.RuntimeEnv{ImageURI: e.ImageURI, Container: e.Container}
 		e.ImageURI, e.Container = "", nil
 		// Ray has nothing to apply them to, and they would clash with those in ray.init().
 		e.Excludes = nil
-	} else if e.EnvVars = r.Artifacts.Variables(); r.Step.Python != "" {
-		e.PyModules = append(slices.Clone(e.PyModules), r.PythonPackage().URI)
+	} else {
+		// Its packages may name files of its code.
+		e.RuntimeEnv = e.InstalledFor(fmt.Sprintf("rayshare-%.8x", sha256.Sum256([]byte(string(r.Run.UID)+e.WorkingDir))))
+		if e.EnvVars = r.Artifacts.Variables(); r.Step.Python != "" {
+			e.PyModules = append(slices.Clone(e.PyModules), r.PythonPackage().URI)
+		}
 	}
 	if r.Step.StopGracePeriod != nil {
 		e.EnvVars[spec.GraceVariable] = fmt.Sprintf("%.0f", math.Ceil(r.Step.Grace().Seconds()))
-	}
-	if r.ClearsUp() {
-		e.EnvVars[raystate.RunVariable] = string(r.Run.UID)
 	}
 	maps.Copy(e.EnvVars, r.Step.RuntimeEnv.EnvVars)
 	return e

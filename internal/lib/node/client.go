@@ -41,6 +41,13 @@ type RefusalError struct {
 
 func (e *RefusalError) Error() string { return e.Message }
 
+// SilenceError means that a request may be repeated.
+type SilenceError struct{ cause error }
+
+func (e *SilenceError) Error() string { return "the node agent does not answer: " + e.cause.Error() }
+
+func (e *SilenceError) Unwrap() error { return e.cause }
+
 // Refuse returns a *RefusalError.
 func Refuse(code int, format string, args ...any) error {
 	return &RefusalError{code, fmt.Sprintf(format, args...)}
@@ -50,11 +57,6 @@ func Refuse(code int, format string, args ...any) error {
 func IsUnauthorized(err error) bool {
 	refusal, found := errors.AsType[*RefusalError](err)
 	return found && refusal.Code == http.StatusUnauthorized
-}
-
-// Ping fails unless the node agent answers, and takes the token.
-func (c Client) Ping(ctx context.Context) error {
-	return c.Call(ctx, http.MethodGet, "/ping", nil, nil)
 }
 
 // Register says what a job takes and gives. Its packs must be there. Once a process of it has started, this changes nothing.
@@ -141,7 +143,7 @@ func (c Client) exchange(ctx context.Context, timeout time.Duration, method, pat
 		}
 		response, err := client.Do(request)
 		if err != nil {
-			return fmt.Errorf("the node agent does not answer: %w", err)
+			return &SilenceError{err}
 		}
 		defer response.Body.Close()
 		if response.StatusCode == http.StatusOK {
@@ -151,7 +153,7 @@ func (c Client) exchange(ctx context.Context, timeout time.Duration, method, pat
 		if response.Header.Get(RefusalHeader) != "" {
 			return &RefusalError{response.StatusCode, strings.TrimSpace(string(text))}
 		}
-		return fmt.Errorf("the node agent does not answer: HTTP %d: %.300s", response.StatusCode, strings.TrimSpace(string(text)))
+		return &SilenceError{fmt.Errorf("HTTP %d: %.300s", response.StatusCode, strings.TrimSpace(string(text)))}
 	})
 }
 

@@ -66,6 +66,10 @@ func Checksum(data []byte) string { return fmt.Sprintf("%08x", crc32.Checksum(da
 // Hook is the field "rayshare" of a job's runtime environment. Ray hands it on to the job's tasks and actors.
 type Hook struct {
 	Job string `json:"job"`
+	// Run is the same for the jobs whose leftovers go together.
+	Run string `json:"run,omitempty"`
+	// Since is when the job's step began, in milliseconds since 1970. It gets no download that is older.
+	Since int64 `json:"since,omitempty"`
 	// Plain is set if the job is not registered, since it needs only a folder.
 	Plain bool `json:"plain,omitempty"`
 	// WorkingDir is the job's, if Ray downloads it. A task with another has a folder apart.
@@ -182,8 +186,11 @@ const (
 // Report is what a node tells the head about a job.
 type Report struct {
 	// Pod is the node's name for people.
-	Pod   string `json:"pod"`
-	Plain bool   `json:"plain,omitempty"`
+	Pod string `json:"pod"`
+	// RayNode is Ray's ID of it.
+	RayNode string `json:"rayNode,omitempty"`
+	Run     string `json:"run,omitempty"`
+	Plain   bool   `json:"plain,omitempty"`
 	// Number rises with each report, so that one which arrives late does not count.
 	Number int64 `json:"number"`
 	State  State `json:"state"`

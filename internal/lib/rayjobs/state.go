@@ -37,10 +37,17 @@ type Actor struct {
 	Resources Resources `json:"required_resources"`
 	// Environment is its runtime environment, as JSON.
 	Environment string `json:"serialized_runtime_env"`
+	// Node and Process are IDs. One that has not started has neither.
+	Node    string `json:"node_id"`
+	Process int    `json:"pid"`
 }
 
-// SupervisorNamespace has the actors that Ray's jobs are.
-const SupervisorNamespace = "SUPERVISOR_ACTOR_RAY_NAMESPACE"
+const (
+	// SupervisorNamespace has the actors that Ray's jobs are.
+	SupervisorNamespace = "SUPERVISOR_ACTOR_RAY_NAMESPACE"
+	// ServeNamespace has all of Ray Serve's.
+	ServeNamespace = "serve"
+)
 
 var sharedNamespaces = []string{
 	SupervisorNamespace, "AutoscalingCoordinator", "AutoscalingRequester", "ActorLocationTracker", "ray.dataset", "llm_batch_telemetry", "llm_serve_telemetry",
@@ -51,12 +58,20 @@ func (a Actor) Shared() bool {
 	return strings.HasPrefix(a.Namespace, "_") || slices.Contains(sharedNamespaces, a.Namespace)
 }
 
-// Job returns the job whose folder the actor has, or "".
-func (a Actor) Job() string {
-	var environment Environment
+// Hook is what the node agent's field of a runtime environment says about whose it is.
+type Hook struct {
+	Job string `json:"job"`
+	Run string `json:"run"`
+}
+
+// Hook is empty for an actor that is no step's.
+func (a Actor) Hook() Hook {
+	var environment struct {
+		Hook Hook `json:"rayshare"`
+	}
 	// An actor without a runtime environment has no such text.
 	_ = json.Unmarshal([]byte(a.Environment), &environment)
-	return environment.Hook.Job
+	return environment.Hook
 }
 
 // Task is a call of a remote function.
@@ -171,4 +186,11 @@ func (c Client) HeadRoom(ctx context.Context) (memory Room, disks map[string]Roo
 		}
 	}
 	return memory, nil, errors.New("the head has not reported yet")
+}
+
+// stateReply is the envelope of the state API's answers.
+type stateReply[T any] struct {
+	Data struct {
+		Result T `json:"result"`
+	} `json:"data"`
 }

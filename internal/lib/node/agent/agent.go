@@ -1,20 +1,24 @@
 // Package agent is the node agent. It runs in Ray's container as the parent of Ray, and gives each job a folder and
 // variables of its own. If it dies the container ends, so it keeps its state in memory, and no variable reaches a disk.
 //
-// It writes these paths, and empties the last two when it starts:
+// It writes these paths, and empties JOBS when it starts:
 //
 //	PROGRAM/                          by Install: itself, and the files of the folder "installed"
 //	PROGRAM/socket                    where a starting process of a job asks for its folder
 //	JOBS/packs/PACK                   the cache of inputs, read-only; and UPLOAD.part, while one arrives on a worker
+//	JOBS/code/NAME                    a download or a Python environment, which Ray's plugin sets up
 //	JOBS/jobs/JOB/work                the job's folder; work-NAME is that of a task with a working_dir of its own
 //	JOBS/jobs/JOB/tmp                 its $TMPDIR
 //	JOBS/jobs/JOB/modules             its local py_modules
 //	JOBS/jobs/JOB/uploads/UPLOAD      on the head: a pack that is arriving, or one with a worker's changes
 //
-// On the socket it serves POST /enter. The head's also serves these routes on node.Port, under node.Prefix, to
+// On the socket it serves POST /enter, /lease, /complete, /release and /jobs/JOB/trace. The head's also serves these routes on node.Port, under node.Prefix, to
 // whoever has the token. Workers listen on no port.
 //
-//	GET  /ping
+//	POST /survey                      remove what ended runs have left, and say what remains
+//	POST /nodes/NODE                  a worker's part in the last survey; the answer is its next
+//	POST /runs/RUN/traces             something that a run is about to make
+//	POST /jobs/JOB/admit              may it start?
 //	PUT  /jobs/JOB                    register it
 //	PUT  /jobs/JOB/passed             give it further variables
 //	GET  /jobs/JOB                    its status
@@ -49,6 +53,8 @@ import (
 
 	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/lib/node/codestore"
+	"github.com/rayshare/rayshare/internal/lib/node/leftovers"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
@@ -67,6 +73,12 @@ type Config struct {
 	Head node.Client
 	// Ray is set on the head.
 	Ray *rayjobs.Client
+	// Root is the top of the files in which runs' leftovers are looked for, if any.
+	Root string
+	// Raylet is set unless the agent is to find it among its descendants, all of which are then Ray's or jobs'.
+	Raylet *Raylet
+	// Memory, if set, returns what the node has in use, and its limit.
+	Memory func() (used, limit int64)
 	// Tick is how often it looks for changes and for room. Default: a second.
 	Tick time.Duration
 	// Silence is how long a node may give no sign of life before it counts as gone. Default: four long polls.
@@ -82,6 +94,11 @@ type Agent struct {
 	disk     *disk
 	cache    *cache
 	fetching *semaphore.Weighted
+	code     *codestore.Store
+	tracker  *leftovers.Tracker
+	// raylet returns once Ray has started.
+	raylet    func() Raylet
+	attending sync.Once
 	// head is nil on a worker.
 	head *head
 	// work has all that runs in the background.
@@ -104,6 +121,12 @@ func Start(ctx context.Context, config Config) (*Agent, error) {
 	}
 	a.disk = &disk{folder: a.Folder, limit: a.Limit, evicts: a.Evicts, pod: a.Pod}
 	a.cache = newCache(filepath.Join(a.Folder, "packs"), a.disk)
+	a.code, a.tracker = &codestore.Store{Folder: filepath.Join(a.Folder, "code")}, &leftovers.Tracker{Root: a.Root, Alone: a.Raylet == nil}
+	if a.raylet = func() Raylet { return *a.Raylet }; a.Raylet == nil {
+		a.raylet = sync.OnceValue(a.awaitRaylet)
+		a.work.Go(a.dropOldLogs)
+	}
+	a.work.Go(a.listFiles)
 	if a.Ray != nil {
 		a.head = newHead(a)
 		a.work.Go(a.head.removeEnded)
@@ -112,6 +135,14 @@ func Start(ctx context.Context, config Config) (*Agent, error) {
 		defer lock.Close() //nolint:errcheck // it was only locked
 		for pause(ctx, a.Tick, nil) {
 			a.cache.trim()
+			a.trimCode()
+		}
+	})
+	a.work.Go(func() {
+		for pause(ctx, a.Tick/2, nil) {
+			if memory := a.tracker.Tick(); a.head != nil {
+				a.head.watchMemory(memory)
+			}
 		}
 	})
 	return a, nil
@@ -126,7 +157,7 @@ func (a *Agent) takeFolder() (*os.File, error) {
 	if err = unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 		return nil, errors.Join(fmt.Errorf("another pod uses %s; the volume %s must be each pod's own, such as an emptyDir or an ephemeral one", a.Folder, node.JobsVolume), lock.Close())
 	}
-	for _, name := range []string{"jobs", "packs"} {
+	for _, name := range []string{"jobs", "packs", "code"} {
 		folder := filepath.Join(a.Folder, name)
 		if err := cmp.Or(files.Remove(folder), os.Mkdir(folder, 0o750)); err != nil {
 			return nil, errors.Join(err, lock.Close())

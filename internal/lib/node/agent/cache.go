@@ -124,13 +124,7 @@ func (c *cache) evictWhile(tight func(idle int64) bool) {
 	}
 }
 
-// trim lets idle packs take no more than is free besides the last tenth of the disk, at which the kubelet evicts pods.
-func (c *cache) trim() {
-	c.evictWhile(func(idle int64) bool {
-		free, total := c.disk.space(idle + c.disk.limit/10)
-		return idle > free-total/10
-	})
-}
+func (c *cache) trim() { c.evictWhile(c.disk.crowdedBy) }
 
 // makeRoom fails unless size more bytes fit, if need be in place of idle packs.
 func (c *cache) makeRoom(size int64) error {

@@ -61,6 +61,12 @@ func (d *disk) room(wanted int64) int64 {
 	return room
 }
 
+// crowdedBy reports whether idle bytes are more than is free besides the last tenth of the disk, at which the kubelet evicts pods.
+func (d *disk) crowdedBy(idle int64) bool {
+	free, total := d.space(idle + d.limit/10)
+	return idle > free-total/10
+}
+
 // describe names the disk and the cure.
 func (d *disk) describe() string {
 	free, total := d.space(0)

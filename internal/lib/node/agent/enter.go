@@ -68,9 +68,19 @@ func Enter(ctx context.Context, socket string, entry Entry) (outfit Outfit, err 
 	return outfit, err
 }
 
-// SocketHandler serves starting processes. It answers with no folder while that is still being made.
+// SocketHandler serves Ray's plugin and jobs' processes. A process that starts is given no folder while that is still being made.
 func (a *Agent) SocketHandler() http.Handler {
-	mux, serve := http.NewServeMux(), exchanging(func(r *http.Request, entry Entry) (Outfit, error) {
+	mux := http.NewServeMux()
+	handle := func(path string, serve func(http.ResponseWriter, *http.Request) error) {
+		mux.HandleFunc("POST "+node.Prefix+path, func(w http.ResponseWriter, r *http.Request) { answerError(w, serve(w, r)) })
+	}
+	withLease := func(do func(string)) func(http.ResponseWriter, *http.Request) error {
+		return taking(func(_ *http.Request, lease string) error {
+			do(lease)
+			return nil
+		})
+	}
+	handle("/enter", exchanging(func(r *http.Request, entry Entry) (Outfit, error) {
 		ctx, cancel := context.WithTimeout(r.Context(), node.LongPoll)
 		defer cancel()
 		outfit, err := a.Enter(ctx, entry)
@@ -78,8 +88,11 @@ func (a *Agent) SocketHandler() http.Handler {
 			return Outfit{}, nil
 		}
 		return outfit, err
-	})
-	mux.HandleFunc("POST "+node.Prefix+"/enter", func(w http.ResponseWriter, r *http.Request) { answerError(w, serve(w, r)) })
+	}))
+	handle("/lease", exchanging(func(r *http.Request, wish Wish) (Grant, error) { return a.Lease(r.Context(), wish) }))
+	handle("/complete", withLease(a.code.Complete))
+	handle("/release", withLease(a.code.Release))
+	handle("/jobs/{job}/trace", taking(func(r *http.Request, trace node.Trace) error { return a.trace(r.Context(), r.PathValue("job"), trace) }))
 	return mux
 }
 
@@ -108,6 +121,7 @@ func (a *Agent) Enter(ctx context.Context, entry Entry) (Outfit, error) {
 	if err != nil {
 		return Outfit{}, err
 	}
+	a.begin(entry.Hook, entry.Process)
 	variables := node.Variables{}
 	if !entry.OwnTemp {
 		variables["TMPDIR"] = []byte(a.jobFolder(j.id, "tmp"))
@@ -147,7 +161,7 @@ func (j *localJob) pythonPath(entry Entry, f *folder, own string) string {
 	if entry.Downloaded == "" && j.hasFiles() {
 		ours = append(ours, f.path)
 	}
-	rest := slices.IndexFunc(append(path, ""), func(location string) bool { return !strings.Contains(location, "/runtime_resources/py_modules_files/") })
+	rest := slices.IndexFunc(append(path, ""), func(location string) bool { return !strings.Contains(location, "/py_modules_files/") })
 	path = append(slices.Insert(path, rest, ours...), filepath.SplitList(own)...)
 	return strings.Join(path, string(filepath.ListSeparator))
 }

@@ -21,6 +21,8 @@ type head struct {
 	*Agent
 	wake    chan struct{}
 	buffers *semaphore.Weighted
+	// surveying is held during a round.
+	surveying sync.Mutex
 
 	// mu guards all below, and all in a headJob.
 	mu   sync.Mutex
@@ -30,10 +32,23 @@ type head struct {
 	// senders has the job for which a pack is being sent, and sent fires when that changes.
 	senders map[string]*headJob
 	sent    signal
+
+	runs       map[string]*headRun
+	firstJob   time.Time
+	attendants map[string]attendant
+	// order is that of the round in progress. ordered fires for a new one, and attended for an answer.
+	order             node.Order
+	ordered, attended signal
+	// rounds are by the ID of each survey that they serve, and next is the one that has not begun.
+	rounds map[string]*round
+	next   *round
 }
 
 type headJob struct {
 	id string
+	// run is nil until the job is admitted or has a process.
+	run   *headRun
+	place place
 	// spec is nil until the job is registered.
 	spec   *node.Job
 	passed node.Variables
@@ -68,6 +83,7 @@ func newHead(a *Agent) *head {
 	return &head{
 		Agent: a, wake: make(chan struct{}, 1), buffers: semaphore.NewWeighted(maxBuffered),
 		jobs: map[string]*headJob{}, ended: map[string]node.Phase{}, senders: map[string]*headJob{},
+		runs: map[string]*headRun{}, attendants: map[string]attendant{}, rounds: map[string]*round{},
 	}
 }
 
@@ -203,6 +219,10 @@ func (h *head) report(id, nodeID string, report node.Report) (assignment node.As
 			err := h.errForgotten(id)
 			j.status.Fault = err.Error()
 			return err
+		}
+		h.join(j, report.Run)
+		if _, known := h.attendants[nodeID]; !known && nodeID != h.id {
+			h.attendants[nodeID] = attendant{Pod: report.Pod, RayNode: report.RayNode}
 		}
 		m := j.member(nodeID)
 		if m.seen = time.Now(); report.Number > m.Number {

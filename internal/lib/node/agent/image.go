@@ -6,12 +6,12 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/rayshare/rayshare/internal/lib/files"
+	"github.com/rayshare/rayshare/internal/lib/listing"
 	"github.com/rayshare/rayshare/internal/lib/node"
 )
 
@@ -34,7 +34,7 @@ func imageTree(top, agentFolder string, onVolume bool, inputs []node.Input, outp
 		foreign bool
 	}
 	var tree []files.Entry
-	mounts, bytes := append(mountPoints(), agentFolder), int64(0)
+	mounts, bytes := append(listing.Mounts(), agentFolder), int64(0)
 	for queue := []place{{".", onVolume}}; len(queue) > 0; queue = queue[1:] {
 		// What cannot be read here, the job could not read either.
 		children, _ := os.ReadDir(filepath.Join(top, queue[0].name))
@@ -94,16 +94,4 @@ func isForeign(top string, entry files.Entry, mounts []string) bool {
 		return true
 	}
 	return entry.Mode.Type()&^fs.ModeDir != 0 || unix.Access(entry.Source, unix.R_OK) != nil
-}
-
-func mountPoints() (points []string) {
-	table, _ := os.ReadFile("/proc/self/mounts")
-	for line := range strings.Lines(string(table)) {
-		if fields := strings.Fields(line); len(fields) > 1 {
-			// The kernel writes a space as \040.
-			point, _ := strconv.Unquote(`"` + strings.ReplaceAll(fields[1], `"`, `\"`) + `"`)
-			points = append(points, point)
-		}
-	}
-	return points
 }

@@ -219,7 +219,7 @@ func TestHeadAsksForTheToken(t *testing.T) {
 	server := httptest.NewServer(newCluster(t, 0).nodes[0].Handler())
 	defer server.Close()
 	for _, token := range []string{"", "wrong"} {
-		assert.True(t, node.IsUnauthorized(node.Client{URL: server.URL, Token: token}.Ping(t.Context())))
+		assert.True(t, node.IsUnauthorized(node.Client{URL: server.URL, Token: token}.Release(t.Context(), "job", node.Release{})))
 	}
 }
 
@@ -250,6 +250,8 @@ func FuzzRequest(f *testing.F) {
 	f.Add("PUT /jobs/a", `{"inputs": [{"pack": "../../x", "path": "../y"}]}`, "POST /jobs/a/nodes/n", `{"state": 2, "number": 1}`)
 	f.Add("PUT /jobs/a/uploads/u?offset=0&length=3&least=3", "tar", "PUT /jobs/a/nodes/n/changes", `{"upload": "u", "size": 3, "number": 1}`)
 	f.Add("PUT /jobs/..%2f..%2fa/uploads/u?offset=0&length=0", "", "PUT /jobs/a/packs/..%2fp", `{"upload": "u"}`)
+	f.Add("POST /runs/r/traces", `{"kind": "folder", "name": "Lw=="}`, "POST /survey", `{"id": "1", "ended": ["r"], "keep": ["~"]}`)
+	f.Add("POST /jobs/a/admit", `{"run": "r", "counted": true}`, "POST /nodes/n", `{"order": "1", "findings": {"left": {"r": ""}}}`)
 	f.Add("POST /jobs/a/release", "{}", "GET /jobs/a/outputs/-1?offset=9&length=9", "")
 	f.Fuzz(func(t *testing.T, first, firstBody, second, secondBody string) {
 		head := newCluster(t, 0, func(config *agent.Config) { config.Limit = 64 << 20 }).nodes[0]
@@ -263,7 +265,7 @@ func FuzzRequest(f *testing.F) {
 				head.Handler().ServeHTTP(httptest.NewRecorder(), request)
 			}
 		}
-		for folder, want := range map[string]int{head.Folder: 2, filepath.Dir(head.Folder): 1} {
+		for folder, want := range map[string]int{head.Folder: 3, filepath.Dir(head.Folder): 1} {
 			entries, err := os.ReadDir(folder)
 			require.NoError(t, err)
 			assert.Len(t, entries, want)

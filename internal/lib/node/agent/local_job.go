@@ -11,13 +11,14 @@ import (
 
 	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/lib/node/proc"
 )
 
 // localJob is a job on this node, from its first process here until the head calls it removed.
 type localJob struct {
 	*Agent
-	id    string
-	plain bool
+	id, run string
+	plain   bool
 	// ctx ends once the job is removed, and busy has the work that may then still write into its folder.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -40,8 +41,8 @@ type localJob struct {
 	phase     node.Phase
 	variables node.Variables
 	folders   map[string]*folder
-	processes []process
-	raylet    process
+	processes []proc.Process
+	raylet    proc.Process
 	// died is set if a process has ended since the last look, and ending once Ray has been told to.
 	died, ending bool
 }
@@ -52,10 +53,11 @@ func (a *Agent) localJob(hook node.Hook) *localJob {
 	defer a.mu.Unlock()
 	j := a.jobs[hook.Job]
 	if j == nil {
-		j = &localJob{Agent: a, id: hook.Job, plain: hook.Plain, folders: map[string]*folder{}}
+		j = &localJob{Agent: a, id: hook.Job, run: hook.Run, plain: hook.Plain, folders: map[string]*folder{}}
 		j.ctx, j.cancel = context.WithCancel(a.ctx)
 		a.jobs[j.id], j.joined = j, j.start(j.join)
 		a.work.Go(j.live)
+		a.startAttending()
 	}
 	return j
 }
@@ -97,7 +99,7 @@ func (j *localJob) join() error {
 
 // tell sends the head the last report with a change. The caller holds talking.
 func (j *localJob) tell(ctx context.Context, change func(*node.Report)) (node.Assignment, error) {
-	j.last.Pod, j.last.Plain = j.Pod, j.plain
+	j.last.Pod, j.last.RayNode, j.last.Run, j.last.Plain = j.Pod, j.Agent.raylet().Node, j.run, j.plain
 	j.last.Number++
 	report := j.last
 	change(&report)
@@ -148,15 +150,15 @@ func (j *localJob) admit(ctx context.Context, entry Entry) (node.Variables, erro
 		return nil, errOver(j.id)
 	}
 	if writes {
-		j.processes, j.raylet = append(j.living(), findProcess(entry.Process)), findProcess(entry.Raylet)
+		j.processes, j.raylet = append(j.living(), proc.Find(entry.Process)), proc.Find(entry.Raylet)
 	}
 	return j.variables, nil
 }
 
 // living returns the job's processes. The caller holds mu.
-func (j *localJob) living() []process {
+func (j *localJob) living() []proc.Process {
 	before := len(j.processes)
-	j.processes = slices.DeleteFunc(j.processes, process.ended)
+	j.processes = slices.DeleteFunc(j.processes, proc.Process.Ended)
 	j.died = j.died || len(j.processes) < before
 	return j.processes
 }
@@ -206,6 +208,7 @@ func (j *localJob) remove() {
 	j.mu.Unlock()
 	j.cancel()
 	j.busy.Wait()
+	j.tracker.End(j.id)
 	j.cache.release(j.id)
 	j.removeJobFolder(j.id)
 	j.Agent.mu.Lock()

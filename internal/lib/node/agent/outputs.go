@@ -12,6 +12,7 @@ import (
 
 	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/lib/node/proc"
 )
 
 const (
@@ -65,7 +66,7 @@ func (j *localJob) watchOutputs(ctx context.Context) {
 
 // look finds the changes that are whole. A file that is closed may still be half of one, if its writer has died with the raylet.
 func (j *localJob) look(last bool) {
-	began, writing, closed := time.Now(), sync.OnceValue(beingWritten), map[*folder][]files.Entry{}
+	began, writing, closed := time.Now(), sync.OnceValue(proc.BeingWritten), map[*folder][]files.Entry{}
 	for _, f := range j.madeFolders() {
 		// A folder that cannot be listed is reported at the job's end.
 		closed[f], _ = f.changes()
@@ -77,7 +78,7 @@ func (j *localJob) look(last bool) {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.living(); j.raylet.ended() || j.ending {
+	if j.living(); j.raylet.Ended() || j.ending {
 		return
 	}
 	for f, changes := range closed {
@@ -242,7 +243,7 @@ func (a *Agent) Leave(ctx context.Context) {
 		// A task that outlives its raylet for a moment can still report, so it must write no more.
 		j.mu.Lock()
 		for _, p := range j.processes {
-			p.kill()
+			p.Kill()
 		}
 		j.mu.Unlock()
 		j.finish(ctx, onlyWhole)

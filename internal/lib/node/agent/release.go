@@ -63,7 +63,7 @@ func (h *head) removeEnded() {
 func (h *head) end(j *headJob, actors []rayjobs.Actor) {
 	phase := node.Removed
 	for _, actor := range actors {
-		if actor.Job() == j.id && actor.Namespace != rayjobs.SupervisorNamespace {
+		if actor.Hook().Job == j.id && actor.Namespace != rayjobs.SupervisorNamespace {
 			if !actor.Shared() {
 				return
 			}

@@ -37,7 +37,14 @@ func (h *head) routes() http.Handler {
 			answerError(w, h.disk.explain(err))
 		})
 	}
-	handle("GET", "/ping", func(http.ResponseWriter, *http.Request) error { return nil })
+	handle("POST", "/survey", exchanging(func(r *http.Request, survey node.Survey) (node.Findings, error) { return h.answer(r.Context(), survey) }))
+	handle("POST", "/nodes/{node}", exchanging(func(r *http.Request, attendance node.Attendance) (node.Order, error) {
+		return h.nextOrder(r.Context(), r.PathValue("node"), attendance)
+	}))
+	handle("POST", "/runs/{run}/traces", taking(func(r *http.Request, trace node.Trace) error { return h.trace(r.PathValue("run"), trace) }))
+	handle("POST", "/jobs/{job}/admit", exchanging(func(r *http.Request, admission node.Admission) (node.Turn, error) {
+		return h.admitJob(r.PathValue("job"), admission)
+	}))
 	handle("PUT", "/jobs/{job}", taking(func(r *http.Request, spec node.Job) error { return h.register(r.PathValue("job"), spec) }))
 	handle("PUT", "/jobs/{job}/passed", taking(func(r *http.Request, variables node.Variables) error { return h.pass(r.PathValue("job"), variables) }))
 	handle("GET", "/jobs/{job}", giving(func(r *http.Request) (node.Status, error) { return h.statusOf(r.PathValue("job")), nil }))

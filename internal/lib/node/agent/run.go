@@ -23,6 +23,7 @@ import (
 	"time"
 
 	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/lib/node/proc"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
@@ -51,9 +52,11 @@ func Install(folder string) error {
 		return errors.Join(err, file.Chmod(0o755), file.Close())
 	}
 	err := errors.Join(os.MkdirAll(filepath.Join(folder, "bin"), 0o755), put(node.Program, os.DirFS("/proc/self"), "exe")) //nolint:gosec // Ray may run as another user
-	for _, name := range []string{"rayshare_node.py", "usercustomize.py", "bin/ray"} {
-		err = errors.Join(err, put(name, installed, "installed/"+name))
+	modules, _ := fs.Glob(installed, "installed/*.py")
+	for _, source := range append(modules, "installed/bin/ray") {
+		err = errors.Join(err, put(strings.TrimPrefix(source, "installed/"), installed, source))
 	}
+	err = errors.Join(err, put("usercustomize.py", installed, "installed/sitecustomize.py"))
 	return err
 }
 
@@ -64,7 +67,7 @@ func Socket(folder string) string { return filepath.Join(folder, "socket") }
 func Run(ctx context.Context, folder string, command []string) (int, error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	if err := errors.Join(hideMemory(), announcePlugin(folder)); err != nil {
+	if err := errors.Join(hideMemory(), proc.AdoptOrphans(), announcePlugin(folder)); err != nil {
 		return 0, err
 	}
 	a, err := Start(ctx, configFromPod())
@@ -111,7 +114,7 @@ func configFromPod() Config {
 		return os.Getenv(name)
 	}
 	hostname, _ := os.Hostname()
-	config := Config{Folder: node.JobsFolder, Pod: cmp.Or(os.Getenv("RAY_CLOUD_INSTANCE_ID"), hostname)}
+	config := Config{Folder: node.JobsFolder, Root: "/", Memory: proc.ContainerMemory, Pod: cmp.Or(os.Getenv("RAY_CLOUD_INSTANCE_ID"), hostname)}
 	config.Limit, _ = strconv.ParseInt(take(node.LimitVariable), 10, 64)
 	config.Evicts, config.Volumes = take(node.EvictsVariable) != "", filepath.SplitList(take(node.VolumesVariable))
 	head := os.Getenv("FQ_RAY_IP")
@@ -149,7 +152,7 @@ func (a *Agent) serve(network, address string, handler http.Handler) error {
 	return nil
 }
 
-// supervise runs a command to its end, and passes signals on to it. It reaps orphans too, since it may be the container's first process.
+// supervise runs a command to its end, and passes signals on to it. It reaps orphans too.
 func supervise(command []string, beforeEnd func()) (int, error) {
 	signals := make(chan os.Signal, 8)
 	ossignal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)

@@ -34,20 +34,18 @@ type Ray struct {
 	URL  string
 	Head *agent.Agent
 
-	routes  *http.ServeMux
-	mu      sync.Mutex
-	node    http.Handler
-	actors  []rayjobs.Actor
-	session int
-	jobs    map[string]*rayjobs.Job
-	files   map[string]string
-	uploads []string
-	// environments are the runtime environments that the nodes hold.
-	environments []json.RawMessage
-	accepted     []rayjobs.Submission
-	atOnce       bool
-	holdKills    bool
-	older        string
+	routes    *http.ServeMux
+	mu        sync.Mutex
+	node      http.Handler
+	actors    []rayjobs.Actor
+	session   int
+	jobs      map[string]*rayjobs.Job
+	files     map[string]string
+	uploads   []string
+	accepted  []rayjobs.Submission
+	atOnce    bool
+	holdKills bool
+	older     string
 	// streams counts the requests that Ray never frees.
 	streams   int
 	intercept func(http.ResponseWriter, *http.Request, http.Handler)
@@ -63,7 +61,6 @@ func New() *Ray {
 	r.routes.HandleFunc("POST /api/jobs/{id}/stop", r.withJob(stop))
 	r.routes.HandleFunc("GET /api/v0/logs", r.listFiles)
 	r.routes.HandleFunc("GET /api/v0/logs/{mode}", r.file)
-	r.routes.HandleFunc("GET /api/v0/runtime_envs", r.listEnvironments)
 	r.routes.HandleFunc("GET /api/v0/nodes", r.listNodes)
 	r.routes.HandleFunc("GET /api/v0/actors", r.listActors)
 	r.routes.HandleFunc("GET /api/v0/{kind}", listNothing)

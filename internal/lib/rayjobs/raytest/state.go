@@ -1,7 +1,6 @@
 package raytest
 
 import (
-	"encoding/json"
 	"net/http"
 	"slices"
 	"strconv"
@@ -61,27 +60,8 @@ func (r *Ray) file(w http.ResponseWriter, request *http.Request) {
 	_, _ = w.Write([]byte(strings.Join(lines, "")))
 }
 
-// HoldEnvironments says which runtime environments still have a process on some node.
-func (r *Ray) HoldEnvironments(environments ...json.RawMessage) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.environments = environments
-}
-
-func (r *Ray) listEnvironments(w http.ResponseWriter, _ *http.Request) {
-	type state struct {
-		Environment json.RawMessage `json:"runtime_env"`
-		References  int             `json:"ref_cnt"`
-	}
-	states := []state{}
-	for _, environment := range r.environments {
-		states = append(states, state{environment, 1})
-	}
-	reply(w, map[string]map[string]map[string][]state{"data": {"result": {"result": states}}})
-}
-
 func (r *Ray) listNodes(w http.ResponseWriter, _ *http.Request) {
-	reply(w, map[string]map[string]map[string][]rayjobs.Node{"data": {"result": {"result": {{ID: Node, Address: NodeAddress}}}}})
+	reply(w, map[string]map[string]map[string][]rayjobs.Node{"data": {"result": {"result": {{ID: Node, Address: NodeAddress, Head: true}, {ID: "worker-1"}, {ID: "worker-2"}}}}})
 }
 
 // HoldActors says which actors are alive.

@@ -1,4 +1,6 @@
-"""Spares each process of a job one of its two imports of Ray.
+"""Spares each process of a job one of its two imports of Ray, and has it leave traces.
+
+This is also installed as usercustomize, for a job whose own code has a module of this name.
 
 Ray starts a process that has a runtime environment through setup_worker.py, which imports all of Ray to set some
 variables and run a shell line. Every job has such an environment, for the node agent's field. Python imports this
@@ -48,3 +50,5 @@ def import_hidden() -> None:
 import_hidden()
 if sys.argv and sys.argv[0].endswith("/ray" + SETUP):
     start_worker(sys.argv[0], sys.argv[1:])
+if "RAYSHARE_JOB_DIR" in os.environ:
+    __import__("rayshare_traces")

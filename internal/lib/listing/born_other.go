@@ -1,0 +1,7 @@
+//go:build !linux
+
+package listing
+
+import "time"
+
+func bornAt(string) time.Time { return time.Time{} }

@@ -1,0 +1,115 @@
+package agent
+
+import (
+	"time"
+
+	"github.com/rayshare/rayshare/internal/lib/node"
+)
+
+// A job's driver and its supervisor run on the head, and Ray reserves nothing for them. So the head lets a job start
+// only if the memory that is in use, and what the jobs that have just started are yet to take, leave room for it.
+const (
+	// usableMemory stays short of the 90% at which a head is unfit, and of the 95% at which Ray kills.
+	usableMemory = 0.85
+	// A job is expected to take what the largest of its run has taken, and unknownJob until one has been watched for settleTime or to its end.
+	unknownJob, smallestJob = 512 << 20, 64 << 20
+	settleTime              = 15 * time.Second
+	// A step keeps room for itself for as long as it asks this often.
+	askingTime = 3 * time.Second
+	// lostTime is how long room is kept for a job that has not started, and that nobody asks about.
+	lostTime = 2 * time.Minute
+)
+
+// place is a job's standing with the head's memory.
+type place struct {
+	// arrived is zero unless the job is counted.
+	arrived, asked time.Time
+	admitted       bool
+	// started is when it was first seen to have memory, which it has now.
+	started time.Time
+	memory  int64
+}
+
+// appetite is what the jobs of a run that overlap have been seen to take.
+type appetite struct {
+	peak    int64
+	settled bool
+}
+
+func (a appetite) expected() int64 {
+	if a.settled {
+		return max(a.peak+a.peak/10, smallestJob)
+	}
+	return max(a.peak, unknownJob)
+}
+
+func (h *head) admitJob(id string, admission node.Admission) (turn node.Turn, err error) {
+	var used, limit int64
+	if h.Memory != nil {
+		used, limit = h.Memory()
+	}
+	err = h.withLive(id, func(j *headJob) error {
+		if h.join(j, admission.Run); !admission.Counted || limit == 0 || j.place.admitted {
+			return nil
+		}
+		now := time.Now()
+		if j.place.asked = now; j.place.arrived.IsZero() {
+			j.place.arrived = now
+		}
+		coming, others := h.memoryToCome(j)
+		// With no job to wait for, it gets what a fresh head has.
+		if j.place.admitted = !others || float64(used+coming) <= usableMemory*float64(limit); !j.place.admitted {
+			turn.Memory = limit
+		}
+		return nil
+	})
+	return turn, err
+}
+
+// memoryToCome adds up what a job and those before it are yet to take, and reports whether there are any of those.
+func (h *head) memoryToCome(next *headJob) (coming int64, others bool) {
+	for _, j := range h.jobs {
+		p := j.place
+		switch {
+		case j == next:
+		case p.arrived.IsZero(), j.release != nil:
+			continue
+		case !p.admitted && (p.arrived.After(next.place.arrived) || time.Since(p.asked) > askingTime):
+			continue
+		case p.admitted && p.memory == 0 && (!p.started.IsZero() || time.Since(j.touched) > lostTime):
+			continue
+		default:
+			others = true
+		}
+		coming += max(j.run.appetite.expected()-p.memory, 0)
+	}
+	return coming, others
+}
+
+// watchMemory takes what each job has now.
+func (h *head) watchMemory(memory map[string]int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	busy := map[*headRun]bool{}
+	for id, j := range h.jobs {
+		p := &j.place
+		if p.arrived.IsZero() {
+			continue
+		}
+		if p.memory = memory[id]; p.memory > 0 && p.started.IsZero() {
+			p.started = time.Now()
+		}
+		a := &j.run.appetite
+		a.peak = max(a.peak, p.memory)
+		a.settled = a.settled || !p.started.IsZero() && (p.memory == 0 || time.Since(p.started) > settleTime)
+		if j.release == nil && time.Since(j.touched) < lostTime {
+			busy[j.run] = true
+		}
+	}
+	// A run's next step may be quite another job.
+	for _, j := range h.jobs {
+		if j.run != nil && !busy[j.run] {
+			j.run.appetite, j.place = appetite{}, place{}
+		}
+	}
+}
