@@ -35,6 +35,12 @@ func (e *Executor) awaitFit(ctx context.Context, p *pass) (bool, error) {
 	if sharing.Retired(p.cluster) == sharing.RetiredBroken {
 		return false, e.replace(ctx, p, "", "")
 	}
+	// Only a step that will stay is to wait for its turn.
+	if sharing.Retired(p.cluster) == sharing.RetiredUsed {
+		if stays, err := e.staysDespite(ctx, p, cmp.Or(sharing.RetiredFor(p.cluster), "it is retired")); !stays {
+			return false, err
+		}
+	}
 	// Hundreds of steps may be asking for their turn.
 	if p.QueuedSince.IsZero() {
 		if err := e.greet(ctx, p); err != nil {
@@ -59,7 +65,11 @@ func (e *Executor) awaitFit(ctx context.Context, p *pass) (bool, error) {
 	if used == "" || err != nil {
 		return err == nil, err
 	}
-	// What its own run has left counts for more.
+	return e.staysDespite(ctx, p, used)
+}
+
+// staysDespite takes the step off a used cluster, unless its own run has left something there, which counts for more.
+func (e *Executor) staysDespite(ctx context.Context, p *pass, used string) (bool, error) {
 	if stays, err := e.hasLeft(ctx, p.attempt, p.cluster); stays || err != nil {
 		return stays, err
 	}
@@ -140,9 +150,6 @@ func (e *Executor) endVisitsOfOthers(ctx context.Context, p *pass, cluster *rayv
 func (e *Executor) signOfUse(ctx context.Context, p *pass) (string, error) {
 	if unclean, err := e.awaitClean(ctx, p); unclean != "" || err != nil {
 		return unclean, err
-	}
-	if sharing.Retired(p.cluster) == sharing.RetiredUsed {
-		return cmp.Or(sharing.RetiredFor(p.cluster), "it is retired"), nil
 	}
 	if old, err := e.oldImage(ctx, p); old != "" || err != nil {
 		return old, err
@@ -240,6 +247,7 @@ func (e *Executor) replace(ctx context.Context, p *pass, how sharing.Retirement,
 		}
 		unfit = "It did not use cluster " + p.cluster.Name + ": " + unfit
 	}
+	e.jobs.GiveUpPlace(ctx, p.Attempt, p.visitID())
 	p.cluster, p.head, p.clearingSince = nil, rayjobs.Version{}, time.Time{}
 	return e.leave(ctx, p.attempt, func(r *record.Record) { r.PassedOver = cmp.Or(unfit, r.PassedOver) })
 }

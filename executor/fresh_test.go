@@ -225,3 +225,14 @@ func TestOnlyAClusterThatIsKnownToAskForATokenStartsUnfenced(t *testing.T) {
 		})
 	}
 }
+
+func TestStepThatWaitsForItsTurnLeavesAClusterThatIsRetired(t *testing.T) {
+	w := newWorld(t)
+	cluster := w.used(anyJob)
+	w.answer("/admit", node.Turn{Memory: 2 << 30})
+	step := w.step("waits", anyJob)
+	w.expect(step, Pending, "waiting for its turn")
+	require.NoError(t, w.executor.clusters.Pool.RetireUnfit(t.Context(), cluster, sharing.RetiredUsed, "its image has been rebuilt"))
+	w.expect(step, Pending, "")
+	assert.NotEqual(t, cluster, *w.record(step).Cluster)
+}

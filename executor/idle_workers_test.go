@@ -198,4 +198,8 @@ func (noObjection) Wanted(context.Context, *rayv1.RayCluster) (string, time.Dura
 	return "", 0, nil
 }
 
+func (noObjection) Leavers(context.Context, *rayv1.RayCluster) ([]sharing.Visit, error) {
+	return nil, nil
+}
+
 func (noObjection) Objection(context.Context, *rayv1.RayCluster) (string, error) { return "", nil }

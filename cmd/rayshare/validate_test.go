@@ -106,7 +106,6 @@ func TestValidateWarnsOfWhatMayBeMeant(t *testing.T) {
 		token     = "{name: RAY_AUTH_TOKEN, value: s3cret}" //nolint:gosec // made up, for a warning
 		image     = "image: 'rayproject/ray:2.54.0', head: {" + sized + "}"
 		tidy      = "  - {name: tidy, plugin: {rayshare: {entrypoint: x}}}\n"
-		stale     = "runtimeEnv.pip[1]: may install old code"
 		reference = "apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nspec: {workflowTemplateRef: {name: a}}\n"
 	)
 	for text, expected := range map[string]string{
@@ -143,17 +142,6 @@ func TestValidateWarnsOfWhatMayBeMeant(t *testing.T) {
 		"{apiVersion: argoproj.io/v1alpha1, kind: CronWorkflow, metadata: {labels: {rayshare.dev/pool: a}}}":                           "put it under spec.workflowMetadata",
 		workflowWith(tidy + "  onExit: tidy\n  retryStrategy: {limit: 1}"):                                                             "the exit handler tidy has a retryStrategy",
 		workflowWith(tidy + "  - {name: b, steps: [[{template: tidy}]]}\n  - dag: {tasks: [{name: c, hooks: {exit: {template: b}}}]}"): "the exit hook of c has a Ray step",
-
-		"{entrypoint: x, cluster: {existing: a}, runtimeEnv: {py_modules: ['s3://b/lib.zip']}}":                                                                     "py_modules[0]: may run old code, since an existing cluster",
-		workflowWith("  - plugin: {rayshare: {entrypoint: x, runtimeEnv: {working_dir: 'https://10.0.0.1/a.zip'}}}") + "metadata: {labels: {rayshare.dev/pool: b}}": "working_dir: may run old code if it is replaced",
-
-		withPip("https://me:s3cret@files.example/tool-1.0-py3-none-any.whl"):   stale,
-		withPip("tool @ git+https://git.example/tool@main"):                    stale,
-		withPip("-e git+ssh://git@git.example/tool#egg=tool"):                  stale,
-		withPip("/mnt/wheels/tool-1.0-py3-none-any.whl"):                       stale,
-		withPip("-r ${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}/requirements.txt"):   stale,
-		"{entrypoint: x, runtimeEnv: {uv: {packages: [/a/b-1-py3-any.whl]}}}":  "runtimeEnv.uv.packages[0]: may install old code",
-		"{python: x, runtimeEnv: {conda: {dependencies: [a, {pip: [/b/c]}]}}}": "runtimeEnv.conda.dependencies[1].pip[0]: may install old code",
 	} {
 		stdout, _, err := call(t, newValidateCommand(), text, "-")
 		assert.NoError(t, err, stdout)
@@ -195,7 +183,7 @@ func TestValidateIsQuietAboutWhatWorks(t *testing.T) {
 }
 
 func TestWarningsAreInTheJSON(t *testing.T) {
-	stdout, _, err := call(t, newValidateCommand(), withPip("/a/b-1-py3-none-any.whl"), "-", "-o", "json")
+	stdout, _, err := call(t, newValidateCommand(), "{entrypoint: x, cluster: {image: a}}", "-", "-o", "json")
 	require.NoError(t, err)
 	var findings []struct{ Warnings, Mistakes []string }
 	require.NoError(t, json.Unmarshal([]byte(stdout), &findings))

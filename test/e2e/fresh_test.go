@@ -124,7 +124,7 @@ func TestJobSeesEveryKindOfLeftoverIfTheyAreKept(t *testing.T) {
 func (s *scenario) volume() (folder, cluster string) {
 	s.needLab()
 	folder = "/run/" + s.pool
-	require.NoError(s, os.Mkdir(folder, 0o755))
+	require.NoError(s, os.Mkdir(folder, 0o750))
 	s.Cleanup(func() { assert.NoError(s, os.RemoveAll(folder)) })
 	return folder, `cluster: {workers: [], head: {rayStartParams: {num-cpus: "2"}}, volumes: [{name: own, hostPath: {path: ` + folder + `}}], volumeMounts: [{name: own, mountPath: /volume}]}`
 }
@@ -210,6 +210,17 @@ func TestModelOutlastsIdleTimeoutAndMaxAgeButNotItsRun(t *testing.T) {
 	used := s.clustersUsed(wf)
 	require.Len(t, used, 1)
 	s.awaitGone(clusterStub(used[0]))
+}
+
+func TestServerThatAStepHasStartedHoldsItsClusterForTheRun(t *testing.T) {
+	s := parallel(t)
+	step := func(name, entrypoint string) string {
+		return "  - name: " + name + "\n    plugin:\n      rayshare:\n" + indent(8, "entrypoint: "+entrypoint, "sharing: {idleTimeout: 0s}", "submitter: {mode: inline}", headOnly)
+	}
+	wf := s.submit("", "spec:\n  templates:\n  - {name: main, steps: [[{name: serve, template: serve}], [{name: ask, template: ask}]]}\n"+
+		step("serve", "setsid python -m http.server 18080 -d / >/dev/null 2>&1 & until nc -w 1 127.0.0.1 18080 </dev/null; do sleep 0.1; done")+
+		step("ask", "wget -qO- http://127.0.0.1:18080/etc/passwd"))
+	s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 }
 
 func TestStepAfterARestartOfTheHeadHasItsWorkers(t *testing.T) {

@@ -35,15 +35,6 @@ var (
 	leavesServe   = python("from ray import serve", `serve.run(serve.deployment(ray_actor_options={"num_cpus": 0.5})(type("Hello", (), {"__call__": lambda *_: "hi"})).bind(), name="hello")`)
 	leavesServers = python(`serve = lambda: subprocess.run("setsid python -m http.server 18080 >/dev/null 2>&1 </dev/null & until nc -w 1 127.0.0.1 18080 </dev/null; do sleep 0.1; done", shell=True, check=True).returncode`,
 		"serve(), ray.get(ray.remote(serve).remote())")
-	leavesAFork = python(`def daemon():
-    with socket.create_server(("", 18080)):
-        if not os.fork():
-            os.setsid()
-            if not os.fork():
-                time.sleep(600)
-            os._exit(0)
-        os.wait()
-ray.get(ray.remote(daemon).remote())`)
 
 	// probe needs the whole cluster, and reports all that it can see.
 	probe = python(`def look():

@@ -41,6 +41,14 @@ func (m *Manager) AwaitMemory(ctx context.Context, a *Attempt, cluster *rayv1.Ra
 		cluster.Name, node.Bytes(turn.Memory))}
 }
 
+// GiveUpPlace frees the memory that a head keeps for a step that leaves it. If that fails, the head does so two minutes later.
+func (m *Manager) GiveUpPlace(ctx context.Context, a *Attempt, visit string) {
+	if a.admitted && a.node != nil {
+		_, _ = a.node.Admit(ctx, a.ObjectName(), node.Admission{Run: visit})
+	}
+	a.admitted = false
+}
+
 // turnPoll makes a step ask for its turn as often as about a job of this age.
 const turnPoll = 5 * time.Second
 

@@ -84,8 +84,8 @@ func (w *walk) names(open *os.File) []string {
 func within(path string, work func(open *os.File, descriptor int)) {
 	descriptor, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err == nil {
-		open := os.NewFile(uintptr(descriptor), path) //nolint:gosec // it is not negative
-		defer open.Close()                            //nolint:errcheck // it was only read
+		open := os.NewFile(uintptr(descriptor), path)
+		defer open.Close() //nolint:errcheck // it was only read
 		work(open, descriptor)
 	}
 }

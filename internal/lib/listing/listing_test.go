@@ -40,7 +40,8 @@ func kinds(root string, changes []Change) map[string]Kind {
 
 func TestChangesAreThoseOfJobs(t *testing.T) {
 	root, outside := t.TempDir(), t.TempDir()
-	write(t, root, "lib/same", "lib/edited", "lib/gone", "lib/linked", "lib/shut/file", "was/file", "ray/log", "home/.cache/old", "home/.cache/python/module")
+	write(t, root, "lib/same", "lib/edited", "lib/gone", "lib/linked", "was/file", "ray/log", "home/.cache/old", "home/.cache/python/module")
+	require.NoError(t, os.Mkdir(root+"/lib/shut", 0o750))
 	l := Take(root, root+"/ray")
 	write(t, root, "set-up/done", "lib/set-up")
 	since := later(t)
@@ -48,7 +49,7 @@ func TestChangesAreThoseOfJobs(t *testing.T) {
 	write(t, root, "lib/edited", "lib/__pycache__/same.pyc", "ray/more", "home/.cache/new", "home/.cache/python/installed", "home/.cache/old", "new/deep/file", "set-up/job", "results/a/file", "results/b/file", "odd\xff")
 	write(t, outside, "file")
 	for _, err := range []error{
-		os.Remove(root + "/lib/gone"), os.Link(root+"/lib/linked", root+"/second-name"), os.Symlink(outside, root+"/link"), os.Chmod(root+"/lib/shut", 0o700),
+		os.Remove(root + "/lib/gone"), os.Link(root+"/lib/linked", root+"/second-name"), os.Symlink(outside, root+"/link"), os.Chmod(root+"/lib/shut", 0),
 		os.RemoveAll(root + "/was"), os.Symlink(outside, root+"/was"),
 	} {
 		require.NoError(t, err)

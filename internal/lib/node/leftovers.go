@@ -11,7 +11,7 @@ const RunKey = "rayshare.dev/visit"
 // Admission is a job's wish to start.
 type Admission struct {
 	Run string `json:"run"`
-	// Counted is set if the job is to wait until the head has the memory for it.
+	// Counted is set if the job is to wait until the head has the memory for it. Without it, the job gives up any place that it has.
 	Counted bool `json:"counted,omitempty"`
 }
 

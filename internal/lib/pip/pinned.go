@@ -9,6 +9,7 @@ import (
 var (
 	// digest matches a whole commit or checksum.
 	digest = regexp.MustCompile(`(?:^|[^a-zA-Z0-9])(?:[0-9a-f]{40}|[0-9a-f]{64})(?:[^a-zA-Z0-9]|$)`)
+	query  = regexp.MustCompile(`\?[^#]*`)
 	// exact matches a requirement for one version.
 	exact = regexp.MustCompile(`^[\w.-]+\s*(?:\[[^\]]*\])?\s*===?\s*[\w.!+-]+\s*(?:$|;|--)`)
 	// condaExact matches name==version and name=version=build. A single = is a prefix.
@@ -17,12 +18,12 @@ var (
 	findLinks = regexp.MustCompile(`^(?:-f|--find-links)`)
 )
 
-// HasDigest reports whether a URL or a path has a whole commit or checksum in it, past its host.
+// HasDigest reports whether a URL or a path has a whole commit or checksum in it, past its host. That in a query is a signature.
 func HasDigest(location string) bool {
 	if _, rest, isURL := strings.Cut(location, "://"); isURL {
 		_, location, _ = strings.Cut(rest, "/")
 	}
-	return digest.MatchString(location)
+	return digest.MatchString(query.ReplaceAllString(location, ""))
 }
 
 // Pinned reports whether a line means the same code whenever it is installed.

@@ -18,7 +18,7 @@ func TestPinned(t *testing.T) {
 	}
 	for _, line := range []string{
 		"torch", "torch>=2", "torch==2.*", "torch~=2.4", "a==1,>0 b", "git+https://example.com/a.git@main", "git+https://example.com/a.git@v1.2", "https://example.com/a-1.0-py3-none-any.whl",
-		"https://" + commit + "@example.com/a.whl", "-r https://example.com/requirements.txt", "-f /wheels", "--find-links=https://example.com", "-e /code/" + commit, "${PACKAGE}",
+		"https://" + commit + "@example.com/a.whl", "https://example.com/a.whl?token=" + commit, "-r https://example.com/requirements.txt", "-f /wheels", "--find-links=https://example.com", "-e /code/" + commit, "${PACKAGE}",
 	} {
 		assert.False(t, Pinned(line), line)
 	}

@@ -150,6 +150,11 @@ func (c Client) PlacementGroups(ctx context.Context, driver string) ([]Placement
 	return list[PlacementGroup](ctx, c, "placement_groups", maxItems, filter{"state", "!=", "REMOVED"}, filter{"creator_job_id", "=", driver})
 }
 
+// AllPlacementGroups is PlacementGroups for all drivers. It reports whether Ray has had too many to look at them all.
+func (c Client) AllPlacementGroups(ctx context.Context) (groups []PlacementGroup, cut bool, err error) {
+	return listSome[PlacementGroup](ctx, c, "placement_groups", maxItems, filter{"state", "!=", "REMOVED"})
+}
+
 // Tasks returns some thousands of the tasks that are in a state.
 func (c Client) Tasks(ctx context.Context, state string) ([]Task, error) {
 	return list[Task](ctx, c, "tasks", maxTasks, filter{"state", "=", state})

@@ -49,7 +49,10 @@ func (h *head) admitJob(id string, admission node.Admission) (turn node.Turn, er
 		used, limit = h.Memory()
 	}
 	err = h.withLive(id, func(j *headJob) error {
-		if h.join(j, admission.Run); !admission.Counted || limit == 0 || j.place.admitted {
+		if h.join(j, admission.Run); !admission.Counted {
+			j.place = place{}
+		}
+		if !admission.Counted || limit == 0 || j.place.admitted {
 			return nil
 		}
 		now := time.Now()

@@ -7,10 +7,9 @@ import (
 	"github.com/rayshare/rayshare/internal/lib/node"
 )
 
-// begin notes that a job acts on this node, in a worker or with 0 in Ray's own process. It returns once the job may change files.
-func (a *Agent) begin(hook node.Hook, worker int) {
+// prepareForJobs returns once a job may change this node's files.
+func (a *Agent) prepareForJobs() {
 	a.listFiles()
-	a.tracker.Begin(hook.Run, hook.Job, worker)
 	a.startAttending()
 }
 

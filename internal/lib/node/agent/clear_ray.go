@@ -31,13 +31,14 @@ type rayClearing struct {
 func (h *head) clearRay(ctx context.Context, order *node.Order, autoscales bool, findings *node.Findings) error {
 	var actors []rayjobs.Actor
 	var groups []rayjobs.PlacementGroup
+	var cut bool
 	var both errgroup.Group
 	both.Go(func() (err error) {
 		actors, err = h.Ray.AllActors(ctx)
 		return err
 	})
 	both.Go(func() (err error) {
-		groups, err = h.Ray.PlacementGroups(ctx, "")
+		groups, cut, err = h.Ray.AllPlacementGroups(ctx)
 		return err
 	})
 	if err := both.Wait(); err != nil {
@@ -71,6 +72,9 @@ func (h *head) clearRay(ctx context.Context, order *node.Order, autoscales bool,
 			_, err := c.settle(fmt.Sprintf("the detached placement group %.80q", group.Name), "", group.Driver, func() error { return c.gcs.RemovePlacementGroup(ctx, group.ID) })
 			errs = append(errs, err)
 		}
+	}
+	if cut && len(c.ended) > 0 {
+		c.doubt("it has had more placement groups than Ray can list")
 	}
 	c.settleTraces(autoscales)
 	for _, actor := range actors {
@@ -107,7 +111,7 @@ func (c *rayClearing) settle(what, run, driver string, remove func() error) (rem
 	}
 	if err := remove(); err != nil {
 		c.doubt("%s cannot be removed (%v); sharing.leftovers: keep would allow that", what, err)
-		return false, nil //nolint:nilerr // the findings have it
+		return false, nil
 	}
 	return true, nil
 }

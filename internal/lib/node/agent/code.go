@@ -40,7 +40,8 @@ func (a *Agent) Lease(ctx context.Context, wish Wish) (grant Grant, err error) {
 		}
 		wish.Variables[codestore.CodeVariable] = grant.Code
 	}
-	a.begin(wish.Hook, 0)
+	a.prepareForJobs()
+	a.tracker.BeginSetUp(wish.Run, wish.Lease)
 	grant.Folder, err = a.code.Lease(wish.Part)
 	return grant, a.disk.explain(err)
 }

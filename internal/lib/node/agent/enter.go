@@ -77,6 +77,7 @@ func (a *Agent) SocketHandler() http.Handler {
 	withLease := func(do func(string)) func(http.ResponseWriter, *http.Request) error {
 		return taking(func(_ *http.Request, lease string) error {
 			do(lease)
+			a.tracker.EndSetUp(lease)
 			return nil
 		})
 	}
@@ -121,7 +122,8 @@ func (a *Agent) Enter(ctx context.Context, entry Entry) (Outfit, error) {
 	if err != nil {
 		return Outfit{}, err
 	}
-	a.begin(entry.Hook, entry.Process)
+	a.prepareForJobs()
+	a.tracker.Begin(entry.Run, entry.Job, entry.Process)
 	variables := node.Variables{}
 	if !entry.OwnTemp {
 		variables["TMPDIR"] = []byte(a.jobFolder(j.id, "tmp"))

@@ -20,6 +20,7 @@ import (
 
 	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/node/agent"
+	"github.com/rayshare/rayshare/internal/lib/node/codestore"
 	"github.com/rayshare/rayshare/internal/lib/node/proc"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
@@ -85,6 +86,19 @@ func TestFileOfOverlappingRunsStaysUntilTheLastHasEnded(t *testing.T) {
 	assert.NoFileExists(t, c.nodes[1].Root+"/index.db")
 }
 
+func TestInstallationKeepsItsFilesWhenAnotherRunEnds(t *testing.T) {
+	c := newCluster(t, 0, withImage(t))
+	c.work(0, "ends")
+	_, err := c.nodes[0].Lease(t.Context(), agent.Wish{Part: codestore.Part{Hook: node.Hook{Job: "job", Run: "installs"}, Lease: "lease", Field: "conda", Value: []byte("{}")}})
+	require.NoError(t, err)
+	for range 10 {
+		c.survey()
+	}
+	write(t, c.nodes[0].Root, map[string]string{"tmp/unpacked": ""})
+	c.survey("ends")
+	assert.FileExists(t, c.nodes[0].Root+"/tmp/unpacked")
+}
+
 func TestRunOnAnotherNodeIsNoDoubt(t *testing.T) {
 	c := newCluster(t, 1, withImage(t))
 	c.work(0, "long")
@@ -128,7 +142,7 @@ func TestProcessThatHasDroppedItsEnvironmentGoesWithItsRunAlone(t *testing.T) {
 	c := newCluster(t, 0)
 	strays := map[string]proc.Process{}
 	for _, run := range []string{"a", "b"} {
-		// Ray gives its workers this title.
+		// Ray gives its workers this title. The stray stays the worker's child, since this test adopts no orphans.
 		worker := exec.CommandContext(t.Context(), "bash", "-c", `read -r; env -i setsid sleep 600 >/dev/null & echo $!; exec -a ray::IDLE sleep 600 >&-`)
 		in, _ := worker.StdinPipe()
 		out, _ := worker.StdoutPipe()
@@ -140,8 +154,9 @@ func TestProcessThatHasDroppedItsEnvironmentGoesWithItsRunAlone(t *testing.T) {
 		stray := proc.Find(id)
 		strays[run], strays["worker of "+run] = stray, proc.Find(worker.Process.Pid)
 		t.Cleanup(func() { stray.Kill(); _ = worker.Wait() })
-		c.eventually(func(t *assert.CollectT) { assert.Equal(t, `the process "sleep"`, c.survey().Left[run]) })
+		c.eventually(func(t *assert.CollectT) { assert.Equal(t, "ray::IDLE", strays["worker of "+run].Command()[0]) })
 	}
+	assert.Empty(t, c.survey().Left, "a job that is at work has left nothing")
 	assert.Empty(t, c.survey("a").Unclean)
 	for name, p := range strays {
 		assert.Equal(t, name == "a", p.Ended(), name)

@@ -146,6 +146,7 @@ func (n *namer) addFolder(top string) {
 	_ = filepath.WalkDir(top+"/", func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
+			return err
 		case entry.IsDir() && path != top+"/" && built.MatchString(entry.Name()):
 			return fs.SkipDir
 		case !entry.IsDir():

@@ -80,7 +80,8 @@ func TestFilesThatAListNamesGoByTheirContents(t *testing.T) {
 		}
 		assert.Len(t, folders, 2, line)
 	}
-	assert.NotEqual(t, use("run", "-e $"), use("run", "-e $"), "it refers to the job's own folder")
+	first := use("run", "-e $")
+	assert.NotEqual(t, first, use("run", "-e $"), "it refers to the job's own folder")
 
 	f.write("loop.txt", "-r loop.txt\n-r loop.txt")
 	loop := `{"packages": ["-r ${` + CodeVariable + `}/loop.txt"]}`

@@ -23,6 +23,8 @@ type process struct {
 	orphan bool
 	// rays is set if Ray ends it. Killing a worker that is still starting would hold up other jobs until Ray's timeout.
 	rays bool
+	// atWork is set for a worker and all below it, such as a driver.
+	atWork bool
 	// watcher is set for the shell by which Ray ends a driver. It outlives the job by a second.
 	watcher bool
 }
@@ -38,12 +40,12 @@ func (t *Tracker) processes() (all []process) {
 	tree := proc.ReadTree()
 	var visit func(p proc.Process, parent process, starting bool)
 	visit = func(p proc.Process, parent process, starting bool) {
-		own := process{Process: p, job: cmp.Or(t.jobs[p.Mark()], parent.job), rays: starting}
+		own := process{Process: p, job: cmp.Or(t.jobs[p.Mark()], parent.job), rays: starting, atWork: parent.atWork}
 		own.orphan = own.job == nil && (parent.orphan || parent.ID == 0 && t.Alone && p.Started().After(t.first))
 		if own.job != nil || own.orphan {
 			command := strings.Join(p.Command(), " ")
 			if own.job != nil && slices.Contains(own.job.workers, p) {
-				own.rays, starting = true, !strings.HasPrefix(command, "ray::")
+				own.rays, own.atWork, starting = true, true, !strings.HasPrefix(command, "ray::")
 			}
 			own.watcher = parent.watcher || strings.Contains(command, "-c while kill -s 0 ")
 			// That of a job which is no step's has work to do.
@@ -90,7 +92,7 @@ func (s *survey) noteProcesses() (written []string) {
 			s.judge(p.String(), s.blame(p.Started(), p.Started()), orKeep)
 		case p.job == nil:
 			written = append(written, p.Writing()...)
-		case !p.rays && !p.watcher && !p.job.run.ended:
+		case !p.atWork && !p.watcher && !p.job.run.ended:
 			s.Note(p.job.run.id, p.String())
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/listing"
@@ -150,7 +149,7 @@ func (s *survey) blameFile(change listing.Change) (b blame) {
 	}
 	from := change.Born
 	if change.Kind > listing.Parent {
-		from = time.Time{}
+		from = change.At
 	}
 	return s.blame(from, change.At)
 }

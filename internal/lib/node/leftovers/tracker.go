@@ -44,7 +44,9 @@ type run struct {
 	id string
 	// spans are when it has had processes here.
 	spans []span
-	ended bool
+	// setUps are the leases for which Ray is installing something, in processes that have no mark.
+	setUps []string
+	ended  bool
 }
 
 // span has no end while it lasts.
@@ -70,10 +72,24 @@ func (t *Tracker) List(python string, rays ...string) {
 	})
 }
 
-// Begin notes that a job is about to act here: in a worker of Ray's with this ID, or with 0 in Ray's own process.
-func (t *Tracker) Begin(runID, jobID string, worker int) {
+// BeginSetUp notes that Ray is about to download or install code for a run, until EndSetUp.
+func (t *Tracker) BeginSetUp(runID, lease string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	r := t.arrive(runID)
+	r.setUps = append(r.setUps, lease)
+}
+
+// EndSetUp may be repeated.
+func (t *Tracker) EndSetUp(lease string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, r := range t.runs {
+		r.setUps = slices.DeleteFunc(r.setUps, func(other string) bool { return other == lease })
+	}
+}
+
+func (t *Tracker) arrive(runID string) *run {
 	now := time.Now().Add(-clockLag)
 	if t.runs == nil {
 		t.first, t.runs, t.jobs = now, map[string]*run{}, map[int64]*job{}
@@ -85,6 +101,14 @@ func (t *Tracker) Begin(runID, jobID string, worker int) {
 	if !r.present() {
 		r.spans = append(r.spans, span{from: now})
 	}
+	return r
+}
+
+// Begin notes that a job is about to act here, in a worker of Ray's with this ID.
+func (t *Tracker) Begin(runID, jobID string, worker int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r := t.arrive(runID)
 	if p := proc.Find(worker); p.ID != 0 {
 		mark := t.markOf(jobID, r)
 		t.jobs[mark].workers = append(slices.DeleteFunc(t.jobs[mark].workers, proc.Process.Ended), p)
@@ -134,7 +158,7 @@ func (t *Tracker) Tick() map[string]int64 {
 		}
 	}
 	for _, r := range t.runs {
-		if !present[r] {
+		if !present[r] && len(r.setUps) == 0 {
 			r.leave()
 		}
 	}

@@ -99,8 +99,8 @@ class Setup(RuntimeEnvPlugin):
             if grant["folder"] not in self.places:
                 self.places[grant["folder"]] = Place(field, grant["folder"])
             place = self.places[grant["folder"]]
-            # pip and uv take their variables from this, and conda from the process.
-            part = RuntimeEnv.deserialize(json.dumps({"env_vars": variables, field: [value] if field == "py_modules" else value}))
+            # pip and uv take their variables from this, and conda from the process. In /tmp, their files could be any run's.
+            part = RuntimeEnv.deserialize(json.dumps({"env_vars": {"TMPDIR": grant["folder"], **variables}, field: [value] if field == "py_modules" else value}))
             if field == "conda" and CODE_VARIABLE in variables:
                 os.environ[CODE_VARIABLE] = variables[CODE_VARIABLE]
             await place.set_up(part, context, logger)
