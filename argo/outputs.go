@@ -13,12 +13,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/argo/artifacts"
+	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/lib/kube"
 )
 
 // exportOutputs writes to the workflow what Argo does for a pod as soon as it ends: the outputs that have a globalName,
 // and the artifacts for artifact GC. For a plugin node it does the first only at the end of a DAG, and the second never.
-func exportOutputs(ctx context.Context, c client.Client, cached *wfv1.Workflow, results map[string]*wfv1.NodeResult) error {
+func exportOutputs(ctx context.Context, c client.Client, cached *wfv1.Workflow, results map[string]*wfv1.NodeResult, stored map[string][]executor.Artifact) error {
 	var globals wfv1.Outputs
 	collected := map[string]wfv1.Artifacts{}
 	for id, result := range results {
@@ -36,8 +37,14 @@ func exportOutputs(ctx context.Context, c client.Client, cached *wfv1.Workflow, 
 				globals.Artifacts = append(globals.Artifacts, artifact)
 			}
 		}
-		if found := artifacts.ToCollect(cached, result.Outputs.Artifacts); len(found) > 0 {
+		found, spared := artifacts.ToCollect(cached, result.Outputs.Artifacts, stored[id])
+		if len(found) > 0 {
 			collected[id] = found
+		}
+		if len(spared) > 0 {
+			noted := *result
+			noted.Message += fmt.Sprintf("\nArtifact GC will not delete %q: others' files may lie under the same key, and its own are unknown or too many to list. Give it no key, or an archive.", spared)
+			results[id] = &noted
 		}
 	}
 	if !globals.HasOutputs() && len(collected) == 0 {

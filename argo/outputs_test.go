@@ -20,7 +20,7 @@ func TestArtifactGCFindsANodesArtifactsOrItsMessageSaysNot(t *testing.T) {
 	outputs := &wfv1.Outputs{Artifacts: wfv1.Artifacts{{Name: "model", GlobalName: "best"}, {Name: "kept", ArtifactGC: &wfv1.ArtifactGC{Strategy: wfv1.ArtifactGCNever}}}}
 	results := map[string]*wfv1.NodeResult{"listed": {Outputs: outputs}, "offloaded": {Outputs: outputs}}
 	for range 2 {
-		require.NoError(t, exportOutputs(t.Context(), testenv.API, a.wf, results))
+		require.NoError(t, exportOutputs(t.Context(), testenv.API, a.wf, results, nil))
 	}
 	require.NoError(t, testenv.API.Get(t.Context(), a.plugin.Workflow, a.wf))
 	children := a.wf.Status.Nodes["listed"].Children

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -76,7 +77,11 @@ func (w *statusWriter) write(ctx context.Context, wf *wfv1.Workflow, taskSet *wf
 		return nil, earliest(batch.later, due), nil
 	}
 	// These come first, so that the steps after a node find them.
-	if err := exportOutputs(ctx, w.client, wf, batch.results); err != nil {
+	stored := map[string][]executor.Artifact{}
+	for _, n := range batch.reported {
+		stored[n.step.Holder.Step] = n.status.Outputs.Artifacts
+	}
+	if err := exportOutputs(ctx, w.client, wf, batch.results, stored); err != nil {
 		return nil, time.Time{}, err
 	}
 	// Argo copies a status onto its node even if that has ended, and an unknown node blocks all

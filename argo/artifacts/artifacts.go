@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"regexp"
 	"strings"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
@@ -17,6 +18,8 @@ import (
 
 // logName is the artifact that Argo's UI shows as a step's log.
 const logName = "main-logs"
+
+var podVariable = regexp.MustCompile(`\{\{\s*pod\.name\s*\}\}`)
 
 var errNoRepository = errors.New("the workflow has no artifact repository; configure one for Argo, or give the template an archiveLocation")
 
@@ -128,6 +131,8 @@ func (p *placer) input(input wfv1.Artifact) executor.Artifact {
 
 func (p *placer) output(output wfv1.Artifact, file string) executor.Artifact {
 	placed := executor.Artifact{Name: output.Name, Path: output.Path, Optional: output.Optional}
+	placed.Exclusive = p.isExclusive(output)
+	placed.Listed = !placed.Exclusive && output.GetArchive().None != nil && output.Path != "" && isCollected(p.Workflow, output)
 	direct := *output.DeepCopy()
 	direct.Archive = notArchived()
 	// "argo retry" keeps a node's ID, and a job that adds files to a folder would mix them with the last attempt's.
@@ -144,6 +149,16 @@ func (p *placer) output(output wfv1.Artifact, file string) executor.Artifact {
 		placed.Reference = &executor.ArtifactReference{URI: uriOf(whole), Location: encode(direct)}
 	}
 	return placed
+}
+
+// isExclusive reports whether an output goes into a folder that is named after its node.
+func (p *placer) isExclusive(output wfv1.Artifact) bool {
+	own, _ := output.GetKey()
+	var folder string
+	if kind, err := p.location.Get(); err == nil {
+		folder, _ = kind.GetKey()
+	}
+	return own == "" && podVariable.MatchString(folder)
 }
 
 // place gives an output its key, and returns its whole location.

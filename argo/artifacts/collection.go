@@ -1,32 +1,59 @@
 package artifacts
 
 import (
+	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rayshare/rayshare/executor"
 )
 
 const collectionSuffix = ".artifactGC"
 
-// ToCollect returns the outputs that a workflow's artifactGC applies to.
-func ToCollect(wf *wfv1.Workflow, outputs wfv1.Artifacts) (collected wfv1.Artifacts) {
+func isCollected(wf *wfv1.Workflow, output wfv1.Artifact) bool {
 	effective := &wfv1.Workflow{Spec: wfv1.WorkflowSpec{ArtifactGC: wf.GetExecSpec().ArtifactGC}}
+	return effective.GetArtifactGCStrategy(&output) != wfv1.ArtifactGCNever
+}
+
+// ToCollect returns what artifact GC may delete of a node's outputs, and the names of those that it has to spare. stored says more of each, if the node's job has run.
+// Argo deletes all under a key that ends in a slash in S3, and under any in Azure. So unless a folder is the node's alone, it gets each file by itself.
+func ToCollect(wf *wfv1.Workflow, outputs wfv1.Artifacts, stored []executor.Artifact) (collected wfv1.Artifacts, spared []string) {
 	for _, output := range outputs {
-		if effective.GetArtifactGCStrategy(&output) == wfv1.ArtifactGCNever {
+		if !isCollected(wf, output) {
 			continue
 		}
-		output.GlobalName = ""
-		collected = append(collected, output)
-		// Argo deletes a folder in S3 only by a key that ends in a slash, and which of the two this is, is not known here.
-		if output.S3 != nil && output.GetArchive().None != nil && output.Name != logName && !strings.HasSuffix(output.S3.Key, "/") {
-			folder := output.DeepCopy()
-			folder.Name, folder.S3.Key = output.Name+"-folder", output.S3.Key+"/"
-			collected = append(collected, *folder)
+		var known executor.Artifact
+		if i := slices.IndexFunc(stored, func(a executor.Artifact) bool { return a.Name == output.Name }); i >= 0 {
+			known = stored[i]
+		}
+		key, _ := output.GetKey()
+		add := func(suffix, key string) {
+			one := output.DeepCopy()
+			if one.Name, one.GlobalName = output.Name+suffix, ""; suffix == "" || one.SetKey(key) == nil {
+				collected = append(collected, *one)
+			}
+		}
+		switch single := output.GetArchive().None == nil || output.Name == logName || slices.Equal(known.Files, []string{"."}); {
+		case single && !strings.HasSuffix(key, "/"):
+			add("", key)
+		case known.Exclusive:
+			// It is not known here whether this is a file or a folder.
+			if add("", key); output.S3 != nil {
+				add("-folder", key+"/")
+			}
+		case !single && len(known.Files) > 0:
+			for i, file := range known.Files {
+				add("-"+strconv.Itoa(i), path.Join(key, file))
+			}
+		default:
+			spared = append(spared, output.Name)
 		}
 	}
-	return collected
+	return collected, spared
 }
 
 // ShowToCollector lets Argo's artifact GC find the artifacts of a node, and reports whether the workflow lists that node.

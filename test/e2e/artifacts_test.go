@@ -18,6 +18,7 @@ import (
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func TestPipelineExampleInArgoKeepsItsCredentialsHidden(t *testing.T) {
@@ -289,4 +290,26 @@ spec:
 	s.awaitGone(wf)
 	// As with a container, Argo forgets the attempt that "argo retry" has removed and not run again.
 	assert.Len(t, s.storedKeys(wf), 1)
+}
+
+func TestArtifactGCTakesOnlyTheStepsOwnFilesFromASharedFolder(t *testing.T) {
+	s := parallel(t)
+	s.putText("week/theirs", "another team's")
+	wf := s.submit(commonPool, `
+spec:
+  artifactGC: {strategy: OnWorkflowCompletion, serviceAccountName: workflow}
+  templates:
+  - name: main
+    plugin: {rayshare: {entrypoint: "mkdir -p report/more && touch report/ours report/more/ours"}}
+    outputs:
+      artifacts:
+      - {name: shared, path: report, archive: {none: {}}, s3: {key: $POOL/week}}
+      - {name: own, path: report, archive: {none: {}}}
+`)
+	s.awaitEnd(wf, wfv1.WorkflowSucceeded)
+	s.eventually("only the other team's file is left", func(c *assert.CollectT) {
+		assert.Equal(c, []string{s.pool + "/week/theirs"}, s.storedKeys(&wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Name: s.pool}}))
+		assert.Empty(c, s.storedKeys(wf))
+	})
+	s.awaitWorkflow(wf, "has been collected", func(c *assert.CollectT, current *wfv1.Workflow) { assert.Empty(c, current.Finalizers) })
 }

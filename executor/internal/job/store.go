@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,6 +16,8 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/artifact"
+	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -26,6 +29,8 @@ const (
 	MoverTimeout = 5 * time.Minute
 	// moverPods is how many pods KubeRay's Job tries.
 	moverPods = 3
+	// maxListedBytes leaves a record room for its outputs and its log.
+	maxListedBytes = 128 << 10
 )
 
 // Store returns nil once the files of an ended job are stored, or never will be, and the record has its verdict.
@@ -134,7 +139,33 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 	default:
 		verdict.Message += "\nAlso, " + problem
 	}
-	return m.Close(ctx, a, verdict, func(r *record.Record) { r.StoredArtifacts = stored })
+	listed := m.storedFiles(ctx, a, stored)
+	return m.Close(ctx, a, verdict, func(r *record.Record) { r.StoredArtifacts, r.StoredFiles = stored, listed })
+}
+
+// storedFiles asks the node agent, since a submitter's report has no room for names. What is missing here, the engine says that it lacks.
+func (m *Manager) storedFiles(ctx context.Context, a *Attempt, stored []string) map[string][]string {
+	if a.Artifacts == nil {
+		return nil
+	}
+	outputs := artifact.Copied(a.Artifacts.Outputs)
+	wanted := func(output artifact.Artifact) bool { return output.Listed && slices.Contains(stored, output.Name) }
+	if !slices.ContainsFunc(outputs, wanted) {
+		return nil
+	}
+	agent, err := m.nodeAgent(ctx, a)
+	if err != nil {
+		return nil
+	}
+	agent.Patience = lookTimeout
+	sealed, _ := agent.Seal(ctx, a.ObjectName(), len(outputs), &node.Meter{})
+	listed, room := map[string][]string{}, maxListedBytes
+	for i, output := range sealed {
+		if size := len(strings.Join(output.Files, "   ")); wanted(outputs[i]) && size <= room {
+			listed[outputs[i].Name], room = output.Files, room-size
+		}
+	}
+	return listed
 }
 
 // stopStoring is Stop for a step whose job has ended. What is stored already is reported, or artifact GC would miss it.

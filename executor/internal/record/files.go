@@ -93,6 +93,9 @@ func (r *Record) storedArtifacts() []artifact.Artifact {
 		return nil
 	}
 	all := slices.Clone(r.Artifacts.Outputs)
+	for i := range all {
+		all[i].Files = r.StoredFiles[all[i].Name]
+	}
 	if r.Artifacts.Log != nil {
 		all = append(all, *r.Artifacts.Log)
 	}

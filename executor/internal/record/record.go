@@ -135,6 +135,8 @@ type Record struct {
 	// Storing is the verdict of a job that has ended, while its files are stored. StoredArtifacts comes with the step's.
 	Storing         *result.Verdict `json:"storing,omitempty"`
 	StoredArtifacts []string        `json:"storedArtifacts,omitempty"`
+	// StoredFiles has the files of those that are Listed.
+	StoredFiles map[string][]string `json:"storedFiles,omitempty"`
 	// FilesLost is set if the cluster is lost meanwhile. A submitter that still waits for Ray then gives up.
 	FilesLost bool `json:"filesLost,omitempty"`
 	// Stopping is the verdict that the step gets once its job is stopped.

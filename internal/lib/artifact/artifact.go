@@ -41,6 +41,11 @@ type Artifact struct {
 	Location json.RawMessage `json:"location,omitempty"`
 	// Reference is the artifact as the job would use it itself, if it can. In a Set that Choose has returned, it does.
 	Reference *Reference `json:"reference,omitempty"`
+	// Exclusive is set if nothing else can lie under an output's key.
+	Exclusive bool `json:"exclusive,omitempty"`
+	// Listed is set if the engine has to know an output's Files. Those are known once it is stored, unless they are too many. A single file is ".".
+	Listed bool     `json:"listed,omitempty"`
+	Files  []string `json:"-"`
 	// Problem, if set, says why the engine cannot place the artifact, and what to do.
 	Problem string `json:"-"`
 }

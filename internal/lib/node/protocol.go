@@ -213,11 +213,16 @@ type Seal struct {
 	Outputs  []Output `json:"outputs,omitempty"`
 }
 
+// MaxListed bounds the names of an Output, which an engine may have to store.
+const MaxListed = 1000
+
 // Output is what has come of one output path.
 type Output struct {
 	// Size is that of its pack, or 0 if the job has left nothing there. Bytes is that of its files.
 	Size  int64 `json:"size"`
 	Bytes int64 `json:"bytes"`
+	// Files has their names, unless there are more than MaxListed.
+	Files []string `json:"files,omitempty"`
 	// Problem is set if it may not be what the job has written, and Conflict if the job is to blame.
 	Problem  string `json:"problem,omitempty"`
 	Conflict bool   `json:"conflict,omitempty"`

@@ -121,10 +121,21 @@ func (h *head) merge(id string, spec node.Job, changes []files.Changes, doubt st
 			if layouts[i], err = files.NewLayout(entries); err != nil {
 				return nil, nil, err
 			}
-			outputs[i].Size, outputs[i].Bytes = layouts[i].Size(), files.TotalSize(entries)
+			outputs[i].Size, outputs[i].Bytes, outputs[i].Files = layouts[i].Size(), files.TotalSize(entries), fileNames(entries)
 		}
 	}
 	return outputs, layouts, nil
+}
+
+func fileNames(entries []files.Entry) (names []string) {
+	for _, entry := range entries {
+		if entry.IsFile() {
+			if names = append(names, entry.Name); len(names) > node.MaxListed {
+				return nil
+			}
+		}
+	}
+	return names
 }
 
 // touches reports whether name is one of the paths, or lies above or below one.
