@@ -3,6 +3,7 @@ package argo
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"regexp"
 	"strconv"
 	"time"
@@ -75,18 +76,22 @@ func resultOf(status executor.Status, declared []wfv1.Parameter) *wfv1.NodeResul
 	}
 	// In a loop, a result that is not JSON would make an error of the whole workflow.
 	outputs := &wfv1.Outputs{Result: new(status.Outputs.JSON()), Artifacts: artifacts.Decode(status.Outputs.Artifacts)}
+	var empty []string
 	for _, parameter := range declared {
 		value := fallbackOf(parameter)
 		if text, found := status.Outputs.Lookup(parameter.Name); found && parameter.Value == nil {
 			value = wfv1.AnyStringPtr(text)
 		}
-		if value != nil {
-			outputs.Parameters = append(outputs.Parameters, wfv1.Parameter{Name: parameter.Name, GlobalName: parameter.GlobalName, Value: value})
+		// Argo would wait for ever with a later step that reads an output which its node lacks.
+		if value == nil {
+			value, empty = wfv1.AnyStringPtr(""), append(empty, parameter.Name)
 		}
+		outputs.Parameters = append(outputs.Parameters, wfv1.Parameter{Name: parameter.Name, GlobalName: parameter.GlobalName, Value: value})
 	}
-	if status.ExitCode != nil {
-		outputs.ExitCode = new(strconv.Itoa(*status.ExitCode))
+	if len(empty) > 0 {
+		status.Message += fmt.Sprintf("\nIt has no value for the outputs %q, so they are empty.", empty)
 	}
+	outputs.ExitCode = new(strconv.Itoa(status.Code()))
 	return &wfv1.NodeResult{Phase: wfv1.NodePhase(status.Phase), Message: status.Message, Outputs: outputs}
 }
 

@@ -38,6 +38,15 @@ func TestDeclaredOutputsAreFilled(t *testing.T) {
 	assert.Equal(t, []string{"name", "shards", "lr", "ray-cluster"}, step.RequiredOutputs)
 }
 
+func TestStepThatHasNotSucceededLeavesNothingToWaitFor(t *testing.T) {
+	for phase, code := range map[executor.Phase]string{executor.Failed: "1", executor.Error: "125"} {
+		result := resultOf(executor.Status{Phase: phase, Outputs: executor.Outputs{Object: []byte(`{"score":0.4}`)}}, []wfv1.Parameter{{Name: "score"}, {Name: "model"}})
+		assert.Equal(t, []wfv1.Parameter{{Name: "score", Value: wfv1.AnyStringPtr("0.4")}, {Name: "model", Value: wfv1.AnyStringPtr("")}}, result.Outputs.Parameters)
+		assert.Equal(t, code, *result.Outputs.ExitCode)
+		assert.Contains(t, result.Message, `no value for the outputs ["model"]`)
+	}
+}
+
 func TestTheShorterLimitCounts(t *testing.T) {
 	assert.Zero(t, timeoutOf(&wfv1.Template{}))
 	assert.Equal(t, 90*time.Second, timeoutOf(&wfv1.Template{Timeout: "2m", ActiveDeadlineSeconds: new(intstr.FromString("90"))}))

@@ -206,6 +206,6 @@ func TestExitCodes(t *testing.T) {
 		1:   {Phase: executor.Failed, ExitCode: new(0)},
 		125: {Phase: executor.Error, ExitCode: new(0)},
 	} {
-		assert.Equal(t, expected, exitCodeOf(status))
+		assert.Equal(t, expected, status.Code())
 	}
 }

@@ -20,13 +20,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/internal/engines"
 	"github.com/rayshare/rayshare/internal/lib/strict"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 )
 
-// exitInfrastructure is what container runtimes use for their own failures, so jobs rarely do.
-const exitInfrastructure = 125
+const exitInfrastructure = api.ExitInfrastructure
 
 type runFlags struct {
 	stepFlags
@@ -134,7 +134,7 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	if say(status); status.Phase == executor.Succeeded {
 		return nil
 	}
-	return &exitError{code: exitCodeOf(status)}
+	return &exitError{code: status.Code()}
 }
 
 // enterDirectory returns the file for --outputs, or nil. That is emptied at once, so that nobody takes an earlier run's
@@ -199,18 +199,4 @@ func (f *runFlags) describe(ctx context.Context, t *engines.Host, container engi
 	step, err = container.Step(name, source, args)
 	step.RunLabels = labels.Merge(step.RunLabels, f.labels)
 	return run, step, err
-}
-
-func exitCodeOf(status executor.Status) int {
-	switch code := status.ExitCode; {
-	case status.Phase == executor.Error:
-		return exitInfrastructure
-	case code == nil || *code == 0:
-		return 1
-	case *code < 0:
-		// Ray gives the negated number of the signal that ended the job; shells add 128.
-		return 128 - *code
-	default:
-		return *code
-	}
 }

@@ -95,3 +95,23 @@ type Status struct {
 
 // Ownerless reports whether the run has no object in Kubernetes, as one from a terminal.
 func (r Run) Ownerless() bool { return r.APIVersion == "" }
+
+// ExitInfrastructure is what container runtimes use for their own failures, so jobs rarely do.
+const ExitInfrastructure = 125
+
+// Code returns the exit code of a step that has ended, also if its job has none.
+func (s Status) Code() int {
+	switch code := s.ExitCode; {
+	case s.Phase == Succeeded:
+		return 0
+	case s.Phase == Error:
+		return ExitInfrastructure
+	case code == nil || *code == 0:
+		return 1
+	case *code < 0:
+		// A stored verdict may have Ray's negated signal.
+		return 128 - *code
+	default:
+		return *code
+	}
+}

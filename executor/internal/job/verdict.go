@@ -19,9 +19,10 @@ const (
 	// OutputsTimeout is how long a step tries to fetch the outputs of a job that has succeeded.
 	OutputsTimeout = time.Minute
 	// MessageBytes bounds the log in a message, which goes into the engine's objects once for each step.
-	MessageBytes = 1500
-	messageLines = 10
-	sigkill      = 9
+	MessageBytes      = 1500
+	messageLines      = 10
+	signalled, killed = 128, 137
+	lowOnMemory       = "low on memory"
 )
 
 // Conclude stores the verdict, log tail and outputs of an ended job. A step with files gets to Storing first. With
@@ -34,7 +35,7 @@ func (m *Manager) Conclude(ctx context.Context, a *Attempt, job rayjobs.Job, ret
 	var outputs json.RawMessage
 	var outputsErr error
 	var fetching sync.WaitGroup
-	if job.Status == rayjobs.Succeeded {
+	if job.Status == rayjobs.Succeeded || job.DriverNode != "" && (job.ExitCode != nil || job.Status == rayjobs.Stopped) {
 		fetching.Go(func() { outputs, outputsErr = fetchOutputs(ctx, ray, job) })
 	}
 	var left string
@@ -67,6 +68,9 @@ func (m *Manager) Conclude(ctx context.Context, a *Attempt, job rayjobs.Job, ret
 		}
 	}
 	switch {
+	case outputsErr != nil && job.Status != rayjobs.Succeeded:
+		// That is no reason to hold back a failure, after which a job may have written half of them.
+		verdict.Message += fmt.Sprintf("\nAlso, it has no outputs: %v", outputsErr)
 	case result.Is[*badOutputsError](outputsErr):
 		verdict.Phase, verdict.Message = api.Failed, fmt.Sprintf("job %s succeeded, but %v", job.ID, outputsErr)
 	case outputsErr != nil && retry && !a.outputsFailing.Lasted(OutputsTimeout):
@@ -129,9 +133,13 @@ func judge(r *record.Record, job rayjobs.Job, logTail string) result.Verdict {
 	case job.Status == rayjobs.Stopped:
 		verdict.Message = fmt.Sprintf("job %s was stopped by somebody else, on Ray or by deleting its RayJob", job.ID)
 	case job.ExitCode != nil:
-		verdict.Message = fmt.Sprintf("job %s failed with exit code %d (%s)", job.ID, *job.ExitCode, cmp.Or(job.ErrorType, string(job.Status)))
-		// Ray gives the negated signal if the entrypoint's shell was killed, and the shell adds 128 if its child was.
-		if code := *job.ExitCode; code == -sigkill || code == 128+sigkill {
+		// Ray gives the negated signal if the entrypoint's shell was killed. A shell, and so a container, adds 128.
+		code := *job.ExitCode
+		if code < 0 {
+			code = signalled - code
+		}
+		verdict.ExitCode, verdict.Message = &code, fmt.Sprintf("job %s failed with exit code %d (%s)", job.ID, code, cmp.Or(job.ErrorType, string(job.Status)))
+		if code == killed {
 			verdict.Message += ": it was killed, most likely for running out of memory"
 		}
 		if logTail == "" {
@@ -140,6 +148,9 @@ func judge(r *record.Record, job rayjobs.Job, logTail string) result.Verdict {
 	default:
 		if !ownFault(job) {
 			verdict.Phase = api.Error
+		} else if strings.Contains(job.Message, lowOnMemory) {
+			// Ray has killed it before the kernel would.
+			verdict.ExitCode = new(killed)
 		}
 		verdict.Message = fmt.Sprintf("job %s failed (%s): %s", job.ID, cmp.Or(job.ErrorType, string(job.Status)), excerpt(job.Message))
 	}
@@ -160,7 +171,7 @@ func ownFault(job rayjobs.Job) bool {
 		// This is where Ray checks the runtime environment and the driver's resources.
 		return strings.Contains(job.Message, "ValueError") || strings.Contains(job.Message, "TypeError")
 	}
-	return strings.HasPrefix(job.Message, "runtime_env setup failed") || strings.Contains(job.Message, "low on memory")
+	return strings.HasPrefix(job.Message, "runtime_env setup failed") || strings.Contains(job.Message, lowOnMemory)
 }
 
 func lastLines(text string) string {
