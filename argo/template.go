@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/rayshare/rayshare/argo/artifacts"
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -46,7 +49,12 @@ func stepOf(wf *wfv1.Workflow, holder sharing.Holder, template *wfv1.Template) (
 			required = append(required, parameter.Name)
 		}
 	}
+	pods := ptr.Deref(wf.GetExecSpec().PodMetadata, wfv1.Metadata{})
+	// The submitter is part of a cluster that Kueue has admitted.
+	moverLabels := maps.Clone(pods.Labels)
+	maps.DeleteFunc(moverLabels, func(key, _ string) bool { return strings.HasPrefix(key, "kueue.x-k8s.io/") })
 	return executor.Step{
+		MoverMetadata:   spec.ClusterMetadata{Labels: moverLabels, Annotations: pods.Annotations},
 		RequiredOutputs: required,
 		Holder:          holder, Name: cmp.Or(template.Name, holder.Step), RunLabels: wf.Labels,
 		Source: executor.Source{Text: text, FromEngine: true}, Timeout: timeoutOf(template),

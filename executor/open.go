@@ -76,6 +76,9 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, er
 		Version: record.Version, Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.Now(), Step: effective,
 		DashboardURL: platform.DashboardURL, Artifacts: artifacts, RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
 	}
+	if artifacts.NeedsStore() {
+		r.MoverMetadata = step.MoverMetadata
+	}
 	if err := cmp.Or(r.Step.RuntimeEnv.ReadLocalFiles(), r.Step.CheckSurroundings()); err != nil {
 		return nil, err
 	}

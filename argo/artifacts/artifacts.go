@@ -19,7 +19,11 @@ import (
 // logName is the artifact that Argo's UI shows as a step's log.
 const logName = "main-logs"
 
-var podVariable = regexp.MustCompile(`\{\{\s*pod\.name\s*\}\}`)
+// PodVariable matches what Argo fills in only for a pod. It may stand in a repository's keyFormat, but not in a plugin template.
+var PodVariable = regexp.MustCompile(`\{\{\s*pod\.name\s*\}\}`)
+
+// PodName stands for that in the key of a step's output.
+const PodName = "$(pod.name)"
 
 var errNoRepository = errors.New("the workflow has no artifact repository; configure one for Argo, or give the template an archiveLocation")
 
@@ -158,7 +162,7 @@ func (p *placer) isExclusive(output wfv1.Artifact) bool {
 	if kind, err := p.location.Get(); err == nil {
 		folder, _ = kind.GetKey()
 	}
-	return own == "" && podVariable.MatchString(folder)
+	return own == "" && PodVariable.MatchString(folder)
 }
 
 // place gives an output its key, and returns its whole location.
@@ -182,9 +186,9 @@ func (p *placer) place(output *wfv1.Artifact, file string) (wfv1.ArtifactLocatio
 	for _, parameter := range p.Template.Inputs.Parameters {
 		more["inputs.parameters."+parameter.Name] = ptr.Deref(parameter.Value, "").String()
 	}
-	filled, err := p.FillIn(key, more)
+	filled, err := p.FillIn(strings.ReplaceAll(key, PodName, p.podName()), more)
 	if err == nil && strings.Contains(filled, "{{") {
-		err = fmt.Errorf("its key %q has a variable that a Ray step does not know; use workflow.*, inputs.parameters.* and pod.name", filled)
+		err = fmt.Errorf("its key %q has a variable that a Ray step does not know; use workflow.*, inputs.parameters.* and %s", filled, PodName)
 	}
 	if own, _ := output.GetKey(); err == nil && own != filled {
 		err = output.SetKey(filled)

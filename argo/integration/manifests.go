@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/rayshare/rayshare/argo"
+	"github.com/rayshare/rayshare/argo/artifacts"
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/engines"
 	"github.com/rayshare/rayshare/internal/lib/strict"
@@ -71,7 +72,11 @@ func finder() func(*yaml.Node) (engines.FoundStep, bool) {
 	}
 }
 
-const fieldsBelowKey = "the step's fields go below rayshare"
+const (
+	fieldsBelowKey = "the step's fields go below rayshare"
+	// Hera 5.18's model of a plugin drops the fields that it does not declare.
+	emptyPlugin = "is empty, so no plugin will run it; with Hera, pass a subclass of hera.workflows.models.Plugin that declares the field rayshare: dict"
+)
 
 func stepIn(template *yaml.Node) (engines.FoundStep, bool) {
 	step, keys := engines.FoundStep{Draft: executor.Draft{Parameter: argo.Parameter, ParsedByEngine: true}}, 0
@@ -93,17 +98,27 @@ func stepIn(template *yaml.Node) (engines.FoundStep, bool) {
 			step.Warnings = append(step.Warnings, key+": is ignored beside plugin; "+fieldsBelowKey)
 		}
 	}
+	for _, side := range []string{"inputs", "outputs"} {
+		for _, item := range yamlnode.Items(yamlnode.Get(template, side, "artifacts")) {
+			yamlnode.Walk(item, func(node *yaml.Node) bool {
+				if artifacts.PodVariable.MatchString(node.Value) {
+					step.Error = fmt.Sprintf("%s.artifacts[%s]: Argo refuses {{pod.name}} in a plugin template; in an output's key, write %s", side, yamlnode.Text(item, "name"), artifacts.PodName)
+				}
+				return true
+			})
+		}
+	}
 	step.Warnings = append(step.Warnings, argo.IgnoredFields(template)...)
 	step.Draft.Artifacts = &executor.Artifacts{Inputs: declared(template, "inputs"), Outputs: declared(template, "outputs")}
 	return step, true
 }
 
 // declared returns a template's artifacts without their locations, which only a run knows.
-func declared(template *yaml.Node, side string) (artifacts []executor.Artifact) {
+func declared(template *yaml.Node, side string) (all []executor.Artifact) {
 	for _, item := range yamlnode.Items(yamlnode.Get(template, side, "artifacts")) {
-		artifacts = append(artifacts, executor.Artifact{Name: yamlnode.Text(item, "name"), Path: yamlnode.Text(item, "path")})
+		all = append(all, executor.Artifact{Name: yamlnode.Text(item, "name"), Path: yamlnode.Text(item, "path")})
 	}
-	return artifacts
+	return all
 }
 
 // misplacedStep returns the mistake in a template that is meant as a step, but that Argo would not hand to rayshare.
@@ -111,6 +126,9 @@ func misplacedStep(template *yaml.Node) string {
 	// Another plugin is called python, and takes an object.
 	if plugin := yamlnode.Get(template, "plugin"); yamlnode.Text(plugin, "entrypoint")+yamlnode.Text(plugin, "python")+yamlnode.Text(plugin, "prewarm") != "" {
 		return "plugin: lacks the key rayshare; " + fieldsBelowKey
+	}
+	if plugin := yamlnode.Get(template, "plugin"); plugin != nil && plugin.Kind == yaml.MappingNode && len(plugin.Content) == 0 {
+		return "plugin: " + emptyPlugin
 	}
 	if yamlnode.HasAny(template, templateTypes...) {
 		return ""

@@ -130,6 +130,22 @@ func TestConvertPutsARayJobsMetadataOnItsCluster(t *testing.T) {
 	assert.Contains(t, warnings, "metadata.labels[rayshare.dev/pool]: is dropped, since rayshare sets it; put it on the run")
 }
 
+func TestConvertDropsTheLabelsOfDeploymentTools(t *testing.T) {
+	stdout, warnings := converted(t, "metadata: {labels: {app.kubernetes.io/instance: a, team: b}, annotations: {argocd.argoproj.io/tracking-id: a, meta.helm.sh/release-name: a}}\n"+
+		rayJobWith("entrypoint: x, shutdownAfterJobFinishes: true, rayClusterSpec: "+headOnly))
+	assert.YAMLEq(t, "{entrypoint: x, cluster: {spec: "+headOnly+", metadata: {labels: {team: b}}}}", stdout)
+	assert.Equal(t, 3, strings.Count(warnings, "for its own"))
+}
+
+func TestConvertTakesAnyLineEnd(t *testing.T) {
+	text := "# about it\n" + rayJobWith("entrypoint: x, "+selector)
+	expected, _ := converted(t, text)
+	for _, end := range []string{"\r", "\r\n"} {
+		stdout, _ := converted(t, strings.ReplaceAll(text, "\n", end))
+		assert.Equal(t, expected, stdout)
+	}
+}
+
 func TestConvertSaysWhyItLeavesARayJob(t *testing.T) {
 	manifest := "kind: ConfigMap\n---\n" + rayJobWith("entrypoint: x, "+selector)
 	_, warnings, err := call(t, newConvertCommand(), workflowWith(fmt.Sprintf("  - resource: {action: create, manifest: %q}", manifest)), "-")

@@ -42,7 +42,7 @@ func newRunCommand() *cobra.Command {
 		Use:   "run -f STEP.yaml",
 		Short: "Run one step to its end, and print its job's log",
 		Long: `Run finds or starts the step's cluster, submits the job, and prints its log on standard output.
-What it waits for goes to standard error. SIGTERM and Ctrl-C stop the job.
+What it waits for goes to standard error. SIGTERM and Ctrl-C stop the job, and so does a pipe that has closed.
 
 The exit code is the job's own; 1 if the step failed without one (it is invalid, timed out or
 was stopped); or 125 if the cluster was lost or never started, so that another try may help.`,
@@ -104,7 +104,9 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	}
 	// Ctrl-C also ends the reader of a pipe. That must not kill this process before it has stopped the job.
 	signal.Ignore(syscall.SIGPIPE)
-	log := &submitter.Output{To: command.OutOrStdout()}
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	log := &submitter.Output{To: command.OutOrStdout(), Closed: func() { interrupt(syscall.EPIPE) }}
 	var guard *exec.Cmd
 	switch step.JobLog = log; {
 	case run.Ownerless():
@@ -133,6 +135,9 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	}
 	if say(status); status.Phase == executor.Succeeded {
 		return nil
+	}
+	if errors.Is(context.Cause(ctx), syscall.EPIPE) && status.ExitCode == nil && status.Phase == executor.Failed {
+		return &exitError{code: 128 + int(syscall.SIGPIPE)}
 	}
 	return &exitError{code: status.Code()}
 }

@@ -60,6 +60,8 @@ func TestValidateKnowsFilesAndVariables(t *testing.T) {
 		{onRay("2.54.0", "env: [{name: A, value: hunter2}]\nruntimeEnv: {env_vars: {A: b}}"), "A is also in runtimeEnv.env_vars"},
 		{onRay("2.54.0", "env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]"), "put the variable under cluster.env"},
 		{onRay("2.54.0", "env: [{name: A, valueFrom: {secretKeyRef: {name: s}}}]"), "env[0].valueFrom.secretKeyRef.key: must be"},
+		{withArtifacts("env: [{name: A, value: '{{inputs.parameters.a}}'}, {name: B, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]", code), "put the variable under cluster.env"},
+		{withArtifacts("", "outputs: {artifacts: [{name: out, path: a, s3: {key: 'x/{{pod.name}}'}}]}"), "write $(pod.name)"},
 		{onRay("2.54.0", "envFrom: [{prefix: A}]"), "envFrom[0]: must have either"},
 	} {
 		stdout, _, err := call(t, newValidateCommand(), c[0], "-")
@@ -79,6 +81,9 @@ func TestValidateRefusesWhatCannotWork(t *testing.T) {
 		workflowWith("  - {name: a, steps: [[{inline: {rayshare: {entrypoint: x}}}]]}"):    "rayshare: must stand below plugin",
 		workflowWith("  - {name: a, plugins: {rayshare: {entrypoint: x}}}"):                `plugins: did you mean "plugin"?`,
 		workflowWith("  - {name: a, plugin: {entrypoint: x}}"):                             "the step's fields go below rayshare",
+		workflowWith("  - {name: a, plugin: {}}"):                                          "plugin: is empty, so no plugin will run it; with Hera",
+		onRay("2.54.0", "image: a"):                                                        "image: unknown field; use cluster.image",
+		onRay("2.54.0", "args: [a]"):                                                       "args: unknown field; write the whole shell line as entrypoint",
 		onRay("2.54.0", "runtimeEnv: {pip: {pakages: [a]}}"):                               `runtimeEnv.pip.pakages: unknown field; did you mean "packages"?`,
 		onRay("2.54.0", "runtimeEnv: {uv: {uv_check: true}}"):                              "runtimeEnv.uv.packages: is required",
 		onRay("2.54.0", "runtimeEnv: {pip: {packages: [a], pip_check: maybe}}"):            "runtimeEnv.pip.pip_check: must be true or false",
@@ -206,6 +211,11 @@ func TestNoPartOfTheConfigIsIgnored(t *testing.T) {
 	config, err := cli.ReadConfig(fmt.Appendf(nil, configMap+configMap+"kind: Role", 1, 1))
 	require.NoError(t, err)
 	assert.EqualValues(t, 1, *config.Limits.MaxWorkers)
+}
+
+func TestConfigWithAWrongStandbyIsRefused(t *testing.T) {
+	_, err := cli.ReadConfig([]byte("profiles: {default: {cluster: {image: ray}}}\nstandby: [{schedule: '0 8 * * 1-5'}]"))
+	assert.ErrorContains(t, err, "standby[0].schedule: names moments")
 }
 
 func TestEmptyListHasNoSteps(t *testing.T) {

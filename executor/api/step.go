@@ -48,6 +48,8 @@ type Step struct {
 	RequiredOutputs []string
 	// SubmitterLabels are labels that the engine wants on the submitter pod.
 	SubmitterLabels map[string]string
+	// MoverMetadata goes on a submitter that moves artifacts, as on the engine's own pods. Workload identity goes by it.
+	MoverMetadata spec.ClusterMetadata
 }
 
 // Container names a container in the run's namespace.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -136,10 +137,14 @@ var dependencies = []struct{ mistake, others *regexp.Regexp }{
 	{regexp.MustCompile(`(autoscaling|eplicas)$`), regexp.MustCompile(`(autoscaling|eplicas|workers\[\d+\])$`)},
 	{regexp.MustCompile(`\.packages$`), regexp.MustCompile(`^runtimeEnv\.(pip|uv)\[`)},
 	{regexp.MustCompile(`\.artifacts\[`), regexp.MustCompile(`^files`)},
-	{regexp.MustCompile(`^env(From)?\[\d+\](\.valueFrom)?$`), regexp.MustCompile(`^env(From)?\[`)},
 	{regexp.MustCompile(`requests\[`), regexp.MustCompile(`limits(\[.*)?$`)},
 	{regexp.MustCompile(`volumeMounts\[`), regexp.MustCompile(`volume(s|Mounts)`)},
 }
+
+var (
+	variable         = regexp.MustCompile(`^env(From)?\[\d+\](\.valueFrom)?$`)
+	sourceOfVariable = regexp.MustCompile(`(?:\]|valueFrom)\.\w+$`)
+)
 
 // consequence reports whether a mistake may only be there because a value could not be read.
 func consequence(mistake *field.Error, read strict.Result) bool {
@@ -147,6 +152,13 @@ func consequence(mistake *field.Error, read strict.Result) bool {
 		if dependency.mistake.MatchString(mistake.Field) && slices.ContainsFunc(read.Unknown(), dependency.others.MatchString) {
 			return true
 		}
+	}
+	// A variable may lack a source only because that could not be read.
+	if variable.MatchString(mistake.Field) && strings.HasPrefix(mistake.Detail, "must have either") &&
+		slices.ContainsFunc(read.Unknown(), func(path string) bool {
+			return strings.HasPrefix(path, mistake.Field+".") && sourceOfVariable.MatchString(path)
+		}) {
+		return true
 	}
 	return read.Covers(mistake.Field)
 }

@@ -18,7 +18,7 @@ var versioned = regexp.MustCompile(`(?:^|[^a-zA-Z0-9]|\+g)[0-9a-f]{7,}(?:[^a-zA-
 // UnversionedDownload returns the first field with a URI that has no version in its name, or nil.
 func (r RuntimeEnv) UnversionedDownload() *field.Path {
 	for _, code := range r.remoteCode(field.NewPath("runtimeEnv")) {
-		if !versioned.MatchString(code.path) {
+		if code.scheme != "local" && !versioned.MatchString(code.path) {
 			return code.field
 		}
 	}

@@ -38,7 +38,7 @@ func ReadConfig(text []byte) (executor.Config, error) {
 	}
 	switch {
 	case len(configs) > 0:
-		return configs[0], nil
+		return configs[0], configs[0].Validate()
 	case slices.ContainsFunc(documents, yamlnode.IsObject):
 		return executor.Config{}, errors.New("there is no ConfigMap called rayshare here; give that, or the config.yaml in it")
 	}

@@ -45,6 +45,8 @@ func (c converter) leave(path, format string, args ...any) {
 
 // File returns text with its RayJobs converted, and a warning for each thing that did not carry over.
 func File(text []byte) ([]byte, []string, error) {
+	// YAML takes each of these for one line end.
+	text = []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)))
 	f := &file{budget: manifest.BudgetFor(text), usedOutputs: map[string]bool{}}
 	documents, err := manifest.Parse(text, f.budget)
 	if err != nil {

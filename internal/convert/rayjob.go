@@ -1,6 +1,7 @@
 package convert
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -152,11 +153,16 @@ func (c converter) metadata(step, metadata *yaml.Node) {
 	}
 }
 
+// tracking matches the labels and annotations by which Argo CD, Helm and Flux know what they have deployed.
+var tracking = regexp.MustCompile(`^(?:argocd\.argoproj\.io|(?:meta\.)?helm\.sh|\w+\.toolkit\.fluxcd\.io)/|^app\.kubernetes\.io/instance$`)
+
 // clusterMetadata moves a label or an annotation to the cluster, as KubeRay copies a RayJob's to the one that it starts.
 func (c converter) clusterMetadata(step *yaml.Node, kind, key string, value *yaml.Node) {
 	switch path := "metadata." + kind + "[" + key + "]"; {
 	case spec.Reserved(key) != "":
 		c.warn(path, "is dropped, since rayshare sets it; %s", spec.Reserved(key))
+	case tracking.MatchString(key):
+		c.warn(path, "is dropped, or the tool that has deployed the RayJob would take rayshare's clusters for its own")
 	case key == corev1.LastAppliedConfigAnnotation, yamlnode.Get(step, "cluster", "spec") == nil:
 		c.warn(path, "is dropped")
 	default:

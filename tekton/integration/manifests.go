@@ -36,7 +36,7 @@ func findStep(node *yaml.Node) (engines.FoundStep, bool) {
 	step := engines.FoundStep{Draft: executor.Draft{Parameter: parameter, Source: executor.Source{LocalFiles: true}}}
 	known := []string{"entrypoint", "step"}
 	if refersToUs(yamlnode.Get(node, "ref")) {
-		known = append(known, "results")
+		known = append(known, "results", "directory")
 	} else if !refersToUs(yamlnode.Get(node, "taskRef")) {
 		return step, false
 	}

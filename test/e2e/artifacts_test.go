@@ -298,6 +298,7 @@ func TestArtifactGCTakesOnlyTheStepsOwnFilesFromASharedFolder(t *testing.T) {
 	wf := s.submit(commonPool, `
 spec:
   artifactGC: {strategy: OnWorkflowCompletion, serviceAccountName: workflow}
+  podMetadata: {labels: {azure.workload.identity/use: "true"}}
   templates:
   - name: main
     plugin: {rayshare: {entrypoint: "mkdir -p report/more && touch report/ours report/more/ours"}}
@@ -305,8 +306,10 @@ spec:
       artifacts:
       - {name: shared, path: report, archive: {none: {}}, s3: {key: $POOL/week}}
       - {name: own, path: report, archive: {none: {}}}
+      - {name: named, path: report, s3: {key: "{{workflow.name}}/$(pod.name).tgz"}}
 `)
-	s.awaitEnd(wf, wfv1.WorkflowSucceeded)
+	assert.Equal(t, wf.Name+"/"+wf.Name+".tgz", s.awaitEnd(wf, wfv1.WorkflowSucceeded)[0].Outputs.GetArtifactByName("named").S3.Key)
+	assert.Equal(t, "true", s.pods(submitterOf(wf))[0].Labels["azure.workload.identity/use"])
 	s.eventually("only the other team's file is left", func(c *assert.CollectT) {
 		assert.Equal(c, []string{s.pool + "/week/theirs"}, s.storedKeys(&wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Name: s.pool}}))
 		assert.Empty(c, s.storedKeys(wf))

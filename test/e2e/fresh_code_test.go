@@ -96,6 +96,26 @@ func TestPackagesAreNewForEachRunUnlessTheyArePinned(t *testing.T) {
 	assert.Equal(t, "2.0", build)
 }
 
+func TestIndexTakesATokenFromASecretThatAppearsNowhere(t *testing.T) {
+	s := parallel(t)
+	const token = "hunter2-of-the-index"
+	s.create(`{metadata: {name: $POOL}, stringData: {TOKEN: `+token+`}}`, &corev1.Secret{})
+	url, put := s.server()
+	put("/"+token+"/lib-1.0-py3-none-any.whl", wheel(t, "lib", "1.0", "private"))
+	put("/"+token+"/lib/", []byte(`<html><a href="../lib-1.0-py3-none-any.whl">lib-1.0-py3-none-any.whl</a>`))
+	install := func(requirement string) client.Object {
+		return argoPod(s, commonPool, saysBuild, "envFrom: [{secretRef: {name: $POOL}}]",
+			"runtimeEnv: {config: {eager_install: false}, pip: ['--index-url "+url+"/${TOKEN} --trusted-host "+nodeAddress+"', "+requirement+"]}")
+	}
+	found, missing := install("lib==1.0"), install("lib==2.0")
+	r := s.succeeds(found)
+	assert.Contains(t, r.Log, "got private")
+	said := s.fails(missing)
+	assert.Contains(t, said, "lib==2.0")
+	assert.NotContains(t, fmt.Sprint(said, s.jobs(r.Cluster, missing), s.records(missing)[0].Log), token)
+	assert.Empty(t, s.shellOn(headOf(r.Cluster), "grep -rls "+token[:4]+"["+token[4:5]+"]"+token[5:]+" /tmp/ray/session_latest/logs/ /var/lib/rayshare; true"))
+}
+
 func TestZipThatIsReplacedBesideAnOlderJobIsDownloadedAnew(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
@@ -202,7 +222,8 @@ func TestRebuiltImageReachesTheNextRunAndAnUnchangedOneStaysWarm(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
 	image, push := s.registry()
-	cluster := "cluster: {image: '" + image + "', workers: []}"
+	// Nor does it have wget.
+	cluster := "cluster: {image: '" + image + "', workers: [], volumes: [{name: nothing, hostPath: {path: /dev/null}}], volumeMounts: [{name: nothing, mountPath: /bin/wget}]}"
 	push("first")
 	_, _, first := s.runOnPool("entrypoint: test $BUILD = first-$POOL", cluster)
 	assert.Equal(t, first, s.succeeds(argoInline(s, s.pool, "entrypoint: test $BUILD = first-$POOL", cluster)).Cluster)

@@ -109,3 +109,17 @@ func TestCtrlCStopsTheJobAndLeavesNothing(t *testing.T) {
 	assert.True(t, apierrors.IsNotFound(api.Get(t.Context(), s.key(running[1]), &corev1.ConfigMap{})), "the record is gone")
 	s.awaitGone(cluster)
 }
+
+func TestClosedPipeStopsTheJob(t *testing.T) {
+	s := parallel(t)
+	command := s.terminal(commonPool, "entrypoint: while echo found; do sleep 0.2; done")
+	output, err := command.StdoutPipe()
+	require.NoError(t, err)
+	require.NoError(t, command.Start())
+	for lines := bufio.NewScanner(output); lines.Text() != "found"; {
+		require.True(t, lines.Scan())
+	}
+	require.NoError(t, output.Close())
+	require.Error(t, command.Wait())
+	assert.Equal(t, 141, command.ProcessState.ExitCode())
+}

@@ -38,8 +38,11 @@ var (
 
 	// probe needs the whole cluster, and reports all that it can see.
 	probe = python(`def look():
-    states = [line.split()[0] for line in os.popen("ps -o stat")]
-    return {"ports": [port for port in (8000, 18080) if socket.socket().connect_ex(("127.0.0.1", port)) == 0], "zombies": states.count("Z")}
+    zombies = lambda: {line.split()[1] for line in os.popen("ps -o stat,pid") if line.startswith("Z")}
+    # Any process is a zombie for a moment.
+    lasting, end = zombies(), time.time() + 10
+    while lasting and time.time() < end: lasting &= zombies()
+    return {"ports": [port for port in (8000, 18080) if socket.socket().connect_ex(("127.0.0.1", port)) == 0], "zombies": len(lasting)}
 report = {"head": look(), "worker": ray.get(ray.remote(look).options(num_cpus=2).remote())}
 report["actors"] = [actor for actor in ray.util.list_named_actors(all_namespaces=True) if actor["namespace"] in ("app", "serve")]
 report["groups"] = [group["name"] for group in ray.util.placement_group_table().values() if group["state"] != "REMOVED"]

@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
@@ -25,6 +26,7 @@ const (
 // submitterTemplate takes nothing from the cluster's pods: a submitter must not hold a GPU.
 func submitterTemplate(r *record.Record, image api.Image) (corev1.PodTemplateSpec, error) {
 	template, err := r.Step.Submitter.PodTemplate.Decode()
+	template.Labels, template.Annotations = labels.Merge(r.MoverMetadata.Labels, template.Labels), labels.Merge(r.MoverMetadata.Annotations, template.Annotations)
 	metav1.SetMetaDataLabel(&template.ObjectMeta, JobLabel, r.ObjectName())
 	template.Labels[raycluster.WatchLabel] = string(r.Run.UID)
 	maps.Copy(template.Labels, r.SubmitterLabels)

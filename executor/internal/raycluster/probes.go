@@ -16,21 +16,34 @@ const (
 	startSeconds = 630
 )
 
-// probePromptly makes a pod ready within a second of Ray's start. KubeRay's own probe waits ten
-// seconds, and then asks every five. Once the pod has started, these ask no more often than that.
-func probePromptly(clusterSpec *rayv1.RayClusterSpec) {
-	if !spec.RayAtLeast(clusterSpec.RayVersion, firstHealthVersion) {
-		return
+// addProbes keeps KubeRay from adding its own, which need wget in the image unless it knows Ray to be new.
+// With promptly, a pod is ready within a second of Ray's start, where KubeRay's probe waits ten, and then asks every five.
+func addProbes(clusterSpec *rayv1.RayClusterSpec, promptly bool) {
+	isNew := spec.RayAtLeast(clusterSpec.RayVersion, firstHealthVersion)
+	for i, pod := range podTemplates(clusterSpec) {
+		if len(pod.Spec.Containers) == 0 || isNew && !promptly {
+			continue
+		}
+		startParams := clusterSpec.HeadGroupSpec.RayStartParams
+		if i > 0 {
+			startParams = clusterSpec.WorkerGroupSpecs[i-1].RayStartParams
+		}
+		get := func(path, parameter string, port int32) corev1.ProbeHandler {
+			return corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(startPort(startParams, parameter, port))}}
+		}
+		alive := get("/api/healthz", "dashboard-agent-listen-port", defaultAgentPort)
+		ready := alive
+		if !isNew {
+			alive = get("/api/local_raylet_healthz", "dashboard-agent-listen-port", defaultAgentPort)
+			if ready = alive; i == 0 {
+				ready = get("/api/gcs_healthz", "dashboard-port", defaultDashboardPort)
+			}
+		}
+		ray := &pod.Spec.Containers[0]
+		if ray.StartupProbe == nil && ray.ReadinessProbe == nil && ray.LivenessProbe == nil {
+			ray.StartupProbe = &corev1.Probe{ProbeHandler: alive, TimeoutSeconds: 5, PeriodSeconds: 1, FailureThreshold: startSeconds}
+			ray.ReadinessProbe = &corev1.Probe{ProbeHandler: ready, TimeoutSeconds: 5, PeriodSeconds: 5, FailureThreshold: 10}
+			ray.LivenessProbe = &corev1.Probe{ProbeHandler: alive, TimeoutSeconds: 5, PeriodSeconds: 5, FailureThreshold: startSeconds / 5}
+		}
 	}
-	addProbes(&clusterSpec.HeadGroupSpec.Template.Spec.Containers[0], clusterSpec.HeadGroupSpec.RayStartParams)
-	for i := range clusterSpec.WorkerGroupSpecs {
-		addProbes(&clusterSpec.WorkerGroupSpecs[i].Template.Spec.Containers[0], clusterSpec.WorkerGroupSpecs[i].RayStartParams)
-	}
-}
-
-func addProbes(container *corev1.Container, startParams map[string]string) {
-	port := startPort(startParams, "dashboard-agent-listen-port", defaultAgentPort)
-	health := corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: "/api/healthz", Port: intstr.FromInt32(port)}}
-	container.StartupProbe = &corev1.Probe{ProbeHandler: health, TimeoutSeconds: 5, PeriodSeconds: 1, FailureThreshold: startSeconds}
-	container.ReadinessProbe = &corev1.Probe{ProbeHandler: health, TimeoutSeconds: 5, PeriodSeconds: 5, FailureThreshold: 10}
 }

@@ -10,10 +10,11 @@ import (
 	"github.com/rayshare/rayshare/executor/spec"
 )
 
-func TestOnlyTheShortFormOfANewEnoughRayGetsPromptProbes(t *testing.T) {
+func TestPodsGetOurProbesUnlessKubeRaysOwnNeedNoWget(t *testing.T) {
 	for cluster, ports := range map[string][]int{
 		`{image: "rayproject/ray:2.53.0", workers: [{rayStartParams: {dashboard-agent-listen-port: "7000"}}]}`:     {52365, 7000},
-		`{image: "rayproject/ray:2.52.1", workers: [{}]}`:                                                          nil,
+		`{image: "rayproject/ray:2.52.1", workers: [{}]}`:                                                          {52365, 52365},
+		`{spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, image: "python:slim"}]}}}}}`:           {52365},
 		`{spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, image: "rayproject/ray:2.54.0"}]}}}}}`: nil,
 	} {
 		step, err := config.Config{}.Effective(spec.Source{Text: []byte("{entrypoint: x, cluster: " + cluster + "}")})

@@ -52,9 +52,7 @@ func Template(namespace string, step spec.Spec) (*rayv1.RayCluster, error) {
 	if cluster.Spec.AuthOptions != nil && cluster.Spec.RayVersion == "" {
 		PassTokenInVariables(cluster)
 	}
-	if step.Cluster.Spec.IsZero() {
-		probePromptly(&cluster.Spec)
-	}
+	addProbes(&cluster.Spec, step.Cluster.Spec.IsZero())
 	for _, pod := range podTemplates(&cluster.Spec) {
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, WatchLabel, WatchedByAll)
 		// A pod that is still starting ignores SIGTERM, and would hold its GPUs for the default 30 seconds.

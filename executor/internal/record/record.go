@@ -88,6 +88,8 @@ type Record struct {
 	// container is the submitter.
 	SubmitterLabels    map[string]string `json:"submitterLabels,omitempty"`
 	SubmitterContainer *api.Container    `json:"submitterContainer,omitempty"`
+	// MoverMetadata goes on a submitter that moves artifacts.
+	MoverMetadata spec.ClusterMetadata `json:"moverMetadata,omitzero"`
 
 	// QueuedSince is set while the step waits for quota or a job slot. QueuedFor sums its earlier
 	// waits, and Dequeued is the end of the last, from which startTimeout counts.

@@ -69,6 +69,12 @@ func (c Client) Pass(ctx context.Context, id string, variables Variables) error 
 	return c.Call(ctx, http.MethodPut, "/jobs/"+id+"/passed", variables, nil)
 }
 
+// Variables returns a job's, for a node on which it may never have a process.
+func (c Client) Variables(ctx context.Context, id string) (variables Variables, err error) {
+	err = c.Call(ctx, http.MethodGet, "/jobs/"+id+"/variables", nil, &variables)
+	return variables, err
+}
+
 // Status returns what the head knows of a job.
 func (c Client) Status(ctx context.Context, id string) (status Status, err error) {
 	err = c.Call(ctx, http.MethodGet, "/jobs/"+id, nil, &status)

@@ -34,6 +34,11 @@ func fieldsOf(t reflect.Type) map[string]reflect.Type {
 // FieldNames returns the JSON names of T's fields, sorted.
 func FieldNames[T any]() []string { return slices.Sorted(maps.Keys(fieldsOf(reflect.TypeFor[T]()))) }
 
+var habits = map[reflect.Type]map[string]string{}
+
+// Expect gives advice for names that T lacks, and that people bring from elsewhere. It must be called from an init function.
+func Expect[T any](advice map[string]string) { habits[reflect.TypeFor[T]()] = advice }
+
 // Suggest returns advice for a name that is not among known: the nearest one, or else all of them.
 func Suggest(name string, known []string) string {
 	fold := strings.NewReplacer("_", "", "-", "")

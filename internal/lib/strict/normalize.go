@@ -2,6 +2,7 @@ package strict
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -265,7 +266,7 @@ func (w walker) object(node *yaml.Node, t reflect.Type, path *field.Path) json.R
 		} else if isOpen(t) || w.keepsForeign {
 			value = w.value(entries[key], reflect.TypeFor[json.RawMessage](), path.Child(key))
 		} else {
-			w.fail(path.Child(key), "unknown field; %s", Suggest(key, slices.Sorted(maps.Keys(fieldsOf(t)))))
+			w.fail(path.Child(key), "unknown field; %s", cmp.Or(habits[t][key], Suggest(key, slices.Sorted(maps.Keys(fieldsOf(t))))))
 		}
 		if value != nil {
 			object[key] = value

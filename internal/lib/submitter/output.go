@@ -1,20 +1,26 @@
 package submitter
 
 import (
+	"errors"
 	"io"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
 // Output is standard output, for a job's log.
 type Output struct {
-	To      io.Writer
+	To io.Writer
+	// Closed, if set, is called when its reader has gone.
+	Closed  func()
 	written atomic.Int64
 }
 
-// Write drops what cannot be written: a job goes on though nobody reads its log.
+// Write drops what cannot be written.
 func (o *Output) Write(p []byte) (int, error) {
-	_, _ = o.To.Write(p)
+	if _, err := o.To.Write(p); errors.Is(err, syscall.EPIPE) && o.Closed != nil {
+		o.Closed()
+	}
 	o.written.Add(int64(len(p)))
 	return len(p), nil
 }

@@ -21,6 +21,7 @@
 //	POST /jobs/JOB/admit              may it start?
 //	PUT  /jobs/JOB                    register it
 //	PUT  /jobs/JOB/passed             give it further variables
+//	GET  /jobs/JOB/variables          those for installing its packages
 //	GET  /jobs/JOB                    its status
 //	PUT  /jobs/JOB/progress           say how far a transfer has come
 //	POST /jobs/JOB/packs/PACK         keep a pack for it, or claim the sending of that

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"strings"
 
@@ -23,6 +24,8 @@ type Wish struct {
 type Grant struct {
 	Folder string `json:"folder"`
 	Code   string `json:"code,omitempty"`
+	// Variables are the step's own, for pip and uv. They may be Secrets.
+	Variables map[string]string `json:"variables,omitempty"`
 }
 
 // Lease returns the folder for a download or an installation.
@@ -30,15 +33,24 @@ func (a *Agent) Lease(ctx context.Context, wish Wish) (grant Grant, err error) {
 	if wish.Lease == "" || !validID.MatchString(wish.Job) {
 		return grant, node.Refuse(http.StatusBadRequest, "a lease needs a name and a job")
 	}
+	given := map[string]string{}
+	maps.Copy(given, wish.Variables)
+	if wish.Variables = given; !wish.Plain && !wish.Downloads() {
+		own, err := a.Head.Variables(ctx, wish.Job)
+		if err != nil {
+			return grant, err
+		}
+		grant.Variables = map[string]string{}
+		for name, value := range own {
+			grant.Variables[name], wish.Variables[name] = string(value), string(value)
+		}
+	}
 	if wish.Image != "" && strings.Contains(string(wish.Value), codestore.CodeVariable) {
 		outfit, err := a.Enter(ctx, Entry{Hook: wish.Hook, Here: wish.Image})
 		if err != nil {
 			return grant, err
 		}
-		if grant.Code = outfit.Folder; wish.Variables == nil {
-			wish.Variables = map[string]string{}
-		}
-		wish.Variables[codestore.CodeVariable] = grant.Code
+		grant.Code, wish.Variables[codestore.CodeVariable] = outfit.Folder, outfit.Folder
 	}
 	a.prepareForJobs()
 	a.tracker.BeginSetUp(wish.Run, wish.Lease)

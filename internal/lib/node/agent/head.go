@@ -231,13 +231,29 @@ func (h *head) report(id, nodeID string, report node.Report) (assignment node.As
 		j.status.Fault = cmp.Or(j.status.Fault, report.Fault)
 		if j.spec != nil {
 			assignment.Job = *j.spec
-			assignment.Job.Variables = node.Variables{}
-			maps.Copy(assignment.Job.Variables, j.spec.Variables)
-			maps.Copy(assignment.Job.Variables, j.passed)
+			assignment.Job.Variables = j.variables()
 		}
 		return nil
 	})
 	return assignment, err
+}
+
+// variables is for a job that is registered.
+func (j *headJob) variables() node.Variables {
+	all := node.Variables{}
+	maps.Copy(all, j.spec.Variables)
+	maps.Copy(all, j.passed)
+	return all
+}
+
+func (h *head) variablesOf(id string) (variables node.Variables, err error) {
+	err = h.with(id, func(j *headJob) error {
+		if j.spec != nil {
+			variables = j.variables()
+		}
+		return nil
+	})
+	return variables, err
 }
 
 func (j *headJob) member(nodeID string) *member {

@@ -47,6 +47,7 @@ func (h *head) routes() http.Handler {
 	}))
 	handle("PUT", "/jobs/{job}", taking(func(r *http.Request, spec node.Job) error { return h.register(r.PathValue("job"), spec) }))
 	handle("PUT", "/jobs/{job}/passed", taking(func(r *http.Request, variables node.Variables) error { return h.pass(r.PathValue("job"), variables) }))
+	handle("GET", "/jobs/{job}/variables", giving(func(r *http.Request) (node.Variables, error) { return h.variablesOf(r.PathValue("job")) }))
 	handle("GET", "/jobs/{job}", giving(func(r *http.Request) (node.Status, error) { return h.statusOf(r.PathValue("job")), nil }))
 	handle("PUT", "/jobs/{job}/progress", taking(func(r *http.Request, progress node.Progress) error {
 		return h.withLive(r.PathValue("job"), func(j *headJob) error {

@@ -51,7 +51,7 @@ type namer struct {
 func (p Part) name() (name string, pinned bool) {
 	n := &namer{Hash: sha256.New(), variables: p.Variables}
 	n.add(p.Field, string(p.Value))
-	if p.downloads() {
+	if p.Downloads() {
 		var uri string
 		pinned = json.Unmarshal(p.Value, &uri) == nil && pip.HasDigest(uri)
 		return hex.EncodeToString(n.Sum(nil)), pinned

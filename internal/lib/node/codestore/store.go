@@ -29,7 +29,8 @@ type Part struct {
 	Variables map[string]string `json:"variables"`
 }
 
-func (p Part) downloads() bool { return p.Field == "working_dir" || p.Field == "py_modules" }
+// Downloads reports whether it is a URI.
+func (p Part) Downloads() bool { return p.Field == "working_dir" || p.Field == "py_modules" }
 
 // Store has the folders of one node.
 type Store struct {
@@ -69,7 +70,7 @@ func (s *Store) Lease(part Part) (string, error) {
 	defer s.mu.Unlock()
 	i := slices.IndexFunc(s.entries, func(e *entry) bool {
 		// An earlier step of the run may have replaced what a URI leads to.
-		early := part.downloads() && !pinned && e.job != part.Job && e.made.UnixMilli() < part.Since
+		early := part.Downloads() && !pinned && e.job != part.Job && e.made.UnixMilli() < part.Since
 		return e.name == name && e.run == run && !e.stale && !early && e.intactFor(part.Run)
 	})
 	if i < 0 {

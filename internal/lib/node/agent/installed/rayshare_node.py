@@ -26,6 +26,23 @@ DOWNLOADS = "working_dir", "py_modules"
 EXIT_ONCE_REGISTERED = "[[ $BASH_EXECUTION_STRING = *default_worker[.]py* ]] && echo export __RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR=sys.exit"
 
 
+class Discreet(logging.Logger):
+    """Passes messages on without the values of a step's variables."""
+
+    def __init__(self, to: logging.Logger, variables: dict[str, str]) -> None:
+        super().__init__(to.name)
+        # A shorter value would be found everywhere.
+        self.to, self.values = to, sorted((value for value in variables.values() if len(value) >= 6), key=len, reverse=True)
+
+    def hide(self, text: str) -> str:
+        for value in self.values:
+            text = text.replace(value, "****")
+        return text
+
+    def handle(self, record: logging.LogRecord) -> None:
+        self.to.log(record.levelno, "%s", self.hide(record.getMessage()))
+
+
 class Place:
     """One of Ray's own plugins, at work in a folder that the node agent has given."""
 
@@ -58,7 +75,7 @@ class Setup(RuntimeEnvPlugin):
             for field in PLUGINS:
                 values = list(runtime_env.get(field) or []) if field == "py_modules" else [runtime_env.get(field)]
                 # Ray names what is in its own store by the contents, and a conda environment that has a name is the image's.
-                taken = [v for v in values if isinstance(v, dict) or field in DOWNLOADS and v and not v.startswith("gcs://")]
+                taken = [v for v in values if isinstance(v, dict) or field in DOWNLOADS and v and not v.startswith(("gcs://", "local://"))]
                 parts += [[field, value] for value in reversed(taken)]
                 if taken and (rest := [value for value in values if value not in taken]):
                     runtime_env[field] = rest
@@ -100,14 +117,21 @@ class Setup(RuntimeEnvPlugin):
                 self.places[grant["folder"]] = Place(field, grant["folder"])
             place = self.places[grant["folder"]]
             # pip and uv take their variables from this, and conda from the process. In /tmp, their files could be any run's.
-            part = RuntimeEnv.deserialize(json.dumps({"env_vars": {"TMPDIR": grant["folder"], **variables}, field: [value] if field == "py_modules" else value}))
+            private, given = grant.get("variables", {}), {field: [value] if field == "py_modules" else value}
+            part = RuntimeEnv.deserialize(json.dumps({"env_vars": {"TMPDIR": grant["folder"], **variables, **private}, **given}))
             if field == "conda" and CODE_VARIABLE in variables:
                 os.environ[CODE_VARIABLE] = variables[CODE_VARIABLE]
-            await place.set_up(part, context, logger)
+            discreet = Discreet(logger, private)
+            try:
+                await place.set_up(part, context, discreet)
+            except Exception as error:
+                if discreet.hide(str(error)) == str(error):
+                    raise
+                raise RuntimeError(discreet.hide(str(error))) from None
             if field == "working_dir":
                 with place.plugin.with_working_dir_env(value):
                     variables[CODE_VARIABLE] = os.environ[CODE_VARIABLE]
-            done.append((place, part))
+            done.append((place, RuntimeEnv.deserialize(json.dumps(given))))
         await in_thread(None, ask, "complete", lease)
         return done
 
