@@ -11,7 +11,8 @@ import (
 const (
 	// usableMemory stays short of the 90% at which a head is unfit, and of the 95% at which Ray kills.
 	usableMemory = 0.85
-	// A job is expected to take what the largest of its run has taken, and unknownJob until one has been watched for settleTime or to its end.
+	// A job is expected to take what the largest of its run has taken, and unknownJob until one has ended, or not grown for settleTime.
+	// On a busy head, a driver takes longer than that to start.
 	unknownJob, smallestJob = 512 << 20, 64 << 20
 	settleTime              = 15 * time.Second
 	// A step keeps room for itself for as long as it asks this often.
@@ -25,9 +26,9 @@ type place struct {
 	// arrived is zero unless the job is counted.
 	arrived, asked time.Time
 	admitted       bool
-	// started is when it was first seen to have memory, which it has now.
-	started time.Time
-	memory  int64
+	// grew is when it last took a MiB more than it ever had, and grownTo what it had then. Both are zero until it has started.
+	grew            time.Time
+	grownTo, memory int64
 }
 
 // appetite is what the jobs of a run that overlap have been seen to take.
@@ -41,6 +42,14 @@ func (a appetite) expected() int64 {
 		return max(a.peak+a.peak/10, smallestJob)
 	}
 	return max(a.peak, unknownJob)
+}
+
+func (a *appetite) watch(p *place, memory int64, now time.Time) {
+	if p.memory = memory; memory >= p.grownTo+1<<20 {
+		p.grew, p.grownTo = now, memory
+	}
+	a.peak = max(a.peak, memory)
+	a.settled = a.settled || p.grownTo > 0 && (memory == 0 || now.Sub(p.grew) > settleTime)
 }
 
 func (h *head) admitJob(id string, admission node.Admission) (turn node.Turn, err error) {
@@ -79,7 +88,7 @@ func (h *head) memoryToCome(next *headJob) (coming int64, others bool) {
 			continue
 		case !p.admitted && (p.arrived.After(next.place.arrived) || time.Since(p.asked) > askingTime):
 			continue
-		case p.admitted && p.memory == 0 && (!p.started.IsZero() || time.Since(j.touched) > lostTime):
+		case p.admitted && p.memory == 0 && (p.grownTo > 0 || time.Since(j.touched) > lostTime):
 			continue
 		default:
 			others = true
@@ -99,12 +108,7 @@ func (h *head) watchMemory(memory map[string]int64) {
 		if p.arrived.IsZero() {
 			continue
 		}
-		if p.memory = memory[id]; p.memory > 0 && p.started.IsZero() {
-			p.started = time.Now()
-		}
-		a := &j.run.appetite
-		a.peak = max(a.peak, p.memory)
-		a.settled = a.settled || !p.started.IsZero() && (p.memory == 0 || time.Since(p.started) > settleTime)
+		j.run.appetite.watch(p, memory[id], time.Now())
 		if j.release == nil && time.Since(j.touched) < lostTime {
 			busy[j.run] = true
 		}
