@@ -19,3 +19,8 @@ func Space(folder string) (free, total int64) {
 	}
 	return int64(stat.Bavail) * stat.Bsize, int64(stat.Blocks) * stat.Bsize //nolint:gosec // no disk is that large
 }
+
+// Occupied returns a file's size without its holes.
+func Occupied(info fs.FileInfo) int64 {
+	return min(info.Size(), info.Sys().(*syscall.Stat_t).Blocks*512)
+}

@@ -41,7 +41,8 @@ func (d *disk) space(wanted int64) (free, total int64) {
 		d.used, d.freeThen = 0, free
 		_ = filepath.Walk(d.folder, func(_ string, info fs.FileInfo, err error) error {
 			if err == nil {
-				d.used += info.Size()
+				// The parts of an upload come in any order.
+				d.used += files.Occupied(info)
 			}
 			return nil
 		})

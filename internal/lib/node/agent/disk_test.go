@@ -1,0 +1,15 @@
+package agent
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestPartThatComesEarlyLeavesRoomForThoseBeforeIt(t *testing.T) {
+	d := &disk{folder: t.TempDir(), limit: 20 << 20}
+	require.NoError(t, writeAt(filepath.Join(d.folder, "upload"), 14<<20, make([]byte, 1<<20)))
+	assert.InDelta(t, 18<<20, d.room(0), 1<<20)
+}
