@@ -116,7 +116,7 @@ func TestIndexTakesATokenFromASecretThatAppearsNowhere(t *testing.T) {
 	assert.Empty(t, s.shellOn(headOf(r.Cluster), "grep -rls "+token[:4]+"["+token[4:5]+"]"+token[5:]+" /tmp/ray/session_latest/logs/ /var/lib/rayshare; true"))
 }
 
-func TestZipThatIsReplacedBesideAnOlderJobIsDownloadedAnew(t *testing.T) {
+func TestSoakZipThatIsReplacedBesideAnOlderJobIsDownloadedAnew(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
 	folder, cluster := s.volume()
@@ -146,7 +146,7 @@ const backend = `import shutil
 def build_wheel(folder, *_, **__):
     return shutil.copy("lib-1.0-py3-none-any.whl", folder).rpartition("/")[2]`
 
-func TestBranchWithANewCommitIsInstalledAnew(t *testing.T) {
+func TestSoakBranchWithANewCommitIsInstalledAnew(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
 	folder, cluster := s.volume()
@@ -218,7 +218,7 @@ func (s *scenario) registry() (image string, push func(build string)) {
 	}
 }
 
-func TestRebuiltImageReachesTheNextRunAndAnUnchangedOneStaysWarm(t *testing.T) {
+func TestSoakRebuiltImageReachesTheNextRunAndAnUnchangedOneStaysWarm(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
 	image, push := s.registry()

@@ -152,7 +152,7 @@ func zipOf(tb testing.TB, files map[string]string) []byte {
 	return packed.Bytes()
 }
 
-func TestCachesAndVolumesStayAndAChangedImageFileRetiresTheCluster(t *testing.T) {
+func TestSoakCachesAndVolumesStayAndAChangedImageFileRetiresTheCluster(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
 	folder, cluster := s.volume()
@@ -194,7 +194,7 @@ func TestFileOfAnEndedRunIsNeitherMetNorTakenFromARunThatOverlaps(t *testing.T) 
 	assert.Equal(t, []sharing.ClusterRef{used}, s.clustersUsed(long))
 }
 
-func TestModelOutlastsIdleTimeoutAndMaxAgeButNotItsRun(t *testing.T) {
+func TestSoakModelOutlastsIdleTimeoutAndMaxAgeButNotItsRun(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
 	const policy = "sharing: {idleTimeout: 1s, maxAge: 1s}"
@@ -212,7 +212,7 @@ func TestModelOutlastsIdleTimeoutAndMaxAgeButNotItsRun(t *testing.T) {
 	s.awaitGone(clusterStub(used[0]))
 }
 
-func TestServerThatAStepHasStartedHoldsItsClusterForTheRun(t *testing.T) {
+func TestSoakServerThatAStepHasStartedHoldsItsClusterForTheRun(t *testing.T) {
 	s := parallel(t)
 	step := func(name, entrypoint string) string {
 		return "  - name: " + name + "\n    plugin:\n      rayshare:\n" + indent(8, "entrypoint: "+entrypoint, "sharing: {idleTimeout: 0s}", "submitter: {mode: inline}", headOnly)
@@ -223,7 +223,7 @@ func TestServerThatAStepHasStartedHoldsItsClusterForTheRun(t *testing.T) {
 	s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 }
 
-func TestStepAfterARestartOfTheHeadHasItsWorkers(t *testing.T) {
+func TestSoakStepAfterARestartOfTheHeadHasItsWorkers(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
 	_, _, used := s.runOnPool("entrypoint: 'true'")
@@ -234,19 +234,16 @@ func TestStepAfterARestartOfTheHeadHasItsWorkers(t *testing.T) {
 	s.runOnPool(python(`assert ray.cluster_resources().get("CPU") == 2`))
 }
 
-func (s *scenario) fanOutOnASmallHead(items int) {
+func TestSoakFortyItemsSucceedOnAHeadOfTwoGiB(t *testing.T) {
+	s := parallel(t)
 	s.releasePool()
-	wf := s.submit(s.pool, fmt.Sprintf("spec:\n  templates:\n  - {name: main, steps: [[{name: item, template: item, withSequence: {count: %d}}]]}\n", items)+
+	wf := s.submit(s.pool, "spec:\n  templates:\n  - {name: main, steps: [[{name: item, template: item, withSequence: {count: 40}}]]}\n"+
 		"  - name: item\n    plugin:\n      rayshare:\n"+indent(8, "python: |\n  import time\n  data = b'x' * (150 << 20)\n  time.sleep(4)", "submitter: {mode: inline}",
 		"cluster: {workers: [], head: {rayStartParams: {num-cpus: '0'}, resources: {limits: {memory: 2Gi}}}}"))
 	s.awaitSaid(wf, "has 2.0 GiB of memory, and runs as many jobs as fit")
 	s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 	assert.Len(s, s.clustersUsed(wf), 1)
 }
-
-func TestFanOutWaitsForTheMemoryOfItsHead(t *testing.T) { parallel(t).fanOutOnASmallHead(12) }
-
-func TestSoakFortyItemsSucceedOnAHeadOfTwoGiB(t *testing.T) { parallel(t).fanOutOnASmallHead(40) }
 
 func TestClusterWithoutATokenIsFencedAndStillReachedFromOutside(t *testing.T) {
 	s := parallel(t)
