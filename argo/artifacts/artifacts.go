@@ -136,7 +136,7 @@ func (p *placer) input(input wfv1.Artifact) executor.Artifact {
 func (p *placer) output(output wfv1.Artifact, file string) executor.Artifact {
 	placed := executor.Artifact{Name: output.Name, Path: output.Path, Optional: output.Optional}
 	placed.Exclusive = p.isExclusive(output)
-	placed.Listed = !placed.Exclusive && output.GetArchive().None != nil && output.Path != "" && isCollected(p.Workflow, output)
+	placed.Listed = output.GetArchive().None != nil && output.Path != "" && isCollected(p.Workflow, output)
 	direct := *output.DeepCopy()
 	direct.Archive = notArchived()
 	// "argo retry" keeps a node's ID, and a job that adds files to a folder would mix them with the last attempt's.

@@ -41,8 +41,11 @@ func ToCollect(wf *wfv1.Workflow, outputs wfv1.Artifacts, stored []executor.Arti
 		case single && !strings.HasSuffix(key, "/"):
 			add("", key)
 		case known.Exclusive:
-			// It is not known here whether this is a file or a folder.
-			if add("", key); output.S3 != nil {
+			// Without its files, it may be one itself. Some S3 servers refuse to delete a folder's key as a file's.
+			if len(known.Files) == 0 || output.S3 == nil {
+				add("", key)
+			}
+			if output.S3 != nil {
 				add("-folder", key+"/")
 			}
 		case !single && len(known.Files) > 0:

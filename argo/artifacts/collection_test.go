@@ -19,7 +19,8 @@ func TestCollectorGetsAFolderWholeOnlyIfItIsTheNodesAlone(t *testing.T) {
 	}{
 		"an archive":                  {key: "reports/a.tgz", keys: []string{"reports/a.tgz"}},
 		"an archive under a prefix":   {key: "reports/"},
-		"its own folder":              {"run/pod/out", notArchived(), executor.Artifact{Exclusive: true}, []string{"run/pod/out", "run/pod/out/"}},
+		"its own folder":              {"run/pod/out", notArchived(), executor.Artifact{Exclusive: true, Files: []string{"a"}}, []string{"run/pod/out/"}},
+		"its own file or folder":      {"run/pod/out", notArchived(), executor.Artifact{Exclusive: true}, []string{"run/pod/out", "run/pod/out/"}},
 		"a shared folder":             {"reports/week/", notArchived(), executor.Artifact{Files: []string{"a", "b/c"}}, []string{"reports/week/a", "reports/week/b/c"}},
 		"one file":                    {"reports/week", notArchived(), executor.Artifact{Files: []string{"."}}, []string{"reports/week"}},
 		"a folder with unknown files": {key: "reports/week", archive: notArchived()},
