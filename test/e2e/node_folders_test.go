@@ -244,7 +244,7 @@ func TestShortcutStartsAProcessAsRayDoesWithoutImportingIt(t *testing.T) {
   def start(*flags):
       return subprocess.run([sys.executable, "-X", "importtime", *flags, os.path.dirname(ray.__file__) + "/_private/workers/setup_worker.py", "-c", show, "a b", "--x=$y",
                              "--serialized-runtime-env-context=" + json.dumps(context), "--language=PYTHON", ""], capture_output=True, text=True, check=True)
-  ours, rays = start(), start("-s")
+  ours, rays = start(), start("-s", "-E")
   assert ours.stdout == rays.stdout and "/usr" in ours.stdout, (ours.stdout, rays.stdout)
   assert "ray._raylet" in rays.stderr and "ray._raylet" not in ours.stderr`)
 }
