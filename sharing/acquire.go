@@ -90,6 +90,9 @@ func (p *Pool) acquire(ctx context.Context, claim Claim) (cluster *rayv1.RayClus
 		if err != nil {
 			return nil, err
 		}
+		if home := known[name]; home != nil && claim.MaxJobs > 0 {
+			p.watchTurn(home, claim, hasSlot(home, claim) || claim.MaxClusters > 1 && p.freeExtra(known, home, claim) != "")
+		}
 		if extra := p.extraFor(known, known[name], claim); extra != "" {
 			cluster, err = p.lockExtra(ctx, extra, known[extra], known[name], claim)
 			name = extra

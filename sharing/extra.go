@@ -25,6 +25,11 @@ func (p *Pool) extraFor(known map[string]*rayv1.RayCluster, home *rayv1.RayClust
 	if claim.MaxClusters <= 1 || claim.MaxJobs == 0 || home == nil || claim.holds(home) || claim.staysOn(home) || hasSlot(home, claim) || p.stepsAhead(home, claim) > 0 {
 		return ""
 	}
+	return p.freeExtra(known, home, claim)
+}
+
+// freeExtra is extraFor for a claim whose turn it is.
+func (p *Pool) freeExtra(known map[string]*rayv1.RayCluster, home *rayv1.RayCluster, claim Claim) string {
 	now, starting, counted := p.clock.Now(), false, 0
 	for _, cluster := range claim.usable(known, now) {
 		if cluster == home {

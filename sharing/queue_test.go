@@ -136,3 +136,31 @@ func TestOneClusterLeavesTheKeyAsItIs(t *testing.T) {
 	assert.Equal(t, hash(0), hash(1))
 	assert.NotEqual(t, hash(1), hash(2))
 }
+
+func TestStepThatLetsItsTurnPassHoldsNobodyUp(t *testing.T) {
+	for _, maxClusters := range []int{1, 2} {
+		t.Run(fmt.Sprint(maxClusters, " clusters"), func(t *testing.T) {
+			f := newFixture(t)
+			step := func(run string) contender { return f.contender(f.newProcess(), run, "x", 1).with(maxClusters, 0) }
+			var running contender
+			for i := range maxClusters {
+				running = step(fmt.Sprint("running", i))
+				require.True(t, running.gets(t, f))
+			}
+			killed, next, last := step("killed"), step("next"), step("last")
+			for _, c := range []contender{killed, next, last} {
+				require.False(t, c.gets(t, f))
+			}
+			f.clock.Step(2 * turnTimeout)
+			require.Contains(t, next.outcome(f), "number 2", "no slot was free")
+
+			running.ends(f)
+			require.False(t, next.gets(t, f))
+			require.False(t, last.gets(t, f))
+			f.clock.Step(turnTimeout)
+			require.Contains(t, last.outcome(f), "number 2")
+			require.True(t, next.gets(t, f))
+			assert.Contains(t, killed.outcome(f), "number 1", "one that was only slow keeps its place")
+		})
+	}
+}

@@ -20,7 +20,13 @@ type queue struct {
 	cluster ClusterRef
 	// steps are in the order of their turns.
 	steps []Lock
+	// first is another queue's lock whose turn it has been since due, with a slot free for it.
+	first Lock
+	due   time.Time
 }
+
+// turnTimeout is how long a free slot waits for the step whose turn it is. One that is only slow gets its place back when it asks again.
+const turnTimeout = 5 * time.Second
 
 // Turn decides a step's place in a queue.
 type Turn struct {
@@ -45,6 +51,7 @@ func byTurn(a, b Lock) int { return cmp.Or(a.turn().compare(b.turn()), a.Holder.
 
 // takeSlot returns nil if it is the claim's turn and cluster has a slot. It updates the queue's lock on cluster either way.
 func (p *Pool) takeSlot(cluster *rayv1.RayCluster, claim Claim) *WaitError {
+	p.dropLapsed(cluster, claim)
 	ahead := p.stepsAhead(cluster, claim)
 	granted := ahead == 0 && hasSlot(cluster, claim)
 	if p.markQueue(cluster, claim, granted); granted {
@@ -55,6 +62,37 @@ func (p *Pool) takeSlot(cluster *rayv1.RayCluster, claim Claim) *WaitError {
 		where = fmt.Sprintf("one of up to %d clusters (sharing.maxClusters), which each run %d at once (sharing.maxJobs)", claim.MaxClusters, claim.MaxJobs)
 	}
 	return &WaitError{Queued: true, reason: fmt.Sprintf("a job slot on %s; %s", where, place(ahead))}
+}
+
+// watchTurn notes whose turn it is while a slot is free. A process that has been killed leaves its queue's lock behind.
+func (p *Pool) watchTurn(cluster *rayv1.RayCluster, claim Claim, free bool) {
+	now, first := p.clock.Now(), Lock{}
+	if others := waitingLocks(cluster, claim, now); free && len(others) > 0 {
+		first = slices.MinFunc(others, byTurn)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if q := p.queues[claim.Key.Hash]; q != nil && q.steps[0].Holder == claim.Lock.Holder && byTurn(q.first, first) != 0 {
+		q.first, q.due = first, now
+	}
+}
+
+// dropLapsed removes the lock of a queue that has let its turn pass.
+func (p *Pool) dropLapsed(cluster *rayv1.RayCluster, claim Claim) {
+	p.mu.Lock()
+	q := ptr.Deref(p.queues[claim.Key.Hash], queue{})
+	p.mu.Unlock()
+	if lock, found := LockOf(cluster, q.first.Holder); found && byTurn(lock, q.first) == 0 && p.clock.Since(q.due) >= turnTimeout {
+		removeLock(cluster, lock.Holder)
+	}
+}
+
+// waitingLocks returns those of other queues than the claim's.
+func waitingLocks(cluster *rayv1.RayCluster, claim Claim, now time.Time) []Lock {
+	locks, _ := Locks(cluster)
+	return slices.DeleteFunc(locks, func(lock Lock) bool {
+		return lock.Purpose != ForWaiting || !lock.InUse(now) || lock.Holder == claim.Lock.For(ForWaiting).Holder
+	})
 }
 
 // place rounds a late one down. That much is known, and the engine need not store a new message for each step of a fan-out whenever one ends.
@@ -75,13 +113,9 @@ func jobsOn(cluster *rayv1.RayCluster) int {
 
 // stepsAhead adds the claim to its queue, and counts the steps whose turns come first.
 func (p *Pool) stepsAhead(cluster *rayv1.RayCluster, claim Claim) int {
-	now, mine := p.clock.Now(), claim.Lock
+	mine := claim.Lock
 	ahead := p.joinQueue(claim.Key, RefTo(cluster), mine)
-	locks, _ := Locks(cluster)
-	for _, lock := range locks {
-		if lock.Purpose != ForWaiting || !lock.InUse(now) || lock.Holder == mine.For(ForWaiting).Holder {
-			continue
-		}
+	for _, lock := range waitingLocks(cluster, claim, p.clock.Now()) {
 		for _, turn := range lock.turns() {
 			if cmp.Or(turn.compare(mine.turn()), lock.Holder.compare(mine.Holder)) < 0 {
 				ahead++
