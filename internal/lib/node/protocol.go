@@ -74,6 +74,8 @@ type Hook struct {
 	Plain bool `json:"plain,omitempty"`
 	// WorkingDir is the job's, if Ray downloads it. A task with another has a folder apart.
 	WorkingDir string `json:"working_dir,omitempty"`
+	// Shared is set for an actor that a library of Ray's keeps for all jobs. It gets neither the job's folder nor its variables.
+	Shared bool `json:"shared,omitempty"`
 }
 
 // Job is what a job takes and gives.

@@ -102,6 +102,10 @@ func (a *Agent) Enter(ctx context.Context, entry Entry) (Outfit, error) {
 	if !validID.MatchString(entry.Job) {
 		return Outfit{}, node.Refuse(http.StatusBadRequest, "%.200q is no name for a job", entry.Job)
 	}
+	if entry.Shared {
+		a.tracker.Begin(entry.Run, entry.Job, entry.Process)
+		return Outfit{Folder: entry.Here}, nil
+	}
 	j := a.localJob(entry.Hook)
 	if err := j.joined.wait(ctx); err != nil {
 		return Outfit{}, err

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import sys
 
+from rayshare_imports import after_import
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from importlib.machinery import ModuleSpec
+    from collections.abc import Callable
     from typing import Any
 
 JOB = os.path.basename(os.path.dirname(os.environ["RAYSHARE_JOB_DIR"]))
@@ -69,25 +70,23 @@ def watch(module: Any) -> None:
     setattr(owner, name, watched)
 
 
-class Finder:
-    """Has each watched module changed as soon as it is loaded."""
+def spare_shared_actors(module: Any) -> None:
+    """The actors that Ray's libraries keep for all jobs would outlive a run with its Secrets in their environment."""
+    import functools
 
-    @staticmethod
-    def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        if name not in WATCHED:
-            return None
-        from importlib.machinery import PathFinder
+    create = module.ActorClass._remote
 
-        spec = PathFinder.find_spec(name, path)
-        if spec and spec.loader:
-            load = spec.loader.exec_module
+    @functools.wraps(create)
+    def create_bare(self: Any, *args: Any, **options: Any) -> Any:
+        if options.get("lifetime") == "detached" and options.get("namespace") and self.__ray_metadata__.modified_class.__module__.startswith(("ray.data.", "ray.train.", "ray.llm.")):
+            hook = sys.modules["ray"].get_runtime_context().runtime_env.get("rayshare")
+            if hook:
+                options["runtime_env"] = {**(options.get("runtime_env") or {}), "rayshare": {**hook, "shared": True}}
+        return create(self, *args, **options)
 
-            def load_and_watch(module: Any) -> None:
-                load(module)
-                watch(module)
-
-            spec.loader.exec_module = load_and_watch  # type: ignore[method-assign]
-        return spec
+    module.ActorClass._remote = create_bare
 
 
-sys.meta_path.insert(0, Finder)
+for watched_module in WATCHED:
+    after_import(watched_module, watch)
+after_import("ray.actor", spare_shared_actors)
