@@ -6,7 +6,6 @@ import (
 	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
-	"github.com/argoproj/argo-workflows/v3/workflow/packer"
 )
 
 const deletedMessage = "the workflow was deleted"
@@ -29,7 +28,7 @@ func newCutOff(wf *wfv1.Workflow, now time.Time) cutOff {
 		}
 	}
 	if c.overdue || wf.Spec.Shutdown.Enabled() {
-		if err := packer.DecompressWorkflow(wf); err != nil {
+		if err := unpack(wf); err != nil {
 			slog.Warn("could not read the workflow's nodes", "run", wf.Name, "error", err)
 		}
 	}

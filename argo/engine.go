@@ -10,7 +10,6 @@ import (
 
 	"github.com/argoproj/argo-workflows/v3/pkg/apis/workflow"
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
-	"github.com/argoproj/argo-workflows/v3/workflow/packer"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -77,7 +76,7 @@ func (Engine) Alive(ctx context.Context, reader client.Reader, namespace string,
 // Kinds implements executor.Engine.
 func (Engine) Kinds() []executor.RunKind {
 	return []executor.RunKind{{
-		Run: workflowState.New(), Steps: taskSetEntries.New(), Finished: finished, Trim: trim, QuietPeriod: quietPeriod, Unblock: endStrandedHooks,
+		Run: workflowState.New(), Steps: taskSetEntries.New(), Finished: finished, Trim: trim, QuietPeriod: quietPeriod, Unblock: unblockStopped,
 	}}
 }
 
@@ -115,7 +114,7 @@ func readNodes(ctx context.Context, reader client.Reader, key client.ObjectKey) 
 	if err := workflowNodes.Get(ctx, reader, key, wf); err != nil {
 		return wf, err
 	}
-	return wf, packer.DecompressWorkflow(wf)
+	return wf, unpack(wf)
 }
 
 // NodeNames returns what Argo's UI calls a workflow's nodes, by their IDs, as far as the workflow says.

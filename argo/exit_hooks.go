@@ -2,25 +2,22 @@ package argo
 
 import (
 	"context"
-	"errors"
 	"regexp"
 	"strings"
 	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
-	"github.com/argoproj/argo-workflows/v3/workflow/packer"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/kube"
 )
 
 const (
 	// strandedPoll is needed because the controller's cache has no nodes.
-	strandedPoll    = 3 * time.Second
-	strandedMessage = "Stopped with strategy 'Stop': after a stop, Argo starts no Ray step in a step's own exit hook; " +
+	strandedPoll    = time.Second
+	strandedMessage = stoppedMessage + ": after a stop, Argo starts no Ray step in a step's own exit hook; " +
 		"put what must run then into the workflow's onExit"
 )
 
@@ -44,34 +41,36 @@ func inExitHandler(node wfv1.NodeStatus, nodes wfv1.Nodes) (is, argoKnows bool) 
 	return is, false
 }
 
-// endStrandedHooks ends the Ray steps in the exit hooks of a stopped workflow's steps. Argo waits for
-// them, but after a stop it looks at the WorkflowTaskSet only for the workflow's own exit handler: it
-// adds no entry for a new hook, and takes no result from one that was running. This is the
-// controller's work, since such a workflow may have no agent pod.
-func endStrandedHooks(ctx context.Context, c client.Client, run client.Object) (time.Duration, error) {
+// unblockStopped sees to the Ray steps that Argo would fail or wait for in a stopped workflow's exit handlers. This is
+// the controller's work, since such a workflow may have no agent pod.
+func unblockStopped(ctx context.Context, c client.Client, run client.Object) (again time.Duration, err error) {
+	// A workflow that has ended long ago is not started again.
 	stopping := func(wf *wfv1.Workflow) bool {
-		return wf.Spec.Shutdown == wfv1.ShutdownStrategyStop && !wf.Status.Phase.Completed()
+		return wf.Spec.Shutdown == wfv1.ShutdownStrategyStop && wf.DeletionTimestamp == nil &&
+			(!wf.Status.Phase.Completed() || time.Since(wf.Status.FinishedAt.Time) < reviveTimeout)
 	}
 	if cached := new(wfv1.Workflow); workflowState.Decode(run, cached) != nil || !stopping(cached) {
 		return 0, nil //nolint:nilerr // Argo cannot run a workflow whose status it cannot read
 	}
-	wf := &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: run.GetNamespace(), Name: run.GetName()}}
-	var problem error
-	err := kube.Edit(ctx, c, wf, func() (changed bool) {
-		if stopping(wf) {
-			changed, problem = endHooksIn(ctx, c, wf)
+	again = strandedPoll
+	err = editWorkflow(ctx, c, client.ObjectKeyFromObject(run), func(wf *wfv1.Workflow) (bool, error) {
+		changed := stopping(wf) && rescueHandler(wf)
+		if !stopping(wf) || wf.Status.Phase.Completed() {
+			again = 0
+			return changed, nil
 		}
-		return changed && problem == nil
+		ended, err := endStrandedHooks(ctx, c, wf)
+		return changed || ended, err
 	})
-	return strandedPoll, errors.Join(client.IgnoreNotFound(err), problem)
+	return again, client.IgnoreNotFound(err)
 }
 
-func endHooksIn(ctx context.Context, reader client.Reader, wf *wfv1.Workflow) (changed bool, err error) {
-	if err := packer.DecompressWorkflow(wf); err != nil {
-		return false, err
-	}
+// endStrandedHooks ends the Ray steps in the exit hooks of a stopped workflow's steps. Argo waits for
+// them, but after a stop it looks at the WorkflowTaskSet only for the workflow's own exit handler: it
+// adds no entry for a new hook, and takes no result from one that was running.
+func endStrandedHooks(ctx context.Context, reader client.Reader, wf *wfv1.Workflow) (changed bool, err error) {
 	hooks := wf.Status.Nodes.Filter(func(node wfv1.NodeStatus) bool {
-		if node.Type != wfv1.NodeTypePlugin || node.Fulfilled() || strings.HasPrefix(node.Name, wf.Name+".onExit") {
+		if node.Type != wfv1.NodeTypePlugin || node.Fulfilled() || strings.HasPrefix(node.Name, wf.Name+handlerSuffix) {
 			return false
 		}
 		_, spared := inExitHandler(node, wf.Status.Nodes)
@@ -99,7 +98,7 @@ func endHooksIn(ctx context.Context, reader client.Reader, wf *wfv1.Workflow) (c
 		node.FinishedAt = metav1.Now()
 		wf.Status.Nodes[id], changed = node, true
 	}
-	return changed, packer.CompressWorkflowIfNeeded(wf)
+	return changed, nil
 }
 
 // isRayStep reports whether a plugin node is rayshare's. A node does not name an inline template,

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/argoproj/argo-workflows/v3/workflow/packer"
@@ -44,12 +45,12 @@ status:
 				wf.Spec, wf.Status.Nodes, wf.Status.StoredTemplates = stored.Spec, stored.Status.Nodes, stored.Status.StoredTemplates
 				require.NoError(t, packer.CompressWorkflowIfNeeded(wf))
 			})
-			again, err := endStrandedHooks(t.Context(), testenv.API, a.wf)
+			again, err := unblockStopped(t.Context(), testenv.API, a.wf)
 			require.NoError(t, err)
 			require.Zero(t, again, "a workflow that goes on is left alone")
 
 			a.editWorkflow(func(wf *wfv1.Workflow) { wf.Spec.Shutdown = wfv1.ShutdownStrategyStop })
-			again, err = endStrandedHooks(t.Context(), testenv.API, a.wf)
+			again, err = unblockStopped(t.Context(), testenv.API, a.wf)
 			require.NoError(t, err)
 			assert.Positive(t, again)
 
@@ -66,4 +67,43 @@ status:
 			assert.Contains(t, wf.Status.Nodes["new"].Message, "the workflow's onExit")
 		})
 	}
+}
+
+func TestHandlerThatArgoHasFailedForAStopGetsOneMoreAttempt(t *testing.T) {
+	a := newAgent(t, nil)
+	handler, first, second := a.wf.NodeID("train.onExit"), a.wf.NodeID("train.onExit(0)"), a.wf.NodeID("train.onExit(1)")
+	after := func(change func(*wfv1.Workflow)) *wfv1.Workflow {
+		a.editWorkflow(change)
+		_, err := unblockStopped(t.Context(), testenv.API, a.wf)
+		require.NoError(t, err)
+		var wf wfv1.Workflow
+		require.NoError(t, testenv.API.Get(t.Context(), a.plugin.Workflow, &wf))
+		return &wf
+	}
+	fail := func(ago time.Duration) func(*wfv1.Workflow) {
+		return func(wf *wfv1.Workflow) {
+			for id, node := range wf.Status.Nodes {
+				node.Phase, node.Message = wfv1.NodeFailed, stoppedMessage
+				wf.Status.Nodes[id] = node
+			}
+			wf.Labels = map[string]string{"workflows.argoproj.io/completed": "true"}
+			wf.Status.Phase, wf.Status.FinishedAt.Time = wfv1.WorkflowFailed, time.Now().Add(-ago)
+		}
+	}
+	wf := after(func(wf *wfv1.Workflow) {
+		wf.Spec = wfv1.WorkflowSpec{Shutdown: wfv1.ShutdownStrategyStop, Templates: []wfv1.Template{pluginTemplate(inlineStep)}}
+		wf.Status.Nodes = wfv1.Nodes{
+			handler: {ID: handler, Name: "train.onExit", DisplayName: "train.onExit", Type: wfv1.NodeTypeRetry, Children: []string{first}},
+			first:   {ID: first, Name: "train.onExit(0)", DisplayName: "train.onExit(0)", Type: wfv1.NodeTypePlugin, TemplateName: "job"},
+		}
+	})
+	assert.True(t, new(wf.Status.Nodes[first]).IsPartOfExitHandler(wf.Status.Nodes), "renaming is enough if it comes in time")
+	assert.Equal(t, wfv1.WorkflowFailed, after(fail(time.Hour)).Status.Phase)
+
+	wf = after(fail(0))
+	assert.Equal(t, wfv1.WorkflowRunning, wf.Status.Phase)
+	assert.NotContains(t, wf.Labels, "workflows.argoproj.io/completed")
+	assert.Equal(t, []string{first, second}, wf.Status.Nodes[handler].Children)
+	assert.True(t, new(wf.Status.Nodes[second]).IsPartOfExitHandler(wf.Status.Nodes))
+	assert.Equal(t, wfv1.WorkflowFailed, after(fail(0)).Status.Phase)
 }

@@ -62,8 +62,8 @@ func IgnoredFields(template *yaml.Node) (warnings []string) {
 		}
 	}
 	for _, parameter := range yamlnode.Items(yamlnode.Get(template, "outputs", "parameters")) {
-		if yamlnode.HasAny(yamlnode.Get(parameter, "valueFrom"), "path", "jsonPath", "jqFilter") {
-			ignore(fmt.Sprintf("outputs.parameters[%s].valueFrom", yamlnode.Text(parameter, "name")), "write {supplied: {}}, and have the job put the value into $RAYSHARE_OUTPUTS")
+		if yamlnode.HasAny(yamlnode.Get(parameter, "valueFrom"), "jsonPath", "jqFilter") {
+			ignore(fmt.Sprintf("outputs.parameters[%s].valueFrom", yamlnode.Text(parameter, "name")), "give a path in the job's folder, or {supplied: {}} for a key of $RAYSHARE_OUTPUTS")
 		}
 	}
 	return warnings

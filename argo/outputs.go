@@ -8,13 +8,10 @@ import (
 	"slices"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
-	"github.com/argoproj/argo-workflows/v3/workflow/packer"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/argo/artifacts"
 	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/kube"
 )
 
 // exportOutputs writes to the workflow what Argo does for a pod as soon as it ends: the outputs that have a globalName,
@@ -50,13 +47,19 @@ func exportOutputs(ctx context.Context, c client.Client, cached *wfv1.Workflow, 
 	if !globals.HasOutputs() && len(collected) == 0 {
 		return nil
 	}
-	wf := &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: cached.Namespace, Name: cached.Name}}
 	var uncollected []string
-	err := kube.Edit(ctx, c, wf, func() bool {
-		addGlobals(wf, globals)
-		uncollected = showToCollector(wf, collected)
-		return true
-	})
+	edit := func(collected map[string]wfv1.Artifacts) error {
+		return editWorkflow(ctx, c, client.ObjectKeyFromObject(cached), func(wf *wfv1.Workflow) (bool, error) {
+			addGlobals(wf, globals)
+			uncollected = slices.DeleteFunc(slices.Collect(maps.Keys(collected)), func(id string) bool { return artifacts.ShowToCollector(wf, id, collected[id]) })
+			return true, nil
+		})
+	}
+	err := edit(collected)
+	if errors.Is(err, errTooLarge) {
+		err = edit(nil)
+		uncollected = slices.Collect(maps.Keys(collected))
+	}
 	for _, id := range uncollected {
 		results[id].Message += fmt.Sprintf("\nArtifact GC will not delete its artifacts: node %s is offloaded, too large to list, or has an inline template.", id)
 	}
@@ -74,23 +77,4 @@ func addGlobals(wf *wfv1.Workflow, globals wfv1.Outputs) {
 	for _, global := range globals.Artifacts {
 		outputs.Artifacts = append(slices.DeleteFunc(outputs.Artifacts, func(other wfv1.Artifact) bool { return other.Name == global.Name }), global)
 	}
-}
-
-// showToCollector returns the nodes for which it has failed.
-func showToCollector(wf *wfv1.Workflow, collected map[string]wfv1.Artifacts) (failed []string) {
-	if len(collected) == 0 {
-		return nil
-	}
-	changed := wf.DeepCopy()
-	err := packer.DecompressWorkflow(changed)
-	for id, outputs := range collected {
-		if !artifacts.ShowToCollector(changed, id, outputs) {
-			failed = append(failed, id)
-		}
-	}
-	if errors.Join(err, packer.CompressWorkflowIfNeeded(changed)) != nil {
-		return slices.Collect(maps.Keys(collected))
-	}
-	wf.Status = changed.Status
-	return failed
 }

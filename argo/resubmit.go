@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
-	"github.com/argoproj/argo-workflows/v3/workflow/packer"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -25,7 +24,7 @@ func (r *resubmission) resultOf(ctx context.Context, wf *wfv1.Workflow, nodeID s
 	if name == "" {
 		return nil, nil
 	}
-	if err := packer.DecompressWorkflow(wf); err != nil {
+	if err := unpack(wf); err != nil {
 		return nil, err
 	}
 	node := wf.Status.Nodes[nodeID]

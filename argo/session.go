@@ -1,13 +1,17 @@
 package argo
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
+	"sync"
 	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -31,7 +35,9 @@ type session struct {
 	// omitted are the labels that Argo has left out. They are worked out once, as an expression may use the time.
 	omitted map[string]string
 	// variables are the workflow's, once a key has needed them.
-	variables    map[string]any
+	variables map[string]any
+	// repository is the workflow's artifact repository as it is stored, once a step has needed it.
+	repository   json.RawMessage
 	resubmission resubmission
 }
 
@@ -172,6 +178,7 @@ func (s *session) adopt(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Wo
 			return err
 		}
 	}
+	stored := sync.OnceValues(func() (map[string]artifacts.Stored, error) { return s.storedLocations(ctx) })
 	for id := range taskSet.Spec.Tasks {
 		holder := holderOf(wf, id)
 		if s.nodes[holder] != nil {
@@ -183,7 +190,7 @@ func (s *session) adopt(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Wo
 			continue
 		}
 		step.RunLabels = labels.Merge(s.omitted, step.RunLabels)
-		if step.Source.Artifacts, err = s.artifactsOf(ctx, wf, id, &template); err != nil {
+		if step.Source.Artifacts, err = s.artifactsOf(ctx, wf, id, &template, stored); err != nil {
 			return err
 		}
 		n := &node{step: step, outputs: template.Outputs.Parameters, seen: now}
@@ -199,7 +206,7 @@ func (s *session) adopt(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Wo
 }
 
 // artifactsOf returns a node's artifacts, and warns of what its template says in vain.
-func (s *session) artifactsOf(ctx context.Context, wf *wfv1.Workflow, id string, template *wfv1.Template) (*executor.Artifacts, error) {
+func (s *session) artifactsOf(ctx context.Context, wf *wfv1.Workflow, id string, template *wfv1.Template, stored func() (map[string]artifacts.Stored, error)) (*executor.Artifacts, error) {
 	var unread error
 	n := artifacts.Node{Workflow: wf, ID: id, Template: template, FillIn: func(text string, more map[string]string) (string, error) {
 		if s.variables == nil {
@@ -213,6 +220,14 @@ func (s *session) artifactsOf(ctx context.Context, wf *wfv1.Workflow, id string,
 		}
 		return fillIn(text, variables)
 	}}
+	if n.Moves() {
+		all, err := stored()
+		if err != nil {
+			return nil, err
+		}
+		n.Stored = all[id]
+		n.Stored.Repository = s.repository
+	}
 	set, noLog := n.Set()
 	if unread != nil {
 		return nil, unread
@@ -223,6 +238,23 @@ func (s *session) artifactsOf(ctx context.Context, wf *wfv1.Workflow, id string,
 	}
 	s.warner.warn(ctx, wf, template, more...)
 	return set, nil
+}
+
+// storedLocations returns the entries as the API server has them. It also reads the workflow's repository, once.
+func (s *session) storedLocations(ctx context.Context) (entries map[string]artifacts.Stored, err error) {
+	read := func(object *unstructured.Unstructured, into any, path ...string) error {
+		if err := s.Options.Client.Get(ctx, s.Workflow, object); err != nil {
+			return client.IgnoreNotFound(err)
+		}
+		value, _, _ := unstructured.NestedFieldNoCopy(object.Object, path...)
+		text, err := json.Marshal(value)
+		return cmp.Or(err, json.Unmarshal(text, into))
+	}
+	if s.repository == nil {
+		err = read(workflowState.New(), &s.repository, "status", "artifactRepositoryRef", "artifactRepository")
+	}
+	err = cmp.Or(err, read(taskSetEntries.New(), &entries, "spec", "tasks"))
+	return entries, err
 }
 
 // abandon stops the steps of a workflow that is gone.

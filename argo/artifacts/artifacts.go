@@ -32,6 +32,7 @@ type Node struct {
 	Workflow *wfv1.Workflow
 	ID       string
 	Template *wfv1.Template
+	Stored   Stored
 	// FillIn replaces Argo's variables in a key. It is given those that only a pod has.
 	FillIn func(text string, more map[string]string) (string, error)
 }
@@ -61,21 +62,37 @@ func (n Node) repository() *wfv1.ArtifactLocation {
 	return nil
 }
 
+// Moves reports whether the node has anything to do with a store.
+func (n Node) Moves() bool {
+	return len(n.Template.Inputs.Artifacts)+len(n.Template.Outputs.Artifacts) > 0 || n.archivesLog()
+}
+
 // Set returns the node's artifacts, or nil. A log that has nowhere to go is left out, and noLog says why.
 func (n Node) Set() (set *executor.Artifacts, noLog error) {
-	archivesLog := n.archivesLog()
-	if len(n.Template.Inputs.Artifacts)+len(n.Template.Outputs.Artifacts) == 0 && !archivesLog {
+	set = &executor.Artifacts{ServiceAccount: cmp.Or(n.Template.ServiceAccountName, n.Workflow.GetExecSpec().ServiceAccountName)}
+	for _, parameter := range n.Template.Outputs.Parameters {
+		if path := ptr.Deref(parameter.ValueFrom, wfv1.ValueFrom{}).Path; path != "" && parameter.Value == nil {
+			set.Values = append(set.Values, executor.Artifact{Name: parameter.Name, Path: path})
+		}
+	}
+	if !n.Moves() && len(set.Values) == 0 {
 		return nil, nil
 	}
-	p := &placer{Node: n, location: n.repository()}
-	set = &executor.Artifacts{ServiceAccount: cmp.Or(n.Template.ServiceAccountName, n.Workflow.GetExecSpec().ServiceAccountName)}
-	for _, input := range n.Template.Inputs.Artifacts {
-		set.Inputs = append(set.Inputs, p.input(*input.DeepCopy()))
+	stored, unusable := n.Stored.repository(n.Template.ArchiveLocation.HasLocation())
+	p := &placer{Node: n, location: n.repository(), noRepository: cmp.Or(unusable, errNoRepository)}
+	if unusable != nil {
+		p.location = nil
 	}
-	for _, output := range n.Template.Outputs.Artifacts {
+	for i, input := range n.Template.Inputs.Artifacts {
+		set.Inputs = append(set.Inputs, p.input(*input.DeepCopy(), at(n.Stored.Inputs.Artifacts, i)))
+	}
+	for i, output := range n.Template.Outputs.Artifacts {
 		set.Outputs = append(set.Outputs, p.output(*output.DeepCopy(), fileName(output)))
+		if err := checkFields[wfv1.Artifact](at(n.Stored.Outputs.Artifacts, i)); err != nil {
+			set.Outputs[i].Problem = err.Error()
+		}
 	}
-	if archivesLog {
+	if n.archivesLog() {
 		if log := p.output(wfv1.Artifact{Name: logName, Archive: notArchived()}, "main.log"); log.Problem == "" {
 			set.Log, log.Reference = &log, nil
 		} else {
@@ -83,7 +100,7 @@ func (n Node) Set() (set *executor.Artifacts, noLog error) {
 		}
 	}
 	if set.Credentials = p.credentials; p.usesRepository {
-		set.Repository = encode(p.location)
+		set.Repository = withAddressing(encode(p.location), stored)
 	}
 	return set, noLog
 }
@@ -111,13 +128,19 @@ func fileName(output wfv1.Artifact) string {
 // placer notes what the artifacts that it has placed need.
 type placer struct {
 	Node
-	location       *wfv1.ArtifactLocation
+	location *wfv1.ArtifactLocation
+	// noRepository is why there is no location.
+	noRepository   error
 	usesRepository bool
 	credentials    credentials
 }
 
-func (p *placer) input(input wfv1.Artifact) executor.Artifact {
+func (p *placer) input(input wfv1.Artifact, stored json.RawMessage) executor.Artifact {
 	placed := executor.Artifact{Name: input.Name, Path: input.Path, Optional: input.Optional}
+	if err := checkFields[wfv1.Artifact](stored, addressingField); err != nil {
+		placed.Problem = err.Error()
+		return placed
+	}
 	if !input.HasLocationOrKey() {
 		if !input.Optional {
 			placed.Problem = "was not supplied; pass it as an argument, give it a location, or make it optional"
@@ -127,7 +150,7 @@ func (p *placer) input(input wfv1.Artifact) executor.Artifact {
 	whole, err := p.resolve(input)
 	if err != nil {
 		placed.Problem = err.Error()
-	} else if placed.Location = encode(input); uriOf(whole) != "" {
+	} else if placed.Location = withAddressing(encode(input), stored); uriOf(whole) != "" {
 		placed.Reference = &executor.ArtifactReference{URI: uriOf(whole)}
 	}
 	return placed
@@ -174,7 +197,7 @@ func (p *placer) place(output *wfv1.Artifact, file string) (wfv1.ArtifactLocatio
 	if key == "" {
 		kind, err := p.location.Get()
 		if err != nil {
-			return wfv1.ArtifactLocation{}, errNoRepository
+			return wfv1.ArtifactLocation{}, p.noRepository
 		}
 		folder, err := kind.GetKey()
 		if err := errors.Join(err, output.SetType(kind)); err != nil {
@@ -204,7 +227,7 @@ func (p *placer) resolve(artifact wfv1.Artifact) (wfv1.ArtifactLocation, error) 
 	whole := *artifact.ArtifactLocation.DeepCopy()
 	if !whole.HasLocation() {
 		if _, err := p.location.Get(); err != nil {
-			return whole, errNoRepository
+			return whole, p.noRepository
 		}
 		p.usesRepository = true
 	}

@@ -1,6 +1,8 @@
 package artifacts
 
 import (
+	"encoding/json"
+	"errors"
 	"strings"
 	"testing"
 
@@ -73,4 +75,24 @@ func TestWhoDecidesOnTheLog(t *testing.T) {
 		set, _ := nodeOf(t, c.repository, c.workflow, "archiveLocation: {"+c.template+"}").Set()
 		assert.Equal(t, c.archived, set.Stores(), c)
 	}
+}
+
+func TestFieldsOfALaterArgoAreHonouredOrRefusedByName(t *testing.T) {
+	const own = `"s3": {"endpoint": "e", "bucket": "b", "key": "k", "addressingStyle": "virtual-hosted"}`
+	const template = `{"inputs": {"artifacts": [{"name": "a", "plugin": {"name": "p", "key": "k"}, "optional": true}, {"name": "b", ` + own + `}]},
+		"outputs": {"artifacts": [{"name": "c", "plugin": {"name": "p"}}, {"name": "d", ` + own + `}, {"name": "e"}]}}`
+	n := nodeOf(t, inS3, "", "")
+	require.NoError(t, errors.Join(json.Unmarshal([]byte(template), n.Template), json.Unmarshal([]byte(template), &n.Stored)))
+	n.Stored.Repository = []byte(`{"s3": {"endpoint": "store", "addressingStyle": "path"}}`)
+	set, _ := n.Set()
+	assert.Contains(t, set.Inputs[0].Problem, "has the field plugin")
+	assert.Equal(t, "virtual-hosted", AddressingStyle(set.Inputs[1].Location))
+	assert.Contains(t, set.Outputs[0].Problem, "has the field plugin")
+	assert.Contains(t, set.Outputs[1].Problem, "has s3.addressingStyle")
+	assert.Empty(t, set.Inputs[1].Problem+set.Outputs[2].Problem)
+	assert.Equal(t, "path", AddressingStyle(set.Repository))
+
+	n.Stored.Repository = []byte(`{"plugin": {"name": "p"}}`)
+	set, _ = n.Set()
+	assert.Contains(t, set.Outputs[2].Problem, "the workflow's artifact repository has the field plugin")
 }

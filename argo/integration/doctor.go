@@ -4,19 +4,23 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/argoproj/argo-workflows/v3/pkg/apis/workflow"
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/argoproj/argo-workflows/v3/pkg/plugins/spec"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	"github.com/rayshare/rayshare/internal/engines/check"
+	"github.com/rayshare/rayshare/internal/lib/kube"
 )
 
 const (
@@ -72,6 +76,7 @@ func checkArgo(ctx context.Context, e *check.Exam) []string {
 		checkMemoize(ctx, e, check.AccountOf(d))
 	}
 	checkPlugin(ctx, e, d)
+	checkEmptyPlugins(ctx, e)
 	checkAgentAccount(ctx, e, "Argo plugin", pluginName, pluginNeeds, check.Reinstall)
 	accounts := e.Accounts(ctx, "Argo account", agentRole)
 	for _, name := range accounts {
@@ -87,8 +92,8 @@ func checkAgentAccount(ctx context.Context, e *check.Exam, role, name string, wa
 	}
 }
 
-func smokeRun(meta metav1.ObjectMeta, serviceAccount string, step []byte, timeout time.Duration) (client.Object, func() check.Progress) {
-	run := &wfv1.Workflow{ObjectMeta: meta, Spec: wfv1.WorkflowSpec{
+func smokeRun(object metav1.ObjectMeta, serviceAccount string, step []byte, timeout time.Duration) (client.Object, func() check.Progress) {
+	run := &wfv1.Workflow{ObjectMeta: object, Spec: wfv1.WorkflowSpec{
 		ServiceAccountName: serviceAccount, Entrypoint: "smoke", ActiveDeadlineSeconds: new(int64(timeout.Seconds()) + 1),
 		Templates: []wfv1.Template{{Name: "smoke", Plugin: &wfv1.Plugin{Object: wfv1.Object{Value: fmt.Appendf(nil, `{"rayshare": %s}`, step)}}}},
 	}}
@@ -96,6 +101,42 @@ func smokeRun(meta metav1.ObjectMeta, serviceAccount string, step []byte, timeou
 		status := run.Status
 		return check.Progress{Taken: status.Phase != "", Ended: status.Phase.Completed(), Succeeded: status.Successful(), Message: cmp.Or(status.Nodes[run.Name].Message, status.Message)}
 	}
+}
+
+// checkEmptyPlugins reads no typed objects, since Argo's types refuse an empty plugin.
+func checkEmptyPlugins(ctx context.Context, e *check.Exam) {
+	const title, most = "Argo's templates", 500
+	var found []string
+	for _, kind := range []string{workflow.WorkflowTemplateKind, workflow.CronWorkflowKind, workflow.WorkflowKind} {
+		list := kube.Projection{Kind: wfv1.SchemeGroupVersion.WithKind(kind)}.NewList()
+		if err := e.List(ctx, list, client.InNamespace(e.Namespace), client.Limit(most)); err != nil && !meta.IsNoMatchError(err) {
+			e.Unknown(title, err)
+			return
+		}
+		for _, item := range list.Items {
+			if hasEmptyPlugin(item.Object["spec"]) {
+				found = append(found, kind+" "+item.GetName())
+			}
+		}
+	}
+	if len(found) == 0 {
+		e.OK(title, "none has an empty plugin")
+	} else {
+		e.Advise(title, fmt.Sprintf("%.300s: a template has an empty plugin, which nothing will run", strings.Join(found, ", ")), heraCure)
+	}
+}
+
+func hasEmptyPlugin(value any) bool {
+	switch value := value.(type) {
+	case []any:
+		return slices.ContainsFunc(value, hasEmptyPlugin)
+	case map[string]any:
+		if plugin, found := value["plugin"].(map[string]any); found {
+			return len(plugin) == 0
+		}
+		return slices.ContainsFunc(slices.Collect(maps.Values(value)), hasEmptyPlugin)
+	}
+	return false
 }
 
 // checkMemoize finds no problem, since few workflows memoize. Argo fails a pod whose result it cannot

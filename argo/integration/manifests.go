@@ -75,7 +75,7 @@ func finder() func(*yaml.Node) (engines.FoundStep, bool) {
 const (
 	fieldsBelowKey = "the step's fields go below rayshare"
 	// Hera 5.18's model of a plugin drops the fields that it does not declare.
-	emptyPlugin = "is empty, so no plugin will run it; with Hera, pass a subclass of hera.workflows.models.Plugin that declares the field rayshare: dict"
+	heraCure = "with Hera, pass a subclass of hera.workflows.models.Plugin that declares the field rayshare: dict"
 )
 
 func stepIn(template *yaml.Node) (engines.FoundStep, bool) {
@@ -110,6 +110,11 @@ func stepIn(template *yaml.Node) (engines.FoundStep, bool) {
 	}
 	step.Warnings = append(step.Warnings, argo.IgnoredFields(template)...)
 	step.Draft.Artifacts = &executor.Artifacts{Inputs: declared(template, "inputs"), Outputs: declared(template, "outputs")}
+	for _, item := range yamlnode.Items(yamlnode.Get(template, "outputs", "parameters")) {
+		if path := yamlnode.Text(item, "valueFrom", "path"); path != "" {
+			step.Draft.Artifacts.Values = append(step.Draft.Artifacts.Values, executor.Artifact{Name: yamlnode.Text(item, "name"), Path: path})
+		}
+	}
 	return step, true
 }
 
@@ -117,6 +122,9 @@ func stepIn(template *yaml.Node) (engines.FoundStep, bool) {
 func declared(template *yaml.Node, side string) (all []executor.Artifact) {
 	for _, item := range yamlnode.Items(yamlnode.Get(template, side, "artifacts")) {
 		all = append(all, executor.Artifact{Name: yamlnode.Text(item, "name"), Path: yamlnode.Text(item, "path")})
+		if yamlnode.Get(item, "plugin") != nil {
+			all[len(all)-1].Problem = artifacts.Unsupported("plugin")
+		}
 	}
 	return all
 }
@@ -124,11 +132,12 @@ func declared(template *yaml.Node, side string) (all []executor.Artifact) {
 // misplacedStep returns the mistake in a template that is meant as a step, but that Argo would not hand to rayshare.
 func misplacedStep(template *yaml.Node) string {
 	// Another plugin is called python, and takes an object.
-	if plugin := yamlnode.Get(template, "plugin"); yamlnode.Text(plugin, "entrypoint")+yamlnode.Text(plugin, "python")+yamlnode.Text(plugin, "prewarm") != "" {
+	plugin := yamlnode.Get(template, "plugin")
+	if yamlnode.Text(plugin, "entrypoint")+yamlnode.Text(plugin, "python")+yamlnode.Text(plugin, "prewarm") != "" {
 		return "plugin: lacks the key rayshare; " + fieldsBelowKey
 	}
-	if plugin := yamlnode.Get(template, "plugin"); plugin != nil && plugin.Kind == yaml.MappingNode && len(plugin.Content) == 0 {
-		return "plugin: " + emptyPlugin
+	if plugin != nil && plugin.Kind == yaml.MappingNode && len(plugin.Content) == 0 {
+		return "plugin: is empty, so no plugin will run it; " + heraCure
 	}
 	if yamlnode.HasAny(template, templateTypes...) {
 		return ""
@@ -144,23 +153,14 @@ func misplacedStep(template *yaml.Node) string {
 	return ""
 }
 
-// exitWarnings finds the exit handlers whose Ray steps Argo does not run after "argo stop".
+// exitWarnings finds the exit hooks whose Ray steps Argo does not run after "argo stop".
 func exitWarnings(document *yaml.Node) []string {
 	spec := cmp.Or(yamlnode.Get(document, "spec", "workflowSpec"), yamlnode.Get(document, "spec"))
-	templates := map[string]*yaml.Node{}
-	for _, template := range yamlnode.Items(yamlnode.Get(spec, "templates")) {
-		templates[yamlnode.Text(template, "name")] = template
-	}
 	handlerOf := func(node *yaml.Node) string {
 		return cmp.Or(yamlnode.Text(node, "hooks", "exit", "template"), yamlnode.Text(node, "onExit"))
 	}
 	usesRay := templatesWithSteps(yamlnode.Items(yamlnode.Get(spec, "templates")))
 	var warnings []string
-	if name := handlerOf(spec); usesRay[name] &&
-		cmp.Or(yamlnode.Get(templates[name], "retryStrategy"), yamlnode.Get(spec, "retryStrategy"), yamlnode.Get(spec, "templateDefaults", "retryStrategy")) != nil {
-		warnings = append(warnings, fmt.Sprintf(`the exit handler %s has a retryStrategy, so Argo fails its Ray step after "argo stop"; `+
-			"give the retryStrategy only to a template that the handler calls", name))
-	}
 	for _, template := range yamlnode.Items(yamlnode.Get(spec, "templates")) {
 		yamlnode.Walk(template, func(node *yaml.Node) bool {
 			if name := handlerOf(node); name != "" && usesRay[name] {

@@ -43,7 +43,7 @@ type object struct {
 // loading is one input on its way.
 type loading struct {
 	*Store
-	whole *wfv1.Artifact
+	whole located
 	meter *node.Meter
 }
 
@@ -121,7 +121,7 @@ func (l loading) inParts(ctx context.Context, objects []object) artifact.Input {
 
 // byDriver has Argo's own driver load the input, which takes a stop on this pod's disk.
 func (l loading) byDriver(ctx context.Context, driver common.ArtifactDriver) files.Source {
-	return l.throughDisk(ctx, func(location string) error { return driver.Load(l.whole, location) })
+	return l.throughDisk(ctx, func(location string) error { return driver.Load(l.whole.Artifact, location) })
 }
 
 func (l loading) throughDisk(ctx context.Context, load func(location string) error) files.Source {

@@ -1,6 +1,7 @@
 package mover
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"encoding/base64"
@@ -15,6 +16,7 @@ import (
 	miniocredentials "github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/encrypt"
 
+	"github.com/rayshare/rayshare/internal/lib/artifact"
 	"github.com/rayshare/rayshare/internal/lib/node"
 )
 
@@ -25,7 +27,13 @@ type bucket struct {
 	options s3driver.S3ClientOpts
 }
 
-func openBucket(ctx context.Context, driver *s3driver.ArtifactDriver, name string) (*bucket, error) {
+var lookups = map[string]minio.BucketLookupType{"": minio.BucketLookupAuto, "path": minio.BucketLookupPath, "virtual-hosted": minio.BucketLookupDNS}
+
+func openBucket(ctx context.Context, driver *s3driver.ArtifactDriver, whole located) (*bucket, error) {
+	lookup, known := lookups[whole.style]
+	if !known {
+		return nil, fmt.Errorf("s3.addressingStyle is %q; write path or virtual-hosted", whole.style)
+	}
 	options := s3driver.S3ClientOpts{
 		Endpoint: driver.Endpoint, Region: driver.Region, Secure: driver.Secure, RoleARN: driver.RoleARN, UseSDKCreds: driver.UseSDKCreds,
 		AccessKey: driver.AccessKey, SecretKey: driver.SecretKey, SessionToken: driver.SessionToken,
@@ -46,8 +54,24 @@ func openBucket(ctx context.Context, driver *s3driver.ArtifactDriver, name strin
 	}
 	core, err := minio.NewCore(options.Endpoint, &minio.Options{
 		Creds: miniocredentials.New(&renewing{ctx: ctx, options: options}), Secure: options.Secure, Transport: transport, Region: options.Region,
+		BucketLookup: lookup,
 	})
-	return &bucket{core, name, options}, err
+	return &bucket{core, whole.S3.Bucket, options}, err
+}
+
+// checkS3 fails unless the key is an object's, or that of a folder with one.
+func checkS3(ctx context.Context, driver *s3driver.ArtifactDriver, whole located) error {
+	b, err := openBucket(ctx, driver, whole)
+	if err != nil {
+		return err
+	}
+	key := strings.Trim(whole.S3.Key, "/")
+	for object := range b.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: key, Recursive: true}) {
+		if object.Err != nil || strings.HasPrefix(object.Key+"/", key+"/") {
+			return object.Err
+		}
+	}
+	return cmp.Or(ctx.Err(), artifact.ErrNotFound)
 }
 
 // renewing asks Argo for credentials again and again. Those of a role end after 15 minutes, and a transfer may not.

@@ -21,7 +21,7 @@ const requestsAtOnce = 16
 
 // openS3 follows Argo: the key is an object's or, if there is none, that of a folder.
 func (l loading) openS3(ctx context.Context, driver *s3driver.ArtifactDriver) (artifact.Input, error) {
-	b, err := openBucket(ctx, driver, l.whole.S3.Bucket)
+	b, err := openBucket(ctx, driver, l.whole)
 	if err != nil {
 		return artifact.Input{}, err
 	}

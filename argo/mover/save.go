@@ -28,13 +28,13 @@ func (s *Store) Save(ctx context.Context, output artifact.Artifact, tree files.S
 		return err
 	}
 	// The name is the archive's one entry, and tells a store the content's type.
-	name := artifacts.BaseName(*whole)
+	name := artifacts.BaseName(*whole.Artifact)
 	if key, _ := whole.GetKey(); whole.Path == "" {
 		name = filepath.Base(key)
 	}
 	name, archive := archiver(whole.GetArchive(), name, tree)
 	if inner, isS3 := unwrap(driver).(*s3driver.ArtifactDriver); isS3 {
-		b, err := openBucket(ctx, inner, whole.S3.Bucket)
+		b, err := openBucket(ctx, inner, whole)
 		if err == nil {
 			err = b.create(ctx, whole.S3.CreateBucketIfNotPresent)
 		}
@@ -66,7 +66,7 @@ func (s *Store) Save(ctx context.Context, output artifact.Artifact, tree files.S
 	}); err != nil {
 		return err
 	}
-	return call(ctx, func() error { return driver.Save(location, whole) })
+	return call(ctx, func() error { return driver.Save(location, whole.Artifact) })
 }
 
 // archiver returns the name of a tree's archive and what writes that, or the tree's own name and nil.

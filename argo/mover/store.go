@@ -16,6 +16,7 @@ import (
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	drivers "github.com/argoproj/argo-workflows/v3/workflow/artifacts"
 	"github.com/argoproj/argo-workflows/v3/workflow/artifacts/common"
+	s3driver "github.com/argoproj/argo-workflows/v3/workflow/artifacts/s3"
 
 	"github.com/rayshare/rayshare/argo/artifacts"
 	"github.com/rayshare/rayshare/internal/lib/artifact"
@@ -23,7 +24,9 @@ import (
 
 // Store implements artifact.Store.
 type Store struct {
-	repository  *wfv1.ArtifactLocation
+	repository *wfv1.ArtifactLocation
+	// style is how the repository's bucket is addressed.
+	style       string
 	credentials credentials
 	// scratch is a folder for what has to stop on this pod's disk.
 	scratch string
@@ -32,7 +35,7 @@ type Store struct {
 
 // Open returns the store of a step's artifacts, whose credentials are in a folder.
 func Open(set *artifact.Set, credentialsFolder, scratch string, note func(format string, args ...any)) (*Store, error) {
-	s := &Store{credentials: credentials(credentialsFolder), scratch: scratch, note: note}
+	s := &Store{style: artifacts.AddressingStyle(set.Repository), credentials: credentials(credentialsFolder), scratch: scratch, note: note}
 	if set.Repository == nil {
 		return s, nil
 	}
@@ -52,16 +55,26 @@ func (c credentials) GetConfigMapKey(_ context.Context, name, key string) (strin
 	return string(value), err
 }
 
-// open returns an artifact with its whole location, and the driver for that.
-func (s *Store) open(ctx context.Context, a artifact.Artifact) (*wfv1.Artifact, common.ArtifactDriver, error) {
-	whole := &wfv1.Artifact{}
-	if err := json.Unmarshal(a.Location, whole); err != nil {
-		return nil, nil, err
+// located is an artifact with its whole location.
+type located struct {
+	*wfv1.Artifact
+	// style is how its bucket is addressed, which Argo 3's type cannot say.
+	style string
+}
+
+// open returns an artifact, and the driver for its store.
+func (s *Store) open(ctx context.Context, a artifact.Artifact) (located, common.ArtifactDriver, error) {
+	whole := located{&wfv1.Artifact{}, artifacts.AddressingStyle(a.Location)}
+	if err := json.Unmarshal(a.Location, whole.Artifact); err != nil {
+		return whole, nil, err
+	}
+	if !whole.HasLocation() {
+		whole.style = s.style
 	}
 	if err := whole.Relocate(s.repository); err != nil {
-		return nil, nil, err
+		return whole, nil, err
 	}
-	driver, err := drivers.NewDriver(ctx, whole, s.credentials)
+	driver, err := drivers.NewDriver(ctx, whole.Artifact, s.credentials)
 	return whole, driver, err
 }
 
@@ -91,12 +104,14 @@ func (s *Store) Check(ctx context.Context, output artifact.Artifact) error {
 	if err != nil {
 		return err
 	}
+	if inner, isS3 := unwrap(driver).(*s3driver.ArtifactDriver); isS3 {
+		return checkS3(ctx, inner, whole)
+	}
 	return call(ctx, func() error {
-		// S3's driver fails if there is nothing. The others list all that begins with the key.
-		names, err := driver.ListObjects(whole)
+		// This lists all that begins with the key.
+		names, err := driver.ListObjects(whole.Artifact)
 		key, _ := whole.GetKey()
-		if key = strings.Trim(key, "/"); err == nil && whole.S3 == nil &&
-			!slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name+"/", key+"/") }) {
+		if key = strings.Trim(key, "/"); err == nil && !slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name+"/", key+"/") }) {
 			return artifact.ErrNotFound
 		}
 		return err

@@ -60,6 +60,8 @@ func TestValidateKnowsFilesAndVariables(t *testing.T) {
 		{onRay("2.54.0", "env: [{name: A, value: hunter2}]\nruntimeEnv: {env_vars: {A: b}}"), "A is also in runtimeEnv.env_vars"},
 		{onRay("2.54.0", "env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]"), "put the variable under cluster.env"},
 		{onRay("2.54.0", "env: [{name: A, valueFrom: {secretKeyRef: {name: s}}}]"), "env[0].valueFrom.secretKeyRef.key: must be"},
+		{withArtifacts("", "outputs: {parameters: [{name: p, valueFrom: {path: /tmp/p}}]}"), `outputs.parameters[p].valueFrom.path: must be relative`},
+		{withArtifacts("", "outputs: {artifacts: [{name: a, path: a, plugin: {name: own}}]}"), `outputs.artifacts[a]: has the field plugin`},
 		{withArtifacts("env: [{name: A, value: '{{inputs.parameters.a}}'}, {name: B, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]", code), "put the variable under cluster.env"},
 		{withArtifacts("", "outputs: {artifacts: [{name: out, path: a, s3: {key: 'x/{{pod.name}}'}}]}"), "write $(pod.name)"},
 		{onRay("2.54.0", "envFrom: [{prefix: A}]"), "envFrom[0]: must have either"},
@@ -70,7 +72,7 @@ func TestValidateKnowsFilesAndVariables(t *testing.T) {
 		assert.NotContains(t, stdout, "hunter2")
 	}
 	stdout, _, err := call(t, newValidateCommand(), withArtifacts("", code+", serviceAccountName: team, tolerations: [], podSpecPatch: x, sidecars: [{name: s}], "+
-		"outputs: {parameters: [{name: p, valueFrom: {path: /tmp/p}}]}"), "-")
+		"outputs: {parameters: [{name: p, valueFrom: {jqFilter: .p}}, {name: q, valueFrom: {path: q.txt}}]}"), "-")
 	require.NoError(t, err, stdout)
 	assert.Equal(t, []string{"podSpecPatch: does not", "sidecars: does not", "outputs.parameters[p].valueFrom: does not"}, regexp.MustCompile(`\S+: does not`).FindAllString(stdout, -1))
 }
@@ -145,7 +147,6 @@ func TestValidateWarnsOfWhatMayBeMeant(t *testing.T) {
 		onRay("2.54.0", "runtimeEnv: {env_vars: {RAYSHARE_OUTPUTS: /a}}"):                                                              "env_vars[RAYSHARE_OUTPUTS]: replaces the path",
 		"profiles: {a: {cluster: {head: {resources: {limits: {cpu: 2M}}}}}}":                                                           "profiles[a].cluster.head.resources.limits[cpu]: is 2000000 CPUs",
 		"{apiVersion: argoproj.io/v1alpha1, kind: CronWorkflow, metadata: {labels: {rayshare.dev/pool: a}}}":                           "put it under spec.workflowMetadata",
-		workflowWith(tidy + "  onExit: tidy\n  retryStrategy: {limit: 1}"):                                                             "the exit handler tidy has a retryStrategy",
 		workflowWith(tidy + "  - {name: b, steps: [[{template: tidy}]]}\n  - dag: {tasks: [{name: c, hooks: {exit: {template: b}}}]}"): "the exit hook of c has a Ray step",
 	} {
 		stdout, _, err := call(t, newValidateCommand(), text, "-")
@@ -173,6 +174,8 @@ func TestValidateIsQuietAboutWhatWorks(t *testing.T) {
 		onRay("2.54.0", "runtimeEnv: {working_dir: ., conda: base}"),
 		"{entrypoint: x, cluster: {image: 'rayproject/ray:2.54.0', head: {" + sized + "}, auth: none, env: [{name: RAY_AUTH_MODE, value: token}, " +
 			"{name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: a, key: b}}}]}}",
+		"{entrypoint: x, cluster: {existing: theirs}, runtimeEnv: {working_dir: 'local:///app'}}",
+		"{apiVersion: tekton.dev/v1, kind: Task, spec: {steps: [{ref: {name: rayshare}, params: [{name: entrypoint, value: x}, {name: directory, value: /src}]}]}}",
 		"python: print('é', 1) # one line\n\n\njobTimeout: 1h",
 		"python: \"print(1,\\t\\\"a\\\")\"\r\njobTimeout: 1h",
 		"entrypoint: python a.py\n  --epochs 3",

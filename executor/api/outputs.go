@@ -39,7 +39,7 @@ func (o Outputs) Lookup(name string) (string, bool) {
 	if value, found := o.BuiltIn[name]; found {
 		return value, true
 	}
-	value, found := o.values()[name]
+	value, found := o.Values()[name]
 	var text string
 	if !found || value[0] != '"' || json.Unmarshal(value, &text) != nil {
 		return string(value), found
@@ -49,13 +49,14 @@ func (o Outputs) Lookup(name string) (string, bool) {
 
 // Names returns the names of all outputs, sorted.
 func (o Outputs) Names() []string {
-	names := slices.AppendSeq(slices.Collect(maps.Keys(o.BuiltIn)), maps.Keys(o.values()))
+	names := slices.AppendSeq(slices.Collect(maps.Keys(o.BuiltIn)), maps.Keys(o.Values()))
 	slices.Sort(names)
 	return slices.Compact(names)
 }
 
-func (o Outputs) values() map[string]json.RawMessage {
-	var values map[string]json.RawMessage
+// Values returns those of the job's object.
+func (o Outputs) Values() map[string]json.RawMessage {
+	values := map[string]json.RawMessage{}
 	// The object was checked when it was fetched, so this fails only if there is none.
 	_ = json.Unmarshal(o.Object, &values)
 	return values

@@ -32,7 +32,7 @@ func (s *Spec) ValidateTransfers(source Source) field.ErrorList {
 	if source.Artifacts != nil {
 		set = *source.Artifacts
 	}
-	errs.AddIf(s.Prewarm && len(set.Inputs)+len(set.Outputs)+len(s.Files.Outputs) > 0, field.NewPath("prewarm"), "runs no job, so it takes and gives no files; remove them")
+	errs.AddIf(s.Prewarm && len(set.Inputs)+len(set.Outputs)+len(set.Values)+len(s.Files.Outputs) > 0, field.NewPath("prewarm"), "runs no job, so it takes and gives no files; remove them")
 	s.validateArtifacts(&errs, set)
 	return field.ErrorList(errs)
 }
@@ -71,6 +71,9 @@ func (s *Spec) validateArtifacts(errs *Errors, set artifact.Set) {
 				places[place] = a.Name
 			}
 		}
+	}
+	for _, value := range set.Values {
+		errs.jobPath(field.NewPath("outputs", "parameters").Key(value.Name).Child("valueFrom", "path"), value.Path)
 	}
 	errs.AddIf(len(set.Outputs) > submitter.MaxOutputs, field.NewPath("outputs", "artifacts"), "must be at most %d; put the files in a folder", submitter.MaxOutputs)
 	for i, name := range s.Files.ByReference {
@@ -116,6 +119,8 @@ func (s *Spec) NodeAgentField(artifacts *artifact.Set) string {
 		return "passEnv"
 	case len(s.Files.Outputs) > 0:
 		return "files.outputs"
+	case artifacts != nil && len(artifacts.Values) > 0:
+		return "outputs.parameters"
 	case artifacts.InFolder():
 		return "artifacts"
 	}

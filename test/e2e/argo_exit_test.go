@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
@@ -32,19 +34,22 @@ func TestStopAndAnExitHandlerThatRetries(t *testing.T) {
   - {name: exit, steps: [[{name: tidy, template: tidy}]]}
   - {name: tidy, retryStrategy: {limit: 1}, `
 	wrapped := s.submit(commonPool, "spec:\n  onExit: exit"+templates+inlineJob("echo tidied")+"}")
-	direct := s.submit(commonPool, "spec:\n  onExit: tidy"+templates+inlineJob("sleep 600")+"}")
+	direct := s.submit(commonPool, "spec:\n  onExit: tidy"+templates+inlineJob("echo tidied")+"}")
+	byDefault := s.submit(commonPool, "spec:\n  onExit: exit\n  templateDefaults: {retryStrategy: {limit: 1}}"+
+		strings.Replace(templates, "suspend: {}", inlineJob(untilOpened), 1)+inlineJob("echo tidied")+"}")
 	s.stopWhenSuspended(wrapped)
 	s.stopWhenSuspended(direct)
+	s.awaitRunning(byDefault)
+	s.run("argo", "stop", byDefault.Name)
 
-	nodes := s.awaitEnd(wrapped, wfv1.WorkflowFailed)
-	require.Len(t, nodes, 1)
-	assert.Equal(t, wfv1.NodeSucceeded, nodes[0].Phase, nodes[0].Message)
-
-	// Argo does not see that an attempt of the handler itself is part of it, which is why validate warns.
-	nodes = s.awaitEnd(direct, wfv1.WorkflowFailed)
-	require.Len(t, nodes, 1)
-	assert.Equal(t, wfv1.NodeFailed, nodes[0].Phase)
-	assert.Equal(t, "Stopped with strategy 'Stop'", nodes[0].Message)
+	for _, wf := range []*wfv1.Workflow{wrapped, direct, byDefault} {
+		s.awaitWorkflow(wf, "has run its exit handler", func(c *assert.CollectT, current *wfv1.Workflow) {
+			assert.Equal(c, wfv1.WorkflowFailed, current.Status.Phase)
+			assert.True(c, current.Status.Nodes[current.NodeID(wf.Name+".onExit")].Succeeded(), summary(current))
+		})
+		assert.Equal(t, "Stopped with strategy 'Stop'", wf.Status.Message)
+		assert.Len(t, slices.DeleteFunc(s.records(wf), func(r record) bool { return !strings.Contains(r.Log, "tidied\n") }), 1)
+	}
 }
 
 func TestStopEndsAWorkflowWhoseStepHasAnExitHookOnRay(t *testing.T) {

@@ -3,6 +3,10 @@
 package e2e
 
 import (
+	"fmt"
+	"io"
+	"net/http"
+	"sync/atomic"
 	"testing"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
@@ -58,4 +62,39 @@ func TestKilledDriverIsRetriedByItsExitCode(t *testing.T) {
 	nodes := s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 	require.Len(t, nodes, 2)
 	assert.Regexp(t, "exit code 137 .* out of memory", nodes[0].Message)
+}
+
+func TestRayJobThatIsDeletedWhileItsPodStoresEndsTheStep(t *testing.T) {
+	s := parallel(t)
+	var uploads atomic.Int32
+	port := s.serve(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		uploads.Add(1)
+		_, _ = io.Copy(io.Discard, r.Body)
+		<-r.Context().Done()
+	}))
+	wf := s.submit(commonPool, oneStep("entrypoint: echo weights >model")+
+		indent(4, fmt.Sprintf(`outputs: {artifacts: [{name: model, path: model, http: {url: "http://%s:%d/model"}}]}`, nodeAddress, port)))
+	s.eventually("the upload has begun", func(c *assert.CollectT) { assert.Positive(c, uploads.Load()) })
+	s.run("kubectl", "delete", "rayjob", s.records(wf)[0].Job)
+	assert.Contains(t, s.awaitEnd(wf, wfv1.WorkflowError)[0].Message, "whose pod stores them, was deleted")
+}
+
+func TestImageWithoutWgetOrAVersionNeedsNoFurtherField(t *testing.T) {
+	s := parallel(t)
+	const pod = `{spec: {containers: [{name: ray, image: "$IMAGE", command: ["rm -f $(type -ap wget curl)"]}]}}`
+	// KubeRay and rayshare go by rayVersion, which a spec leaves unset, and by no tag.
+	log, _ := s.finish(s.terminal("", `entrypoint: "! which wget && ! which curl && echo neither"
+cluster: {spec: {headGroupSpec: {rayStartParams: {object-store-memory: "100000000"}, template: `+pod+`},
+  workerGroupSpecs: [{groupName: cpu, replicas: 1, minReplicas: 1, maxReplicas: 1, rayStartParams: {object-store-memory: "100000000"}, template: `+pod+`}]}}`), 0)
+	assert.Contains(t, log, "neither\n")
+}
+
+func TestSoakDriverThatRunsOutOfMemoryIsRetriedWithMore(t *testing.T) {
+	s := parallel(t)
+	wf := s.submit("", oneStep(`entrypoint: python -c 'rows = b"x" * (2 << 30)'`, "submitter: {mode: inline}",
+		`cluster: {workers: [], head: {resources: {limits: {memory: "{{=2 + 3 * asInt(retries)}}Gi"}}}}`)+
+		indent(4, `retryStrategy: {limit: 1, expression: 'lastRetry.exitCode == "137"'}`))
+	nodes := s.awaitEnd(wf, wfv1.WorkflowSucceeded)
+	require.Len(t, nodes, 2)
+	assert.Regexp(t, "(out of|low on) memory", nodes[0].Message)
 }

@@ -3,14 +3,19 @@
 package e2e
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"os/exec"
 	"slices"
 	"strings"
+	"testing"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // submit starts a workflow in a pool. Its manifest needs neither an account nor the entrypoint "main".
@@ -23,7 +28,22 @@ func (s *scenario) submit(pool, manifest string) *wfv1.Workflow {
 		wf.Spec.Entrypoint = cmp.Or(wf.Spec.Entrypoint, "main")
 	}
 	s.start(wf, pool)
+	if _, timed := s.TB.(*testing.B); !timed {
+		s.lint(wf)
+	}
 	return wf
+}
+
+// lint checks that Argo accepts a workflow if rayshare validate does.
+func (s *scenario) lint(wf *wfv1.Workflow) {
+	s.Helper()
+	text, err := json.Marshal(&wfv1.Workflow{TypeMeta: metav1.TypeMeta{APIVersion: "argoproj.io/v1alpha1", Kind: "Workflow"}, ObjectMeta: wf.ObjectMeta, Spec: wf.Spec})
+	require.NoError(s, err)
+	lint, validate := s.command("argo", "lint", "-"), exec.CommandContext(s.Context(), "rayshare", "validate", "-")
+	lint.Stdin, validate.Stdin = bytes.NewReader(text), bytes.NewReader(text)
+	if said, err := lint.CombinedOutput(); err != nil {
+		assert.Error(s, validate.Run(), "rayshare validate accepts what argo lint does not: %s", said)
+	}
 }
 
 // oneStep returns a workflow whose only template is a step with these lines.

@@ -3,10 +3,13 @@
 package e2e
 
 import (
+	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 // The other examples are run by the tests of their features.
@@ -16,6 +19,14 @@ func TestHelloExamples(t *testing.T) {
 	wf, task := s.submit(commonPool, s.example("argo/hello.yaml")), s.taskRun(commonPool, s.example("tekton/hello.yaml"))
 	assert.Contains(t, s.succeeds(wf).Log, "'CPU'")
 	assert.Contains(t, s.succeeds(task).Log, "'CPU'")
+}
+
+func TestArgoAcceptsTheExamplesThatValidateDoes(t *testing.T) {
+	s := parallel(t)
+	examples, _ := filepath.Glob("../../examples/argo/*.yaml")
+	require.NotEmpty(t, examples)
+	s.finish(exec.CommandContext(t.Context(), "rayshare", append([]string{"validate"}, examples...)...), 0)
+	s.run("argo", append([]string{"lint"}, examples...)...)
 }
 
 const shortFormNeeds = `

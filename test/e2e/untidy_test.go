@@ -13,6 +13,7 @@ import (
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/sharing"
@@ -225,4 +226,18 @@ func TestSoakRunThatLeavesServeRetiresItsCluster(t *testing.T) {
 	report, _, fresh := s.runOnPool(probe, withLibraries)
 	assert.JSONEq(t, `{"head": {"ports": [], "zombies": 0}, "worker": {"ports": [], "zombies": 0}, "actors": [], "groups": []}`, report)
 	assert.NotEqual(t, used, fresh)
+}
+
+func TestSoakRayDatasActorsNeverHaveARunsSecret(t *testing.T) {
+	s := parallel(t)
+	s.releasePool()
+	token := "t" + rand.String(20)
+	s.secret("a", token)
+	first := s.succeeds(argoPod(s, s.pool, python("import ray.data", "assert ray.data.range(10).map(lambda row: {'n': len(os.environ['TOKEN'])}).sum('n') == 210"),
+		"envFrom: [{secretRef: {name: $POOL-a}}]", withLibraries))
+	_, said, cluster := s.runOnPool(python("import ray.data", "assert ray.data.range(10).count() == 10"), withLibraries)
+	assert.Equal(t, first.Cluster, cluster, said)
+	const everything = "cat /proc/*/cmdline /proc/*/environ 2>/dev/null; true"
+	seen := s.shellOn(headOf(cluster), everything) + s.shellOn(workerOf(cluster), everything)
+	assert.Equal(t, [2]bool{true, false}, [2]bool{strings.Contains(seen, "ray::_StatsActor"), strings.Contains(seen, token)})
 }

@@ -25,21 +25,31 @@ const (
 	lossCheck = 5 * time.Second
 )
 
-// bringBack is Store for a step whose own process takes the files.
-func (m *Manager) bringBack(ctx context.Context, a *Attempt) error {
+// fetch returns nil once this process has what it takes itself of an ended job's files, if any: the step's values, or its files.outputs.
+func (m *Manager) fetch(ctx context.Context, a *Attempt) error {
+	takesValues := a.Artifacts != nil && len(a.Artifacts.Values) > 0
 	if a.transfer == nil {
-		if a.Log == nil {
+		if !takesValues && a.Artifacts.Stores() {
+			return nil
+		} else if !takesValues && a.Log == nil {
 			return result.WaitFor("rayshare run to fetch the files of job %s", a.ObjectName())
 		}
 		agent, err := m.nodeAgent(ctx, a)
-		if errors.Is(err, sharing.ErrGone) {
-			return m.closeStored(ctx, a, submitter.Report{Problem: "its files could not be fetched"})
-		} else if err != nil {
+		if err != nil && !errors.Is(err, sharing.ErrGone) {
 			return err
 		}
 		agent.Patience = fetchPatience
-		id, paths := a.ObjectName(), a.Step.Files.Outputs
-		a.startTransfer(ctx, func(ctx context.Context, t *transfer) { t.report = fetchHere(ctx, agent, id, paths, &t.meter) })
+		r := *a.Record
+		a.startTransfer(ctx, func(ctx context.Context, t *transfer) {
+			switch {
+			case err != nil:
+				t.report.Problem = "its files could not be fetched"
+			case takesValues:
+				t.values, t.report = fetchValues(ctx, agent, &r, &t.meter)
+			default:
+				t.report = fetchHere(ctx, agent, r.ObjectName(), r.Step.Files.Outputs, &t.meter)
+			}
+		})
 	}
 	if err := m.awaitTransfer(a, "fetching the files of job "+a.ObjectName()); err != nil {
 		if m.Now().Sub(a.idleSince(a.Storing.At)) < lossCheck {
@@ -49,7 +59,7 @@ func (m *Manager) bringBack(ctx context.Context, a *Attempt) error {
 		}
 		a.transfer.stop()
 	}
-	return m.closeStored(ctx, a, a.transfer.report)
+	return nil
 }
 
 // fetchHere puts paths into the working directory, and none of them before all have arrived whole. One that cannot be

@@ -9,7 +9,9 @@ import (
 	"strings"
 	"time"
 
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/api"
@@ -35,8 +37,10 @@ const (
 
 // Store returns nil once the files of an ended job are stored, or never will be, and the record has its verdict.
 func (m *Manager) Store(ctx context.Context, a *Attempt) error {
-	if !a.Artifacts.Stores() {
-		return m.bringBack(ctx, a)
+	if err := m.fetch(ctx, a); err != nil {
+		return err
+	} else if !a.Artifacts.Stores() {
+		return m.closeStored(ctx, a, a.transfer.report)
 	}
 	report, err := m.awaitMover(ctx, a, m.Cached)
 	if result.Is[*result.End](err) {
@@ -50,6 +54,9 @@ func (m *Manager) Store(ctx context.Context, a *Attempt) error {
 		return cmp.Or(m.withdrawIfLost(ctx, a), err)
 	} else if err != nil {
 		return err
+	}
+	if t := a.transfer; t != nil && report.Problem == "" {
+		report.Problem, report.Invalid = t.report.Problem, t.report.Invalid
 	}
 	return m.closeStored(ctx, a, report)
 }
@@ -85,6 +92,9 @@ func (m *Manager) awaitMover(ctx context.Context, a *Attempt, reader client.Read
 		if running = running || pods[i].Status.Phase == corev1.PodRunning; pods[i].Status.Phase == corev1.PodFailed {
 			failed++
 		}
+	}
+	if !running && apierrors.IsNotFound(reader.Get(ctx, a.ObjectKey(), &rayv1.RayJob{})) {
+		return report, result.EndAs(api.Error, "its artifacts were not stored, since RayJob %s, whose pod stores them, was deleted", a.ObjectName())
 	}
 	a.moverMissing.note(!running, m.Now())
 	var storing error
@@ -140,15 +150,16 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 		verdict.Message += "\nAlso, " + problem
 	}
 	listed := m.storedFiles(ctx, a, stored)
-	return m.Close(ctx, a, verdict, func(r *record.Record) { r.StoredArtifacts, r.StoredFiles = stored, listed })
+	return m.Close(ctx, a, verdict, func(r *record.Record) {
+		if r.StoredArtifacts, r.StoredFiles = stored, listed; a.transfer.finished() && a.transfer.values != nil {
+			r.OutputsObject = a.transfer.values
+		}
+	})
 }
 
 // storedFiles asks the node agent, since a submitter's report has no room for names. What is missing here, the engine says that it lacks.
 func (m *Manager) storedFiles(ctx context.Context, a *Attempt, stored []string) map[string][]string {
-	if a.Artifacts == nil {
-		return nil
-	}
-	outputs := artifact.Copied(a.Artifacts.Outputs)
+	outputs := a.Artifacts.Written()
 	wanted := func(output artifact.Artifact) bool { return output.Listed && slices.Contains(stored, output.Name) }
 	if !slices.ContainsFunc(outputs, wanted) {
 		return nil

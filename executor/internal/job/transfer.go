@@ -3,6 +3,7 @@ package job
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/rayshare/rayshare/executor/internal/result"
@@ -23,10 +24,24 @@ type transfer struct {
 	meter  node.Meter
 	cancel context.CancelFunc
 	done   chan struct{}
-	// These are set once it is done: the first two of code that was sent, and the last of outputs that were fetched.
+	// These are set once it is done: the first two of code that was sent, and the others of outputs that were fetched.
 	cargo  *cargo
 	err    error
 	report submitter.Report
+	// values is the job's object with the values of its files added.
+	values json.RawMessage
+}
+
+func (t *transfer) finished() bool {
+	if t == nil {
+		return false
+	}
+	select {
+	case <-t.done:
+		return true
+	default:
+		return false
+	}
 }
 
 func (a *Attempt) startTransfer(ctx context.Context, work func(context.Context, *transfer)) {

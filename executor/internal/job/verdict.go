@@ -90,6 +90,8 @@ func (m *Manager) Conclude(ctx context.Context, a *Attempt, job rayjobs.Job, ret
 		return m.closeUnstored(ctx, a, verdict, ended)
 	}
 	verdict.At = m.Now()
+	// Another process may have submitted the job while this one was sending its code.
+	a.stopTransfer()
 	return a.Save(ctx, m.Client, func(r *record.Record) {
 		ended(r)
 		if r.Stopping, r.Storing = nil, &verdict; job.DriverNode != "" {

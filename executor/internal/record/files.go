@@ -23,7 +23,9 @@ type Shipment struct {
 }
 
 // Stores reports whether the step has files to store once its job has ended.
-func (r *Record) Stores() bool { return r.Artifacts.Stores() || len(r.Step.Files.Outputs) > 0 }
+func (r *Record) Stores() bool {
+	return r.Artifacts.Stores() || len(r.Artifacts.Written())+len(r.Step.Files.Outputs) > 0
+}
 
 // Registers reports whether the node agent has to be told of the job, which then needs more than a folder.
 func (r *Record) Registers() bool {
@@ -40,10 +42,8 @@ func (r *Record) extras(shipped Shipment) *submitter.Extras {
 		return &submitter.Extras{Artifacts: r.Artifacts}
 	}
 	outputs := slices.Clone(r.Step.Files.Outputs)
-	if r.Artifacts != nil {
-		for _, output := range artifact.Copied(r.Artifacts.Outputs) {
-			outputs = append(outputs, output.Path)
-		}
+	for _, output := range r.Artifacts.Written() {
+		outputs = append(outputs, output.Path)
 	}
 	for i := range outputs {
 		outputs[i] = path.Clean(outputs[i])

@@ -6,8 +6,11 @@ import (
 	"slices"
 	"strconv"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/lib/artifact"
 )
 
 // RequireOutputs turns a success into a failure if the step lacks an output that its engine needs.
@@ -17,11 +20,15 @@ func (r *Record) RequireOutputs() {
 		_, found := outputs.Lookup(name)
 		return found
 	})
-	if r.Verdict.Phase == api.Succeeded && len(missing) > 0 {
-		r.Verdict.Phase = api.Failed
-		r.Verdict.Message = fmt.Sprintf("the job succeeded, but did not write the declared outputs %q; add them to the JSON object in the file $%s",
-			missing, spec.OutputsVariable)
+	if r.Verdict.Phase != api.Succeeded || len(missing) == 0 {
+		return
 	}
+	cure := "add them to the JSON object in the file $" + spec.OutputsVariable
+	values := ptr.Deref(r.Artifacts, artifact.Set{}).Values
+	if i := slices.IndexFunc(values, func(value artifact.Artifact) bool { return value.Name == missing[0] }); i >= 0 {
+		cure = fmt.Sprintf("write %q in its folder, $RAYSHARE_JOB_DIR", values[i].Path)
+	}
+	r.Verdict.Phase, r.Verdict.Message = api.Failed, fmt.Sprintf("the job succeeded, but did not write the declared outputs %q; %s", missing, cure)
 }
 
 // Outputs returns those of the step's outputs that it has got far enough to have.

@@ -22,6 +22,8 @@ const CredentialsFolder = "/var/run/rayshare-credentials" //nolint:gosec // a pa
 type Set struct {
 	Inputs  []Artifact `json:"inputs,omitempty"`
 	Outputs []Artifact `json:"outputs,omitempty"`
+	// Values are files whose text is an output of the step. They go to no store, and so have only a Name and a Path.
+	Values []Artifact `json:"values,omitempty"`
 	// Log, if set, is where the job's whole log goes.
 	Log *Artifact `json:"log,omitempty"`
 	// Repository is the store of the locations that name none, in the engine's own form.
@@ -83,7 +85,7 @@ func (s *Set) Choose(byReference []string) *Set {
 		return chosen
 	}
 	set := *s
-	if set.Inputs, set.Outputs = choose(s.Inputs), choose(s.Outputs); len(set.Inputs) == 0 && !set.Stores() {
+	if set.Inputs, set.Outputs = choose(s.Inputs), choose(s.Outputs); len(set.Inputs)+len(set.Values) == 0 && !set.Stores() {
 		return nil
 	}
 	return &set
@@ -114,7 +116,15 @@ func (s *Set) Stores() bool { return s != nil && (len(s.Outputs) > 0 || s.Log !=
 func (s *Set) NeedsStore() bool { return s.Stores() || s != nil && len(Copied(s.Inputs)) > 0 }
 
 // InFolder reports whether the job has artifacts in its folder.
-func (s *Set) InFolder() bool { return s != nil && len(Copied(s.Inputs))+len(Copied(s.Outputs)) > 0 }
+func (s *Set) InFolder() bool { return s != nil && len(Copied(s.Inputs))+len(s.Written()) > 0 }
+
+// Written returns what the job leaves in its folder: the outputs that are copied, and then the values.
+func (s *Set) Written() []Artifact {
+	if s == nil {
+		return nil
+	}
+	return append(Copied(s.Outputs), s.Values...)
+}
 
 // ErrNotFound means that a store answers, and lacks the artifact.
 var ErrNotFound = errors.New("the store does not have it")

@@ -27,10 +27,10 @@ func (p Pod) store(ctx context.Context, submission Submission, job rayjobs.Job) 
 		}
 	}
 	var sealed []node.Output
-	if copied := len(artifact.Copied(set.Outputs)); copied > 0 {
+	if len(artifact.Copied(set.Outputs)) > 0 {
 		defer p.Node.Share(ctx, job.ID, p.Meter)()
 		var err error
-		if sealed, err = p.Node.Seal(ctx, job.ID, copied, p.Meter); err != nil {
+		if sealed, err = p.Node.Seal(ctx, job.ID, len(set.Written()), p.Meter); err != nil {
 			problems = append(problems, fmt.Errorf("its output artifacts could not be fetched from the cluster: %w", err))
 		}
 	}

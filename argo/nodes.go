@@ -1,0 +1,121 @@
+package argo
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/andybalholm/brotli"
+	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+	"github.com/argoproj/argo-workflows/v3/util/file"
+	"github.com/klauspost/compress/zstd"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/lib/kube"
+)
+
+// maxWorkflow is the size above which Argo compresses a workflow's nodes, and past which it cannot store one.
+const maxWorkflow = 1 << 20
+
+var errTooLarge = errors.New("the workflow would be too large")
+
+// decompress reads status.compressedNodes. Argo 4.1 tells its three algorithms apart by their first bytes, of which brotli has none.
+func decompress(compressed string, nodes any) error {
+	data, err := base64.StdEncoding.DecodeString(compressed)
+	switch {
+	case err != nil:
+	case bytes.HasPrefix(data, []byte("\x1f\x8b")):
+		data, err = file.DecompressContent(data)
+	case bytes.HasPrefix(data, []byte("\x28\xb5\x2f\xfd")):
+		data, err = zstd.DecodeTo(nil, data)
+	default:
+		data, err = io.ReadAll(brotli.NewReader(bytes.NewReader(data)))
+	}
+	if err != nil {
+		return fmt.Errorf("reading the workflow's status.compressedNodes: %w", err)
+	}
+	return json.Unmarshal(data, nodes)
+}
+
+// unpack gives a workflow its nodes, if they are compressed.
+func unpack(wf *wfv1.Workflow) error {
+	if len(wf.Status.Nodes) > 0 || wf.Status.CompressedNodes == "" {
+		return nil
+	}
+	err := decompress(wf.Status.CompressedNodes, &wf.Status.Nodes)
+	wf.Status.CompressedNodes = ""
+	return err
+}
+
+// editWorkflow applies change, which sees the nodes, as a compare-and-swap. The fields of a later Argo stay as they are.
+func editWorkflow(ctx context.Context, c client.Client, key client.ObjectKey, change func(*wfv1.Workflow) (bool, error)) error {
+	stored := workflowState.New()
+	stored.SetNamespace(key.Namespace)
+	stored.SetName(key.Name)
+	var problem error
+	err := kube.Edit(ctx, c, stored, func() (changed bool) {
+		changed, problem = applyTo(stored, change)
+		return changed && problem == nil
+	})
+	return errors.Join(err, problem)
+}
+
+func applyTo(stored *unstructured.Unstructured, change func(*wfv1.Workflow) (bool, error)) (bool, error) {
+	status, _ := stored.Object["status"].(map[string]any)
+	if compressed, _ := status["compressedNodes"].(string); compressed != "" {
+		var nodes map[string]any
+		if err := decompress(compressed, &nodes); err != nil {
+			return false, err
+		}
+		status["nodes"] = nodes
+		delete(status, "compressedNodes")
+	}
+	var wf wfv1.Workflow
+	text, err := json.Marshal(stored)
+	if err == nil {
+		err = json.Unmarshal(text, &wf)
+	}
+	if err != nil {
+		return false, err
+	}
+	known := wf.DeepCopy()
+	if changed, err := change(&wf); !changed || err != nil {
+		return false, err
+	}
+	before, errBefore := runtime.DefaultUnstructuredConverter.ToUnstructured(known)
+	after, errAfter := runtime.DefaultUnstructuredConverter.ToUnstructured(&wf)
+	// A strategic patch changes a list of artifacts by their names, and so leaves the others whole.
+	patch, err := strategicpatch.CreateTwoWayMergeMapPatch(before, after, wf)
+	if err := errors.Join(errBefore, errAfter, err); err != nil {
+		return false, err
+	}
+	if stored.Object, err = strategicpatch.StrategicMergeMapPatch(stored.Object, patch, wf); err != nil {
+		return false, err
+	}
+	return true, fit(stored)
+}
+
+// fit compresses the nodes if it has to, with gzip, which every Argo reads.
+func fit(stored *unstructured.Unstructured) error {
+	if text, err := json.Marshal(stored); err != nil || len(text) <= maxWorkflow {
+		return err
+	}
+	status, _ := stored.Object["status"].(map[string]any)
+	nodes, err := json.Marshal(status["nodes"])
+	if err != nil {
+		return err
+	}
+	delete(status, "nodes")
+	status["compressedNodes"] = file.CompressEncodeString(string(nodes))
+	if text, err := json.Marshal(stored); err != nil || len(text) <= maxWorkflow {
+		return err
+	}
+	return errTooLarge
+}
