@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
+	"slices"
 
 	"github.com/andybalholm/brotli"
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
@@ -15,7 +17,6 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/internal/lib/kube"
@@ -91,15 +92,46 @@ func applyTo(stored *unstructured.Unstructured, change func(*wfv1.Workflow) (boo
 	}
 	before, errBefore := runtime.DefaultUnstructuredConverter.ToUnstructured(known)
 	after, errAfter := runtime.DefaultUnstructuredConverter.ToUnstructured(&wf)
-	// A strategic patch changes a list of artifacts by their names, and so leaves the others whole.
-	patch, err := strategicpatch.CreateTwoWayMergeMapPatch(before, after, wf)
-	if err := errors.Join(errBefore, errAfter, err); err != nil {
+	if err := errors.Join(errBefore, errAfter); err != nil {
 		return false, err
 	}
-	if stored.Object, err = strategicpatch.StrategicMergeMapPatch(stored.Object, patch, wf); err != nil {
-		return false, err
-	}
+	stored.Object, _ = graft(stored.Object, before, after).(map[string]any)
 	return true, fit(stored)
+}
+
+// graft changes stored as before has become after. A merge patch would replace a list whole, and a strategic one cannot enter the nodes.
+func graft(stored, before, after any) any {
+	if reflect.DeepEqual(before, after) {
+		return stored
+	}
+	switch now := after.(type) {
+	case map[string]any:
+		was, _ := before.(map[string]any)
+		fields, found := stored.(map[string]any)
+		if !found {
+			return now
+		}
+		for name := range was {
+			if _, stays := now[name]; !stays {
+				delete(fields, name)
+			}
+		}
+		for name, value := range now {
+			if !reflect.DeepEqual(was[name], value) {
+				fields[name] = graft(fields[name], was[name], value)
+			}
+		}
+		return fields
+	case []any:
+		was, _ := before.([]any)
+		items, _ := stored.([]any)
+		for i, item := range now {
+			if k := slices.IndexFunc(was, func(old any) bool { return reflect.DeepEqual(old, item) }); k >= 0 && k < len(items) {
+				now[i] = items[k]
+			}
+		}
+	}
+	return after
 }
 
 // fit compresses the nodes if it has to, with gzip, which every Argo reads.

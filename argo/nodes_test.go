@@ -37,7 +37,7 @@ func TestEditKeepsTheFieldsOfALaterArgoInNodesOfAnyCompression(t *testing.T) {
 			base64.StdEncoding.EncodeToString(packed.Bytes())+`"}}`)))
 		_, err = applyTo(&stored, func(wf *wfv1.Workflow) (bool, error) {
 			n := wf.Status.Nodes["n"]
-			n.Message = "changed"
+			n.Message, n.Outputs.Artifacts = "changed", append(n.Outputs.Artifacts, wfv1.Artifact{Name: "ours"})
 			wf.Status.Nodes["n"] = n
 			addGlobals(wf, wfv1.Outputs{Artifacts: wfv1.Artifacts{{Name: "ours"}}})
 			return true, nil
@@ -45,6 +45,7 @@ func TestEditKeepsTheFieldsOfALaterArgoInNodesOfAnyCompression(t *testing.T) {
 		require.NoError(t, err, name)
 		status, err := json.Marshal(stored.Object["status"])
 		require.NoError(t, err)
-		assert.JSONEq(t, `{"outputs": {"artifacts": [`+theirs+`, {"name": "ours"}]}, "nodes": {"n": `+node+`, "message": "changed"}}}`, string(status), name)
+		const both = `"outputs": {"artifacts": [` + theirs + `, {"name": "ours"}]}`
+		assert.JSONEq(t, `{`+both+`, "nodes": {"n": {"failedPodRestarts": 2, "message": "changed", `+both+`}}}`, string(status), name)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/rayshare/rayshare/argo/artifacts"
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -99,7 +101,15 @@ func resultOf(status executor.Status, declared []wfv1.Parameter) *wfv1.NodeResul
 	if len(empty) > 0 {
 		status.Message += fmt.Sprintf("\nIt has no value for the outputs %q, so they are empty.", empty)
 	}
-	outputs.ExitCode = new(strconv.Itoa(status.Code()))
+	// A line break would break the table of "argo get". Only a log's lines are worth that.
+	if !strings.Contains(status.Message, api.LogHeading) {
+		status.Message = strings.NewReplacer(".\n", ". ", "\n", ". ").Replace(status.Message)
+	}
+	code := status.Code()
+	if status.Terminated && status.Phase == executor.Failed {
+		code = api.SignalCode(syscall.SIGTERM)
+	}
+	outputs.ExitCode = new(strconv.Itoa(code))
 	return &wfv1.NodeResult{Phase: wfv1.NodePhase(status.Phase), Message: status.Message, Outputs: outputs}
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/rayshare/rayshare/executor/internal/job"
@@ -44,6 +45,8 @@ type attempt struct {
 	arrival int64
 	// givenUp is set once the engine is known to have given the attempt up. The lock of predecessors guards it.
 	givenUp bool
+	// supplied is the last cluster whose claim for sharedStorage the step has seen to.
+	supplied types.UID
 	// clearingSince is set once the step has met other runs' leftovers on its cluster, and askingSince while it asks about its own run's.
 	clearingSince, askingSince time.Time
 }

@@ -78,15 +78,18 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 	if err != nil {
 		return nil, err
 	}
-	cluster, err := e.clusters.Obtain(e.run.Namespace, a.Step, a.Elastic, func(claim sharing.Claim) (*rayv1.RayCluster, error) {
+	cluster, err := e.clusters.Obtain(e.run.Namespace, a.Step, a.SharedStorage, a.Elastic, func(claim sharing.Claim) (*rayv1.RayCluster, error) {
 		claim.Key, claim.Standby, claim.Lock, claim.Stay = a.Key, a.Standby, a.Lock(), stay
 		claim.MaxJobs, claim.MaxClusters = maxJobs, int(ptr.Deref(a.Step.Sharing.MaxClusters, 1))
+		if claim.Lock.Needs != nil {
+			claim.Capacity = a.Step.Cluster.Capacity()
+		}
 		return e.clusters.Pool.Acquire(ctx, claim)
 	})
 	wait, waiting := errors.AsType[*sharing.WaitError](err)
 	switch {
 	case waiting:
-		behind := wait.Queued && maxJobs > 0 && !slices.Contains(e.clusters.Pool.FirstInQueue(), a.Holder)
+		behind := wait.Queued && !a.Step.Prewarm && a.Step.Sharing.TakesTurns() && !slices.Contains(e.clusters.Pool.FirstInQueue(), a.Holder)
 		return nil, &result.Wait{Reason: "waiting for " + wait.Error(), Queued: wait.Queued, Behind: behind}
 	case result.Is[*result.End](err), result.Is[*InvalidError](err):
 		return nil, err

@@ -74,14 +74,16 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, er
 	}
 	r := &record.Record{
 		Version: record.Version, Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.Now(), Step: effective,
-		DashboardURL: platform.DashboardURL, Artifacts: artifacts, RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
+		SharedStorage: platform.SharedStorage, DashboardURL: platform.DashboardURL, Artifacts: artifacts, RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
 	}
 	if artifacts.NeedsStore() {
 		r.MoverMetadata = step.MoverMetadata
 	}
-	if err := cmp.Or(r.Step.RuntimeEnv.ReadLocalFiles(), r.Step.CheckSurroundings()); err != nil {
+	ignored, err := r.Step.RuntimeEnv.ReadLocalFiles()
+	if err := cmp.Or(err, r.Step.CheckSurroundings()); err != nil {
 		return nil, err
 	}
+	r.LeftOut = r.Step.Files.LeftOut(ignored)
 	if r.OnExisting() {
 		cluster, err := e.clusters.Existing(ctx, e.run.Namespace, effective.Cluster.Existing)
 		if err != nil {
@@ -89,7 +91,7 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, er
 		}
 		return r, checkNodeAgent(r, cluster)
 	}
-	request, err := raycluster.Request(e.run.Namespace, effective)
+	request, err := raycluster.Request(e.run.Namespace, effective, r.SharedStorage)
 	if err != nil {
 		return nil, err
 	}

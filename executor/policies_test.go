@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -9,6 +10,8 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/internal/lib/kube"
@@ -175,4 +178,44 @@ func TestTerminalRunCountsAsGoneTenMinutesAfterItsLastHeartbeat(t *testing.T) {
 	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
 	assert.False(t, w.holds(step))
 	assert.Nil(t, w.record(step))
+}
+
+func TestLargeStepIsNotStarvedBySmallOnesAndSaysWhatItWaitsFor(t *testing.T) {
+	w := newWorld(t)
+	needing := func(needs string) string {
+		return anyJob + "cluster: {workers: [{replicas: 2, resources: {limits: {cpu: 2, nvidia.com/gpu: 1}}}]}\nsharing: {needs: {" + needs + "}}"
+	}
+	first := w.running("first", needing("cpu: 1"))
+	second := w.running("second", needing("CPU: 2.5, gpu: 2"))
+	large, small := w.step("large", needing("cpu: 4")), w.step("small", needing("cpu: 500m"))
+	w.expect(large, Pending, "waiting for 4 cpu (sharing.needs) on cluster "+w.cluster().Name+", which has 4 cpu for all steps; it is number 1")
+	w.clock.Step(time.Second)
+	for _, step := range []Step{first, second} {
+		w.expect(small, Pending, "number 2")
+		w.ray.Exit(jobID(step), 0)
+		w.expect(step, Succeeded, "")
+	}
+	w.expect(large, Pending, "waiting for Ray to start")
+	w.expect(small, Pending, "number 1")
+
+	for needs, mistake := range map[string]string{
+		"cpu: 5": "sharing.needs[cpu]: is more than the cluster can ever have, which is 4 cpu", "gpus: 1": `did you mean "gpu"?`,
+		"memory: 1Gi": "set resources.limits.memory", "gpu: -1": "must not be negative",
+	} {
+		w.expect(w.step(needs, needing(needs)), Failed, mistake)
+	}
+}
+
+func TestSharedStorageGivesEachClusterAClaimThatGoesWithIt(t *testing.T) {
+	w := newWorld(t)
+	w.running("before", anyJob)
+	w.configure(testConfig + "sharedStorage: {storageClassName: nfs, size: 5Gi}")
+	step := w.running("after", anyJob)
+	var claims corev1.PersistentVolumeClaimList
+	require.NoError(t, testenv.API.List(t.Context(), &claims, client.InNamespace(w.run.Namespace)))
+	require.Len(t, claims.Items, 1)
+	claim := claims.Items[0]
+	assert.Equal(t, "nfs 5Gi [ReadWriteMany]", fmt.Sprint(*claim.Spec.StorageClassName, " ", claim.Spec.Resources.Requests.Storage(), " ", claim.Spec.AccessModes))
+	assert.Equal(t, w.record(step).Cluster.UID, claim.OwnerReferences[0].UID)
+	assert.Len(t, w.clusters(), 2)
 }

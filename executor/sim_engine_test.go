@@ -77,6 +77,7 @@ var simSharing = []string{
 	"{scope: run, idleTimeout: 10h}", "{scope: step}", "{idleTimeout: 0s, keep: onFailure, keepFor: 4m}", "{maxAge: 4m, idleTimeout: 2m}", onExisting, prewarming,
 	"{idleTimeout: 0s, maxJobs: 1, maxClusters: 2}", "{idleTimeout: 2m, maxJobs: 1, maxClusters: 2}", "{idleTimeout: 2m, maxJobs: 1, maxClusters: 2, priority: 1}",
 	"{idleTimeout: 12m, workersIdleTimeout: 1s}", "{idleTimeout: 12m, workersIdleTimeout: 1s}", "{idleTimeout: 0s, keep: always, keepFor: 12m, keepWorkers: false}",
+	"{idleTimeout: 2m, needs: {cpu: 1}}", "{idleTimeout: 2m, needs: {cpu: 2}}", "{idleTimeout: 2m, needs: {cpu: 3}, priority: 1}", "{idleTimeout: 0s, needs: {cpu: 2}, maxClusters: 2}",
 	"{idleTimeout: 12m}", "{idleTimeout: 12m}", "{idleTimeout: 12m, leftovers: keep}",
 }
 
@@ -89,9 +90,9 @@ func (p simPolicy) text() string {
 	case onExisting:
 		return fmt.Sprintf("{entrypoint: work, jobTimeout: 20m, submitter: {mode: %s}, cluster: {existing: %s}}", mode, handMadeName)
 	case prewarming:
-		return fmt.Sprintf("{prewarm: true, cluster: {image: %q, workers: [{}]}, sharing: {idleTimeout: 0s}}", p.image)
+		return fmt.Sprintf("{prewarm: true, cluster: {image: %q, workers: [{rayStartParams: {num-cpus: 3}}]}, sharing: {idleTimeout: 0s}}", p.image)
 	}
-	return fmt.Sprintf("{entrypoint: work, jobTimeout: 20m, submitter: {mode: %s, waitForWorkers: %t}, cluster: {image: %q, workers: [{}]}, sharing: %s}", mode, !p.early, p.image, p.sharing)
+	return fmt.Sprintf("{entrypoint: work, jobTimeout: 20m, submitter: {mode: %s, waitForWorkers: %t}, cluster: {image: %q, workers: [{rayStartParams: {num-cpus: 3}}]}, sharing: %s}", mode, !p.early, p.image, p.sharing)
 }
 
 // simStep is a step, and the truth about it.

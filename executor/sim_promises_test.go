@@ -235,6 +235,22 @@ func (s *sim) checkSubmission(cluster *simCluster, step *simStep) {
 	}) {
 		s.fail("the job of %s exceeds maxJobs", step.Name)
 	}
+	needed := step.needs()
+	for _, other := range s.steps {
+		if other != step && other.ranOn == cluster && other.jobGoesOn() && !other.meddled {
+			needed += other.needs()
+		}
+	}
+	if step.needs() > 0 && needed > 3 && !step.meddled && !cluster.dying() {
+		s.fail("with the job of %s, the jobs on cluster %s need %d CPUs of 3", step.Name, cluster.key, needed)
+	}
+}
+
+func (step *simStep) needs() (cpus int) {
+	if _, amount, found := strings.Cut(step.sharing, "needs: {cpu: "); found {
+		cpus = int(amount[0] - '0')
+	}
+	return cpus
 }
 
 func (c *simCluster) dying() bool { return c.object.DeletionTimestamp != nil }

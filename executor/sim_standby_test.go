@@ -23,7 +23,7 @@ func (s *sim) writeStandbyConfig(count int, image string) {
 	}
 	s.note("standbys are configured", count, image)
 	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: simNamespaces[0], Name: config.ConfigMapName}, Data: map[string]string{
-		config.ConfigMapKey: fmt.Sprintf("{standby: [{profile: ready, count: %d}], profiles: {ready: {cluster: {image: %q, workers: [{}]}}}}", count, image),
+		config.ConfigMapKey: fmt.Sprintf("{standby: [{profile: ready, count: %d}], profiles: {ready: {cluster: {image: %q, workers: [{rayStartParams: {num-cpus: 3}}]}}}}", count, image),
 	}}
 	s.must(client.IgnoreNotFound(s.api.Delete(s.ctx, configMap)))
 	s.must(s.api.Create(s.ctx, configMap))

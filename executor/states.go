@@ -90,6 +90,12 @@ func (e *Executor) locked(ctx context.Context, p *pass) (err error) {
 	if p.cluster, err = e.clusters.Pool.RestoreWorkers(ctx, p.cluster); err != nil {
 		return err
 	}
+	if !sharing.Started(p.cluster) && p.supplied != p.cluster.UID {
+		if err := e.clusters.SupplyClaim(ctx, p.cluster); err != nil {
+			return err
+		}
+		p.supplied = p.cluster.UID
+	}
 	if p.Step.Prewarm {
 		return e.jobs.Close(ctx, p.Attempt, result.Verdict{Phase: Succeeded, Message: "cluster " + p.cluster.Name + " is held until the run ends"}, nil)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
@@ -82,7 +83,7 @@ func describe(err error) string {
 
 // finalStatus tells all that is known about how the step ended.
 func (a *attempt) finalStatus(verdict result.Verdict) Status {
-	status := Status{Phase: verdict.Phase, Message: verdict.Message, ExitCode: verdict.ExitCode}
+	status := Status{Phase: verdict.Phase, Message: verdict.Message, ExitCode: verdict.ExitCode, Terminated: verdict.Terminated}
 	if a.Log != nil {
 		a.Log.Close()
 	}
@@ -93,11 +94,14 @@ func (a *attempt) finalStatus(verdict result.Verdict) Status {
 	// Where the log has been shown, its last lines would be a repeat.
 	if shown := a.Log != nil && a.Log.Started(); verdict.Phase != Succeeded && !shown {
 		if verdict.LastLines != "" {
-			status.Message += "\nLast log lines:\n" + verdict.LastLines
+			status.Message += api.LogHeading + verdict.LastLines
 		}
 		if a.Seen && !a.Run.Ownerless() {
 			status.Message += fmt.Sprintf("\nThe whole log: rayshare logs -n %s %s %s", a.Run.Namespace, a.Run.Name, a.ObjectName())
 		}
+	}
+	if a.LeftOut != "" {
+		status.Message += "\n" + a.LeftOut
 	}
 	if a.PassedOver != "" {
 		status.Message += "\n" + a.PassedOver

@@ -37,6 +37,8 @@ type Claim struct {
 	Patch json.RawMessage
 	// MaxJobs, if set, is how many jobs' locks may be held on the cluster at once. It must be the key's.
 	MaxJobs int
+	// Capacity is what the cluster can have, if the lock has Needs.
+	Capacity Amounts
 	// MaxClusters, if above 1, is how many clusters the key may have once their job slots are taken. It must be the key's.
 	MaxClusters int
 	// MaxAge, if set, is the age at which the cluster takes no more steps.
@@ -90,7 +92,7 @@ func (p *Pool) acquire(ctx context.Context, claim Claim) (cluster *rayv1.RayClus
 		if err != nil {
 			return nil, err
 		}
-		if home := known[name]; home != nil && claim.MaxJobs > 0 {
+		if home := known[name]; home != nil && claim.takesTurns() {
 			p.watchTurn(home, claim, hasSlot(home, claim) || claim.MaxClusters > 1 && p.freeExtra(known, home, claim) != "")
 		}
 		if extra := p.extraFor(known, known[name], claim); extra != "" {
@@ -172,6 +174,8 @@ func (c Claim) freeName(known map[string]*rayv1.RayCluster) string {
 	}
 }
 
+func (c Claim) takesTurns() bool { return c.MaxJobs > 0 || c.Lock.Needs != nil }
+
 func (c Claim) matches(cluster *rayv1.RayCluster) bool {
 	return Managed(cluster) && keyHash(cluster) == c.Key.Hash
 }
@@ -227,7 +231,7 @@ func (p *Pool) admit(cluster *rayv1.RayCluster, claim Claim) *WaitError {
 		if !hasRoomForLock(cluster) {
 			return &WaitError{Queued: true, reason: fmt.Sprintf("another step to end: cluster %s has no room for more locks; set sharing.maxJobs", cluster.Name)}
 		}
-		if claim.MaxJobs > 0 {
+		if claim.takesTurns() {
 			if wait := p.takeSlot(cluster, claim); wait != nil {
 				return wait
 			}

@@ -16,13 +16,13 @@ func (p *Pool) mayBeGranted(known map[string]*rayv1.RayCluster, claim Claim) boo
 		return false
 	}
 	home := known[name]
-	return home == nil || claim.MaxJobs == 0 || claim.holds(home) ||
+	return home == nil || !claim.takesTurns() || claim.holds(home) ||
 		hasSlot(home, claim) && p.stepsAhead(home, claim) == 0 || p.extraFor(known, home, claim) != ""
 }
 
 // extraFor returns the name of the extra cluster that the claim is to lock or create, or "".
 func (p *Pool) extraFor(known map[string]*rayv1.RayCluster, home *rayv1.RayCluster, claim Claim) string {
-	if claim.MaxClusters <= 1 || claim.MaxJobs == 0 || home == nil || claim.holds(home) || claim.staysOn(home) || hasSlot(home, claim) || p.stepsAhead(home, claim) > 0 {
+	if claim.MaxClusters <= 1 || !claim.takesTurns() || home == nil || claim.holds(home) || claim.staysOn(home) || hasSlot(home, claim) || p.stepsAhead(home, claim) > 0 {
 		return ""
 	}
 	return p.freeExtra(known, home, claim)

@@ -48,6 +48,8 @@ type Request struct {
 	Removes   bool
 	KeepPaths []string
 	Spec      rayv1.RayClusterSpec
+	// Storage describes the cluster's shared volume, if it has one.
+	Storage string
 	// Patch is the Claim's. Labels and Annotations are those that the step wants on the cluster.
 	Patch               json.RawMessage
 	Labels, Annotations map[string]string
@@ -81,6 +83,7 @@ type hashed struct {
 	ExtraClusters      int               `json:"extraClusters,omitempty"`
 	Removes            bool              `json:"removes,omitempty"`
 	KeepPaths          []string          `json:"keepPaths,omitempty"`
+	Storage            string            `json:"storage,omitempty"`
 }
 
 // NewKey returns the key for request. It fails if the run lacks a label that LabelKeys lists,
@@ -112,7 +115,7 @@ func NewKey(request Request) (Key, error) {
 		Namespace: request.Namespace, Labels: labels, Run: key.Run, StepID: request.StepID,
 		MaxJobs: request.MaxJobs, Queue: request.Queue, PriorityClass: request.PriorityClass, Spec: spec,
 		Patch: request.Patch, GroupOrder: groupOrder, ClusterLabels: request.Labels, ClusterAnnotations: request.Annotations,
-		ExtraClusters: max(request.MaxClusters-1, 0), Removes: request.Removes, KeepPaths: slices.Compact(slices.Sorted(slices.Values(request.KeepPaths))),
+		Storage: request.Storage, ExtraClusters: max(request.MaxClusters-1, 0), Removes: request.Removes, KeepPaths: slices.Compact(slices.Sorted(slices.Values(request.KeepPaths))),
 	})
 	if err != nil {
 		return Key{}, fmt.Errorf("encoding the sharing key: %w", err)

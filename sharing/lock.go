@@ -70,6 +70,8 @@ type Lock struct {
 	KeepsHeadOnly bool `json:"keepsHeadOnly,omitempty"`
 	// Priority orders the steps that wait for a job slot: the higher goes first.
 	Priority int32 `json:"priority,omitempty"`
+	// Needs is what the step's job uses at once.
+	Needs *Amounts `json:"needs,omitempty"`
 	// Behind has, in a lock ForWaiting, the turns of the next few steps. As a pointer it leaves locks comparable.
 	Behind *[]Turn `json:"behind,omitempty"`
 }
@@ -95,7 +97,7 @@ var Forever = time.Date(9999, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // For returns the lock that holder's run takes for purpose, in place of a lock for each step.
 func (l Lock) For(purpose Purpose) Lock {
-	l.Purpose, l.Holder.Step = purpose, "("+string(purpose)+")"
+	l.Purpose, l.Holder.Step, l.Needs = purpose, "("+string(purpose)+")", nil
 	return l
 }
 

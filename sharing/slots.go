@@ -57,6 +57,13 @@ func (p *Pool) takeSlot(cluster *rayv1.RayCluster, claim Claim) *WaitError {
 	if p.markQueue(cluster, claim, granted); granted {
 		return nil
 	}
+	if needs := ptr.Deref(claim.Lock.Needs, nil); needs != nil && (claim.MaxJobs == 0 || !fits(cluster, claim)) {
+		where := "cluster " + cluster.Name + ", which has"
+		if claim.MaxClusters > 1 {
+			where = fmt.Sprintf("one of up to %d clusters (sharing.maxClusters), which each have", claim.MaxClusters)
+		}
+		return &WaitError{Queued: true, reason: fmt.Sprintf("%s (sharing.needs) on %s %s for all steps; %s", needs, where, claim.Capacity.of(needs), place(ahead))}
+	}
 	where := fmt.Sprintf("cluster %s, which runs %d at once (sharing.maxJobs)", cluster.Name, claim.MaxJobs)
 	if claim.MaxClusters > 1 {
 		where = fmt.Sprintf("one of up to %d clusters (sharing.maxClusters), which each run %d at once (sharing.maxJobs)", claim.MaxClusters, claim.MaxJobs)
@@ -104,11 +111,27 @@ func place(ahead int) string {
 	return fmt.Sprintf("at least %d steps are ahead of it", ahead/unit*unit)
 }
 
-func hasSlot(cluster *rayv1.RayCluster, claim Claim) bool { return jobsOn(cluster) < claim.MaxJobs }
+func hasSlot(cluster *rayv1.RayCluster, claim Claim) bool {
+	return (claim.MaxJobs == 0 || jobsOn(cluster) < claim.MaxJobs) && fits(cluster, claim)
+}
 
-func jobsOn(cluster *rayv1.RayCluster) int {
+// fits reports whether the steps on a cluster leave what the claim needs.
+func fits(cluster *rayv1.RayCluster, claim Claim) bool {
+	if claim.Lock.Needs == nil {
+		return true
+	}
+	needs := *claim.Lock.Needs
+	for _, lock := range jobLocks(cluster) {
+		needs = needs.Plus(ptr.Deref(lock.Needs, nil).of(needs))
+	}
+	return needs.Within(claim.Capacity)
+}
+
+func jobsOn(cluster *rayv1.RayCluster) int { return len(jobLocks(cluster)) }
+
+func jobLocks(cluster *rayv1.RayCluster) []Lock {
 	locks, _ := Locks(cluster)
-	return len(slices.DeleteFunc(locks, func(lock Lock) bool { return !lock.Held() || lock.Purpose != "" }))
+	return slices.DeleteFunc(locks, func(lock Lock) bool { return !lock.Held() || lock.Purpose != "" })
 }
 
 // stepsAhead adds the claim to its queue, and counts the steps whose turns come first.

@@ -72,7 +72,7 @@ func (a Action) WriteResults(status executor.Status) (executor.Status, error) {
 	return resultWriter{Action: a, pod: &corev1.Pod{Spec: corev1.PodSpec{Containers: make([]corev1.Container, 1)}}}.write(status)
 }
 
-const outputsResult = "outputs"
+const outputsResult, errorResult = "outputs", "ray-error"
 
 // results are the Task results and the step results that a step writes, by name.
 type results struct{ task, step map[string]string }
@@ -93,12 +93,13 @@ func (w resultWriter) taskFolder() string {
 func (w resultWriter) write(status executor.Status) (executor.Status, error) {
 	chosen, note, err := w.choose(status.Outputs)
 	if status.Message += note; err != nil {
-		chosen = results{step: status.Outputs.BuiltIn}
+		chosen = results{step: maps.Clone(status.Outputs.BuiltIn)}
 		status.Message = err.Error() + "\n" + status.Message
 		if status.Phase == executor.Succeeded {
 			status.Phase = executor.Failed
 		}
 	}
+	w.addMessage(chosen, status)
 	for folder, values := range map[string]map[string]string{w.taskFolder(): chosen.task, filepath.Dir(w.OutputsPath): chosen.step} {
 		for name, value := range values {
 			if err := os.WriteFile(filepath.Join(folder, name), []byte(value), 0o644); err != nil { //nolint:gosec // later steps may run as other users
@@ -107,6 +108,17 @@ func (w resultWriter) write(status executor.Status) (executor.Status, error) {
 		}
 	}
 	return status, nil
+}
+
+// addMessage puts the cause of a failure into the TaskRun's status, unless that would cost another result.
+func (w resultWriter) addMessage(r results, status executor.Status) {
+	if _, taken := w.taskResults(r)[errorResult]; taken || status.Phase == executor.Succeeded || r.step == nil {
+		return
+	}
+	first, _, _ := strings.Cut(status.Message, "\n")
+	if r.step[errorResult] = fmt.Sprintf("%.400s", first); w.checkSize(r, messageRoom(w.pod)) != nil {
+		delete(r.step, errorResult)
+	}
 }
 
 // choose returns the results to write, and lines for the step's message about those that will not arrive.

@@ -133,7 +133,10 @@ func TestRoomForResultsIsWorkedOutFromThePod(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, tc.phase == executor.Failed, status.Phase == executor.Failed, status.Message)
 			assert.Regexp(t, tc.message, status.Message)
-			assert.Equal(t, strings.Fields(tc.files), f.written())
+			if tc.phase == executor.Failed {
+				tc.files += " ray-error"
+			}
+			assert.ElementsMatch(t, strings.Fields(tc.files), f.written())
 		})
 	}
 }

@@ -167,7 +167,10 @@ func TestResults(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, tc.phase, status.Phase)
 			assert.Regexp(t, tc.message, status.Message)
-			assert.Equal(t, tc.files, f.written())
+			if status.Phase != executor.Succeeded {
+				tc.files = append(tc.files, "ray-error")
+			}
+			assert.ElementsMatch(t, tc.files, f.written())
 		})
 	}
 }

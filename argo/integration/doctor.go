@@ -109,7 +109,7 @@ func checkEmptyPlugins(ctx context.Context, e *check.Exam) {
 	var found []string
 	for _, kind := range []string{workflow.WorkflowTemplateKind, workflow.CronWorkflowKind, workflow.WorkflowKind} {
 		list := kube.Projection{Kind: wfv1.SchemeGroupVersion.WithKind(kind)}.NewList()
-		if err := e.List(ctx, list, client.InNamespace(e.Namespace), client.Limit(most)); err != nil && !meta.IsNoMatchError(err) {
+		if err := e.List(ctx, list, client.InNamespace(e.Namespace), client.Limit(most)); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
 			e.Unknown(title, err)
 			return
 		}

@@ -108,11 +108,11 @@ func newShellCommand() *cobra.Command {
 func newExplainCommand() *cobra.Command {
 	var kubernetes kubeFlags
 	command := &cobra.Command{
-		Use:     "explain RUN RUN",
-		Short:   "Say why the steps of two runs did not share a cluster",
-		Example: "  rayshare explain train-x7k2p train-9fd4q",
+		Use:     "explain RUN [RUN]",
+		Short:   "Say why a run has failed or waits, or why the steps of two did not share a cluster",
+		Example: "  rayshare explain train-x7k2p\n  rayshare explain train-x7k2p train-9fd4q",
 		GroupID: peopleGroup,
-		Args:    cobra.ExactArgs(2),
+		Args:    cobra.RangeArgs(1, 2),
 		RunE: func(command *cobra.Command, args []string) error {
 			t, err := kubernetes.connect()
 			if err != nil {
@@ -120,6 +120,9 @@ func newExplainCommand() *cobra.Command {
 			}
 			key := func(name string) client.ObjectKey {
 				return client.ObjectKey{Namespace: t.Namespace, Name: path.Base(name)}
+			}
+			if len(args) == 1 {
+				return cli.ExplainRun(command.Context(), t.Options, command.OutOrStdout(), key(args[0]))
 			}
 			return cli.Explain(command.Context(), t.Client, command.OutOrStdout(), key(args[0]), key(args[1]))
 		},

@@ -26,8 +26,6 @@ import (
 	"github.com/rayshare/rayshare/internal/lib/submitter"
 )
 
-const exitInfrastructure = api.ExitInfrastructure
-
 type runFlags struct {
 	stepFlags
 	file, entrypoint, guarded string
@@ -89,7 +87,7 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	}
 	t, err := f.connect()
 	if err != nil {
-		return &exitError{code: exitInfrastructure, cause: err}
+		return &exitError{code: api.ExitInfrastructure, cause: err}
 	}
 	outputs, err := f.enterDirectory()
 	if err != nil {
@@ -131,13 +129,13 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 		err = errors.Join(err, outputs.Close())
 	}
 	if err != nil {
-		return &exitError{code: exitInfrastructure, cause: err}
+		return &exitError{code: api.ExitInfrastructure, cause: err}
 	}
 	if say(status); status.Phase == executor.Succeeded {
 		return nil
 	}
 	if errors.Is(context.Cause(ctx), syscall.EPIPE) && status.ExitCode == nil && status.Phase == executor.Failed {
-		return &exitError{code: 128 + int(syscall.SIGPIPE)}
+		return &exitError{code: api.SignalCode(syscall.SIGPIPE)}
 	}
 	return &exitError{code: status.Code()}
 }
@@ -199,7 +197,7 @@ func (f *runFlags) describe(ctx context.Context, t *engines.Host, container engi
 		run, holder := executor.TerminalRun(t.Namespace)
 		return run, executor.Step{Holder: holder, Name: name, Source: source, RunLabels: f.labels}, nil
 	case err != nil:
-		return run, step, &exitError{code: exitInfrastructure, cause: err}
+		return run, step, &exitError{code: api.ExitInfrastructure, cause: err}
 	}
 	step, err = container.Step(name, source, args)
 	step.RunLabels = labels.Merge(step.RunLabels, f.labels)

@@ -174,7 +174,7 @@ func TestValidateIsQuietAboutWhatWorks(t *testing.T) {
 		onRay("2.54.0", "runtimeEnv: {working_dir: ., conda: base}"),
 		"{entrypoint: x, cluster: {image: 'rayproject/ray:2.54.0', head: {" + sized + "}, auth: none, env: [{name: RAY_AUTH_MODE, value: token}, " +
 			"{name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: a, key: b}}}]}}",
-		"{entrypoint: x, cluster: {existing: theirs}, runtimeEnv: {working_dir: 'local:///app'}}",
+		onRay("2.58.0", "runtimeEnv: {working_dir: 'local:///app'}"),
 		"{apiVersion: tekton.dev/v1, kind: Task, spec: {steps: [{ref: {name: rayshare}, params: [{name: entrypoint, value: x}, {name: directory, value: /src}]}]}}",
 		"python: print('é', 1) # one line\n\n\njobTimeout: 1h",
 		"python: \"print(1,\\t\\\"a\\\")\"\r\njobTimeout: 1h",

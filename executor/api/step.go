@@ -3,6 +3,7 @@ package api
 
 import (
 	"io"
+	"syscall"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -85,6 +86,8 @@ type Status struct {
 	Message string
 	// ExitCode is the entrypoint's, if it has exited.
 	ExitCode *int
+	// Terminated is set if it was stopped with SIGTERM.
+	Terminated bool
 	// Outputs are set once the phase is final.
 	Outputs Outputs
 	// Requeue is when to advance the step again, unless the phase is final.
@@ -94,6 +97,9 @@ type Status struct {
 	// Grace is how long the job may take to end once it is stopped, if the step says.
 	Grace time.Duration
 }
+
+// LogHeading comes before the end of a job's log, in the message of a failure whose cause is not known.
+const LogHeading = "\nLast log lines:\n"
 
 // Ownerless reports whether the run has no object in Kubernetes, as one from a terminal.
 func (r Run) Ownerless() bool { return r.APIVersion == "" }
@@ -112,8 +118,11 @@ func (s Status) Code() int {
 		return 1
 	case *code < 0:
 		// A stored verdict may have Ray's negated signal.
-		return 128 - *code
+		return SignalCode(syscall.Signal(-*code))
 	default:
 		return *code
 	}
 }
+
+// SignalCode returns what a shell, and so a container, exits with after a signal.
+func SignalCode(signal syscall.Signal) int { return 128 + int(signal) }

@@ -37,6 +37,8 @@ type Config struct {
 	Limits Limits `json:"limits,omitzero"`
 	// Standby lists the unused clusters to hold ready. A step that asks for the same cluster and queue claims one in place of a cold start.
 	Standby []Standby `json:"standby,omitempty"`
+	// SharedStorage gives each cluster a volume for its jobs' folders, so that nothing is copied between its nodes.
+	SharedStorage spec.SharedStorage `json:"sharedStorage,omitzero"`
 	// DashboardURL is the output ray-dashboard-url, for a platform with an ingress. It may have {{namespace}}, {{cluster}} and {{job}}. Default: the head's Service.
 	DashboardURL string `json:"dashboardURL,omitempty"`
 }
@@ -68,7 +70,7 @@ func Parse(text []byte) (Config, error) {
 			errs = append(errs, strict.FieldError(field.NewPath("dashboardURL"), "must be a URL with no other variables than {{namespace}}, {{cluster}} and {{job}}, such as https://{{cluster}}.ray.example.com"))
 		}
 	}
-	return config, spec.Invalid(subject, append(errs, config.Limits.validate()...)...)
+	return config, spec.Invalid(subject, slices.Concat(errs, config.Limits.validate(), config.SharedStorage.Validate())...)
 }
 
 // Load reads the configuration of a namespace, which may have none.

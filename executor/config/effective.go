@@ -119,7 +119,7 @@ func (c Config) complete(merged *spec.Spec, source spec.Source) field.ErrorList 
 		return field.ErrorList{strict.FieldError(field.NewPath("cluster"),
 			"is larger than %d MiB once each group has the options for all pods; use fewer groups", strict.MaxExpanded>>20)}
 	}
-	errs := slices.Concat(merged.Validate(), merged.ValidateTransfers(source), c.Limits.check(*merged))
+	errs := slices.Concat(merged.Validate(), merged.ValidateTransfers(source), merged.ValidateNeeds(), c.Limits.check(*merged))
 	// A step that fails anyway does not get to the CRD, and a typo may be why.
 	if !source.AsksCRD || len(errs) > 0 {
 		errs = append(merged.Cluster.Typos(), errs...)
@@ -131,7 +131,8 @@ func (c Config) complete(merged *spec.Spec, source spec.Source) field.ErrorList 
 var dependencies = []struct{ mistake, others *regexp.Regexp }{
 	{regexp.MustCompile(`^entrypoint$`), regexp.MustCompile(`^(python|prewarm)$`)},
 	{regexp.MustCompile(`^sharing\.labelKeys$`), regexp.MustCompile(`^sharing\.labelKeys`)},
-	{regexp.MustCompile(`^sharing\.(maxClusters|priority)$`), regexp.MustCompile(`^sharing\.maxJobs$`)},
+	{regexp.MustCompile(`^sharing\.(maxClusters|priority)$`), regexp.MustCompile(`^sharing\.(maxJobs$|needs)`)},
+	{regexp.MustCompile(`^sharing\.needs`), regexp.MustCompile(`^cluster`)},
 	{regexp.MustCompile(`^cluster\.image$`), regexp.MustCompile(`^cluster\.(spec|existing)$`)},
 	{regexp.MustCompile(`\.resources$`), regexp.MustCompile(`\.resources\.`)},
 	{regexp.MustCompile(`(autoscaling|eplicas)$`), regexp.MustCompile(`(autoscaling|eplicas|workers\[\d+\])$`)},

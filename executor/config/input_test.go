@@ -107,7 +107,7 @@ func readFiles(t *testing.T, field string, files map[string]string) (spec.Runtim
 	}
 	var environment spec.RuntimeEnv
 	require.NoError(t, json.Unmarshal(fmt.Appendf(nil, "{%q: %q}", field, filepath.Join(folder, "main.yaml")), &environment))
-	err := environment.ReadLocalFiles()
+	_, err := environment.ReadLocalFiles()
 	return environment, err
 }
 

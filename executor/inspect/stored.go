@@ -33,6 +33,8 @@ type StoredStep struct {
 	// Message is set once the phase is final, and Cancelled if somebody ended the step.
 	Message   string
 	Cancelled bool
+	// LastLines goes after the message of a failure whose cause is not known.
+	LastLines string
 	// KeyHash is empty for a step on an existing cluster, and Cluster while the step has none.
 	KeyHash string
 	Cluster sharing.ClusterRef
@@ -71,6 +73,9 @@ func ReadStep(configMap *corev1.ConfigMap) (StoredStep, error) {
 	}
 	if r.Verdict != nil {
 		step.Phase, step.Message, step.Cancelled, step.Waited = r.Verdict.Phase, r.Verdict.Message, r.Verdict.Cancelled, waitsOf(r)
+		if r.Verdict.LastLines != "" {
+			step.LastLines = api.LogHeading + r.Verdict.LastLines
+		}
 	} else if !r.Started.IsZero() {
 		step.Phase = api.Running
 	}

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/internal/raystate"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/sharing"
@@ -24,12 +26,12 @@ type progress struct {
 	state                  record.State
 	queued, early, usesPod bool
 	// stopping is why the step is being ended, and hint what Ray may be waiting for.
-	stopping, hint string
+	stopping, hint, needs string
 }
 
 func progressOf(r *record.Record) progress {
 	p := progress{state: r.State(), queued: !r.QueuedSince.IsZero(), early: r.Early(), usesPod: r.UsesPod(), hint: r.Step.PendingHint()}
-	if r.Stopping != nil {
+	if p.needs = r.Step.Sharing.Needs.Amounts().String(); r.Stopping != nil {
 		p.stopping = r.Stopping.Message
 	}
 	return p
@@ -43,6 +45,7 @@ type WaitReasons struct {
 	clusters   *raycluster.Manager
 	ofClusters map[awaitedCluster]string
 	submitters map[types.UID]submitterList
+	demands    map[types.UID]raystate.Demand
 }
 
 type awaitedCluster struct {
@@ -58,7 +61,10 @@ type submitterList struct {
 // NewWaitReasons returns reasons that are read with options.Client.
 func NewWaitReasons(options api.Options) *WaitReasons {
 	options.Cached = warningsOnce{Reader: options.Client, read: map[string][]corev1.Event{}}
-	return &WaitReasons{clusters: raycluster.NewManager(&options), ofClusters: map[awaitedCluster]string{}, submitters: map[types.UID]submitterList{}}
+	return &WaitReasons{
+		clusters: raycluster.NewManager(&options), ofClusters: map[awaitedCluster]string{},
+		submitters: map[types.UID]submitterList{}, demands: map[types.UID]raystate.Demand{},
+	}
 }
 
 // OfStep returns what a pending step waits for, in the words of its own message.
@@ -68,6 +74,8 @@ func (w *WaitReasons) OfStep(ctx context.Context, step StoredStep) string {
 		return "the step is being ended: " + p.stopping
 	case p.state == record.Storing:
 		return "the job has ended, and its log is being stored"
+	case p.state == record.Queued && p.queued && p.needs != "":
+		return "waiting for " + p.needs + " (sharing.needs) on its cluster"
 	case p.state == record.Queued && p.queued:
 		return "waiting for a job slot on its cluster"
 	case p.state == record.Queued:
@@ -94,6 +102,37 @@ func (w *WaitReasons) OfStep(ctx context.Context, step StoredStep) string {
 		}
 		return reason
 	}
+}
+
+// OfJob says where a step's job runs, and what of it Ray cannot place.
+func (w *WaitReasons) OfJob(ctx context.Context, step StoredStep) string {
+	if step.progress.state != record.Running {
+		return w.OfStep(ctx, step)
+	}
+	reason := fmt.Sprintf("job %s is running on cluster %s", step.Job, step.Cluster.Name)
+	stall, err := w.stallOf(ctx, step)
+	if why := cmp.Or(reasonIn(err), stall.Reason); why != "" {
+		reason += "; " + why
+	}
+	return reason
+}
+
+func (w *WaitReasons) stallOf(ctx context.Context, step StoredStep) (stall raystate.Stall, err error) {
+	cluster, err := sharing.Read(ctx, w.clusters.Client, step.Cluster)
+	if err != nil {
+		return stall, err
+	}
+	ray, err := w.clusters.Ray(ctx, cluster)
+	demand, known := w.demands[cluster.UID]
+	// Only what two looks find counts as waiting.
+	for i := 0; i < 2 && !known && err == nil; i++ {
+		demand, err = raystate.ReadDemand(ctx, ray, demand)
+	}
+	if w.demands[cluster.UID] = demand; err != nil {
+		return stall, err
+	}
+	job, err := ray.Job(ctx, step.Job)
+	return demand.StallOf(job, cluster), err
 }
 
 // OfCluster returns what keeps a cluster from being ready, or "".

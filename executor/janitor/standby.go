@@ -31,9 +31,10 @@ import (
 
 // standbyOrder is what a configuration asks for under one key.
 type standbyOrder struct {
-	key   sharing.Key
-	step  spec.Spec
-	count int
+	key     sharing.Key
+	step    spec.Spec
+	storage spec.SharedStorage
+	count   int
 }
 
 // KeepStandbys creates and deletes standbys until a namespace has those that its configuration asks for now.
@@ -131,7 +132,7 @@ func (j *Janitor) standbyOrders(ctx context.Context, namespace string, note func
 		if note(err); err != nil || count == 0 {
 			continue
 		}
-		request, err := raycluster.Request(namespace, step)
+		request, err := raycluster.Request(namespace, step, platform.SharedStorage)
 		if err != nil {
 			return nil, err
 		}
@@ -139,7 +140,7 @@ func (j *Janitor) standbyOrders(ctx context.Context, namespace string, note func
 		if err != nil {
 			return nil, err
 		}
-		orders[key.Hash] = standbyOrder{key, step, orders[key.Hash].count + count}
+		orders[key.Hash] = standbyOrder{key, step, platform.SharedStorage, orders[key.Hash].count + count}
 	}
 	return orders, nil
 }
@@ -163,13 +164,14 @@ func (j *Janitor) addStandbys(ctx context.Context, namespace string, order stand
 	elastic, err := manager.CheckAutoscaling(ctx, namespace, "rayshare-standby", order.step)
 	for ; missing > 0 && err == nil; missing-- {
 		var cluster *rayv1.RayCluster
-		cluster, err = manager.Obtain(namespace, order.step, elastic, func(claim sharing.Claim) (*rayv1.RayCluster, error) {
+		cluster, err = manager.Obtain(namespace, order.step, order.storage, elastic, func(claim sharing.Claim) (*rayv1.RayCluster, error) {
 			claim.Key = order.key
 			return manager.Pool.CreateStandby(ctx, claim, clusters)
 		})
 		if err == nil {
 			j.Log.Info("created a standby", "namespace", namespace, "cluster", cluster.Name)
-			clusters = append(slices.Clip(clusters), cluster)
+			// If this fails, the step that claims it does the same.
+			clusters, err = append(slices.Clip(clusters), cluster), manager.SupplyClaim(ctx, cluster)
 		}
 	}
 	if client.IgnoreAlreadyExists(err) != nil {

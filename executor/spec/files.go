@@ -2,12 +2,16 @@ package spec
 
 import (
 	"encoding/json"
+	"fmt"
+	"path"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/internal/lib/bundle"
+	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/pip"
 	"github.com/rayshare/rayshare/internal/lib/strict"
 )
@@ -56,15 +60,45 @@ func (r RuntimeEnv) validateLocal(errs *Errors, available bool) {
 
 // ReadLocalFiles puts the contents of requirements files in place of their names, and finds what is
 // wrong with the code to upload before a cluster is started for it.
-func (r *RuntimeEnv) ReadLocalFiles() error {
+// It returns what ignore files keep out of the working_dir.
+func (r *RuntimeEnv) ReadLocalFiles() (ignored []string, _ error) {
 	var errs Errors
 	path := field.NewPath("runtimeEnv")
 	r.readFileFields(&errs, path)
 	if len(errs) == 0 {
 		r.validate(&errs, path)
 	}
-	_, _, listErrs := r.LocalCode()
-	return Invalid("step", append(errs, listErrs...)...)
+	workingDir, _, listErrs := r.LocalCode()
+	return ptr.Deref(workingDir, bundle.Code{}).Ignored, Invalid("step", append(errs, listErrs...)...)
+}
+
+// LeftOut says which of the ignored names the job does not get otherwise, or returns "". Hidden ones are hardly data.
+func (f FilesSpec) LeftOut(ignored []string) string {
+	const most = 5
+	ignored = slices.DeleteFunc(ignored, func(name string) bool {
+		return strings.HasPrefix(path.Base(name), ".") || slices.ContainsFunc(f.Sent(), func(sent string) bool {
+			_, within := files.Within(sent, name)
+			return within
+		})
+	})
+	var more string
+	if len(ignored) == 0 {
+		return ""
+	} else if len(ignored) > most {
+		ignored, more = ignored[:most], fmt.Sprintf(" and %d more", len(ignored)-most)
+	}
+	return fmt.Sprintf("The job did not get %.100q%s, which .gitignore keeps out of working_dir; list data under files.inputs, and the rest under runtimeEnv.excludes.", ignored, more)
+}
+
+// Sent returns the local paths that the job is to see, each after those that it lies within. The whole folder is working_dir's to send.
+func (f FilesSpec) Sent() (paths []string) {
+	for _, name := range slices.Concat(f.Inputs, f.Outputs) {
+		if name = path.Clean(name); name != "." {
+			paths = append(paths, name)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
 }
 
 func (r *RuntimeEnv) readFileFields(errs *Errors, path *field.Path) {

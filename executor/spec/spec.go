@@ -59,7 +59,9 @@ type Spec struct {
 
 // FilesSpec says how a step's files travel.
 type FilesSpec struct {
-	// Outputs are files and folders in the job's folder that rayshare run brings back into its working directory.
+	// Inputs are files and folders in the working directory of rayshare run that go into the job's folder, whatever .gitignore says.
+	Inputs []string `json:"inputs,omitempty"`
+	// Outputs are files and folders that the job sees as they are in the working directory of rayshare run, and whose changes come back there.
 	Outputs []string `json:"outputs,omitempty"`
 	// ByReference names Argo artifacts that are not copied. The job gets the URI of each as $RAYSHARE_ARTIFACT_<NAME>.
 	ByReference []string `json:"byReference,omitempty"`
@@ -242,9 +244,11 @@ type SharingSpec struct {
 	WorkersIdleTimeout *Duration `json:"workersIdleTimeout,omitempty"`
 	// MaxJobs is how many jobs the cluster runs at once; further steps wait their turn. Default: as many as fit into the head's memory.
 	MaxJobs *int32 `json:"maxJobs,omitempty"`
-	// MaxClusters is how many clusters the steps may have. One that finds all job slots taken starts another. It needs maxJobs. Default: 1.
+	// Needs is what the job uses at once: cpu, gpu, memory, or a custom resource of Ray's. The step waits until those that run leave that much. Default: nothing.
+	Needs Needs `json:"needs,omitempty"`
+	// MaxClusters is how many clusters the steps may have. One that finds no room starts another. It takes maxJobs or needs. Default: 1.
 	MaxClusters *int32 `json:"maxClusters,omitempty"`
-	// Priority orders the steps that wait for a job slot: the higher goes first. It needs maxJobs. Default: 0, the lowest.
+	// Priority orders the steps that wait for their turn: the higher goes first. It takes maxJobs or needs. Default: 0, the lowest.
 	Priority *int32 `json:"priority,omitempty"`
 	// MaxAge is the age at which a cluster takes no new steps, but those of a run that has left something there. Default: none.
 	MaxAge *Duration `json:"maxAge,omitempty"`

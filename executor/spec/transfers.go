@@ -28,11 +28,18 @@ func (s *Spec) ValidateTransfers(source Source) field.ErrorList {
 		errs.jobPath(outputs.Index(i), output)
 		errs.AddIf(strings.ContainsAny(output, "*?"), outputs.Index(i), "takes no wildcard; put the files in a folder, and name that")
 	}
+	inputs := field.NewPath("files", "inputs")
+	errs.AddIf(len(s.Files.Inputs) > 0 && !source.LocalFiles, inputs, "is for rayshare run, and this step has no working directory; in Argo, declare inputs.artifacts")
+	for i, input := range s.Files.Inputs {
+		errs.jobPath(inputs.Index(i), input)
+		errs.AddIf(strings.ContainsAny(input, "*?"), inputs.Index(i), "takes no wildcard; name the folder")
+		errs.AddIf(input != "" && path.Clean(input) == ".", inputs.Index(i), "would send all that .gitignore keeps out, secrets too; name the files or folders")
+	}
 	var set artifact.Set
 	if source.Artifacts != nil {
 		set = *source.Artifacts
 	}
-	errs.AddIf(s.Prewarm && len(set.Inputs)+len(set.Outputs)+len(set.Values)+len(s.Files.Outputs) > 0, field.NewPath("prewarm"), "runs no job, so it takes and gives no files; remove them")
+	errs.AddIf(s.Prewarm && len(set.Inputs)+len(set.Outputs)+len(set.Values)+len(s.Files.Inputs)+len(s.Files.Outputs) > 0, field.NewPath("prewarm"), "runs no job, so it takes and gives no files; remove them")
 	s.validateArtifacts(&errs, set)
 	return field.ErrorList(errs)
 }
@@ -92,6 +99,10 @@ func (s *Spec) CheckSurroundings() error {
 		_, set := os.LookupEnv(name)
 		errs.AddIf(!set, field.NewPath("passEnv").Index(i), "%s is not set where rayshare runs; export it, or give it to this container", name)
 	}
+	for i, input := range s.Files.Inputs {
+		_, err := os.Stat(input)
+		errs.AddIf(err != nil, field.NewPath("files", "inputs").Index(i), "%v; the path counts from the working directory", err)
+	}
 	if len(s.Files.Outputs) > 0 {
 		here, _ := os.Getwd()
 		probe, err := os.MkdirTemp(".", files.ScratchPattern)
@@ -117,6 +128,8 @@ func (s *Spec) NodeAgentField(artifacts *artifact.Set) string {
 		return "envFrom"
 	case len(s.PassEnv) > 0:
 		return "passEnv"
+	case len(s.Files.Inputs) > 0:
+		return "files.inputs"
 	case len(s.Files.Outputs) > 0:
 		return "files.outputs"
 	case artifacts != nil && len(artifacts.Values) > 0:

@@ -124,10 +124,10 @@ func (s SharingSpec) validate(errs *Errors, path *field.Path) {
 	errs.AddIf(s.MaxJobs != nil && *s.MaxJobs < 1, path.Child("maxJobs"), "must be at least 1; leave it out for as many as fit")
 	clusters, priority := ptr.Deref(s.MaxClusters, 1), ptr.Deref(s.Priority, 0)
 	errs.AddIf(clusters < 1, path.Child("maxClusters"), "must be at least 1")
-	errs.RequireIf(clusters > 1 && s.MaxJobs == nil, path.Child("maxClusters"), "needs sharing.maxJobs, which says when a cluster is full")
+	errs.RequireIf(clusters > 1 && !s.TakesTurns(), path.Child("maxClusters"), "needs sharing.maxJobs or sharing.needs, which say when a cluster is full")
 	// Earlier releases order by arrival alone. A step of theirs and an earlier one below zero would wait for each other.
 	errs.AddIf(priority < 0, path.Child("priority"), "must not be negative; give the other steps a higher one")
-	errs.RequireIf(priority > 0 && s.MaxJobs == nil, path.Child("priority"), "orders the steps that wait for a job slot, and so needs sharing.maxJobs; for Kueue, use queue.workloadPriorityClass")
+	errs.RequireIf(priority > 0 && !s.TakesTurns(), path.Child("priority"), "orders the steps that wait for their turn, and so needs sharing.maxJobs or sharing.needs; for Kueue, use queue.workloadPriorityClass")
 	errs.Positive(path.Child("workersIdleTimeout"), s.WorkersIdleTimeout)
 	errs.Positive(path.Child("maxAge"), s.MaxAge)
 	errs.AddIf(*s.KeepFor == KeepDuration{}, path.Child("keepFor"), "must be longer than zero; to keep nothing, set sharing.keep to never")

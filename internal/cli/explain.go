@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -30,6 +31,32 @@ func stepsOf(ctx context.Context, c client.Client, run client.ObjectKey, name st
 		return nil, fmt.Errorf("%s has no Ray step %q", run.Name, name)
 	}
 	return steps, nil
+}
+
+// ExplainRun says why each of a run's steps that has not succeeded has failed, or what it waits for.
+func ExplainRun(ctx context.Context, options executor.Options, out io.Writer, run client.ObjectKey) error {
+	steps, err := stepsOf(ctx, options.Client, run, "")
+	if err != nil {
+		return err
+	}
+	reasons, nodeNames, succeeded := inspect.NewWaitReasons(options), engines.NodeNames(ctx, options.Client, run), 0
+	var text strings.Builder
+	for _, step := range steps {
+		why := step.Message + step.LastLines
+		switch step.Phase {
+		case executor.Succeeded:
+			succeeded++
+			continue
+		case executor.Pending:
+			why = reasons.OfStep(ctx, step)
+		case executor.Running:
+			why = reasons.OfJob(ctx, step)
+		case executor.Failed, executor.Error:
+		}
+		fmt.Fprintf(&text, "%s: %s: %s\n", cmp.Or(nodeNames[step.Holder.Step], engines.StepName(step)), step.Phase, strings.ReplaceAll(why, "\n", "\n  "))
+	}
+	_, err = fmt.Fprintf(out, "%s%d of its %d Ray steps have succeeded.\n", &text, succeeded, len(steps))
+	return err
 }
 
 // Explain says why the steps of two runs, or of one with itself, did not share a cluster. It takes one step for each cluster that a run has asked for.

@@ -124,7 +124,8 @@ func (e *exam) inferEngines(ctx context.Context) {
 func controllerNeeds(enabled []engines.Integration) []check.Need {
 	all := slices.Concat(
 		check.Needs("get list watch create patch delete", "rayclusters.ray.io"), check.Needs("list patch delete", "rayjobs.ray.io"),
-		check.Needs("get list watch create update patch delete", "configmaps"), check.Needs("get list patch", "pods"), check.Needs("get patch", "secrets"), check.Needs("create patch", "events.events.k8s.io"),
+		check.Needs("get list watch create update patch delete", "configmaps"), check.Needs("get list patch", "pods"), check.Needs("create", "persistentvolumeclaims"),
+		check.Needs("get patch", "secrets"), check.Needs("create patch", "events.events.k8s.io"),
 		check.Needs("list watch create delete", "poddisruptionbudgets.policy"),
 		check.Everywhere(slices.Concat(check.Needs("list watch", "namespaces"),
 			check.Needs("list", "cohorts.kueue.x-k8s.io"), check.Needs("list", "resourceflavors.kueue.x-k8s.io"),

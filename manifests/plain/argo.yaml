@@ -112,6 +112,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  # A cluster's volume for sharedStorage, which goes with the cluster.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [create]
   # The first step fills in Ray's token.
   - apiGroups: [""]
     resources: [secrets]
@@ -182,6 +186,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  # A cluster's volume for sharedStorage, which goes with the cluster.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [create]
   # The first step fills in Ray's token.
   - apiGroups: [""]
     resources: [secrets]

@@ -242,6 +242,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, patch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [create]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch, create, delete]
@@ -289,6 +292,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  # A cluster's volume for sharedStorage, which goes with the cluster.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [create]
   # The first step fills in Ray's token.
   - apiGroups: [""]
     resources: [secrets]

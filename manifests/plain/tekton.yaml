@@ -27,6 +27,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  # A cluster's volume for sharedStorage, which goes with the cluster.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [create]
   # The first step fills in Ray's token.
   - apiGroups: [""]
     resources: [secrets]
@@ -101,6 +105,9 @@ spec:
     - name: ray-dashboard-url
       type: string
       description: "The address of Ray's dashboard, inside the Kubernetes cluster."
+    - name: ray-error
+      type: string
+      description: "Why the step has failed, on one line."
     - name: ray-job-id
       type: string
       description: "The job's ID on Ray."
@@ -170,6 +177,10 @@ spec:
       type: string
       description: "The address of Ray's dashboard, inside the Kubernetes cluster."
       value: $(steps.ray.results.ray-dashboard-url)
+    - name: ray-error
+      type: string
+      description: "Why the step has failed, on one line."
+      value: $(steps.ray.results.ray-error)
     - name: ray-job-id
       type: string
       description: "The job's ID on Ray."

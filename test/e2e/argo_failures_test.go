@@ -79,7 +79,7 @@ func TestRayJobThatIsDeletedWhileItsPodStoresEndsTheStep(t *testing.T) {
 	assert.Contains(t, s.awaitEnd(wf, wfv1.WorkflowError)[0].Message, "whose pod stores them, was deleted")
 }
 
-func TestImageWithoutWgetOrAVersionNeedsNoFurtherField(t *testing.T) {
+func TestSoakImageWithoutWgetOrAVersionNeedsNoFurtherField(t *testing.T) {
 	s := parallel(t)
 	const pod = `{spec: {containers: [{name: ray, image: "$IMAGE", command: ["rm -f $(type -ap wget curl)"]}]}}`
 	// KubeRay and rayshare go by rayVersion, which a spec leaves unset, and by no tag.

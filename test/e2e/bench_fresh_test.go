@@ -19,22 +19,8 @@ import (
 	"github.com/rayshare/rayshare/sharing"
 )
 
-// largeImage has a head and a worker whose containers fill their images up to 100,000 files before Ray starts.
-const largeImage = `cluster:
-  spec:
-    rayVersion: 2.54.0
-    headGroupSpec:
-      rayStartParams: {num-cpus: "0", object-store-memory: "100000000"}
-      template: &pod
-        spec:
-          containers:
-          - name: ray
-            image: $IMAGE
-            resources: {requests: {cpu: 50m}, limits: {memory: 4Gi}}
-            command:
-            - python -c 'import os, sys; have = sum(len(names) for _, _, names in os.walk(sys.prefix)); [(os.makedirs(f"/opt/{i // 400}/{i // 12}", exist_ok=True), open(f"/opt/{i // 400}/{i // 12}/module_{i}.py", "w").close()) for i in range(100000 - have)]'
-    workerGroupSpecs:
-    - {groupName: cpu, replicas: 1, minReplicas: 1, maxReplicas: 1, rayStartParams: {num-cpus: "2", object-store-memory: "100000000"}, template: *pod}`
+// largeImage has 100,000 files.
+const largeImage = "cluster: {image: " + newestRay + "-large}"
 
 func secondsMore(name string, ours, against []float64, target float64) figures.Figure {
 	more := slices.Clone(ours)

@@ -113,7 +113,8 @@ func TestSoakFanOutExamples(t *testing.T) {
 
 func TestSoakTuneExample(t *testing.T) {
 	s := parallel(t)
-	nodes := s.awaitEnd(s.submit(commonPool, s.example("argo/tune.yaml")), wfv1.WorkflowSucceeded)
+	nodes := s.awaitEnd(s.submit(commonPool, strings.NewReplacer(
+		"prewarm: true", "prewarm: true, "+withLibraries, "jobTimeout: 10m", withLibraries).Replace(s.example("argo/tune.yaml"))), wfv1.WorkflowSucceeded)
 	var best struct{ Rate, Accuracy float64 }
 	require.NoError(t, json.Unmarshal([]byte(*nodes[1].Outputs.Result), &best))
 	assert.InDelta(t, 0.1, best.Rate, 0)

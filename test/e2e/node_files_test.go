@@ -102,8 +102,19 @@ func TestWorkersThatDisagreeOrGoNeverPassForASuccess(t *testing.T) {
 	start := func(lines ...string) *wfv1.Workflow {
 		return s.submit(s.pool, oneStep(onNodes(lines...), twoWorkers)+indent(4, plainOut))
 	}
-	equal := start(`ray.get([on(i, write, "out/result.txt", "same") for i in (0, 1)])`)
-	different := start(`ray.get([on(i, write, "out/result.txt", str(i)) for i in (0, 1)])`)
+	// Each task has the file open before the other's can have come.
+	race := func(text string) *wfv1.Workflow {
+		return start(`os.mkdir("out")
+def task(i):
+    with open("out/result.txt", "w") as file:
+        write(f"out/ready/{i}", "")
+        while len(os.listdir("out/ready")) < 2:
+            time.sleep(0.1)
+        file.write(` + text + `)
+ray.get([on(i, task, i) for i in (0, 1)])
+shutil.rmtree("out/ready")`)
+	}
+	equal, different := race(`"same"`), race("str(i)")
 	assert.Equal(t, map[string]string{"result.txt": "same"}, s.storedFiles(equal, s.awaitEnd(equal, wfv1.WorkflowSucceeded)[0], "out"))
 	assert.Regexp(t, `"out/result.txt" differs between pod \S+-worker-\S+ and pod \S+-worker-`, s.awaitEnd(different, wfv1.WorkflowFailed)[0].Message)
 	assert.Empty(t, s.storedKeys(different))
@@ -290,7 +301,7 @@ func TestSoakWorkerIsKilledDuringATransfer(t *testing.T) {
 	s.awaitNoFolder(r.Cluster, r.Job)
 
 	out := s.submit(s.pool, oneStep(onNodes(`ray.get(on(0, sh, "head -c 1073741824 /dev/zero >out"))`, fmt.Sprintf("sh(%q)", l.wait("killed"))))+indent(4, plainOut))
-	r = killWhen(out, headOf, "jobs/*/uploads/*")
+	r = killWhen(out, headOf, "jobs/*/arriving-*/*")
 	l.open("killed")
 	assert.Contains(t, s.awaitEnd(out, wfv1.WorkflowError)[0].Message, "was lost while it may have had files that it had not sent")
 	assert.Empty(t, s.storedKeys(out))

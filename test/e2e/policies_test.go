@@ -18,7 +18,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/kube"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -285,16 +284,7 @@ func TestLimitsAndABrokenConfigReachOnlyNewSteps(t *testing.T) {
 	s := alone(t)
 	old := argoPod(s, s.pool, "entrypoint: "+untilOpened, "sharing: {idleTimeout: 0s}", headOnly)
 	running := s.awaitRunning(old)
-	var original string
-	configure := func(more string) {
-		configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.namespace, Name: "rayshare"}}
-		require.NoError(t, kube.Edit(s.Context(), api, configMap, func() bool {
-			original = cmp.Or(original, configMap.Data["config.yaml"])
-			configMap.Data["config.yaml"] = original + more
-			return true
-		}))
-	}
-	t.Cleanup(func() { configure("") })
+	configure := s.configurer()
 
 	configure("limits: {maxWorkers: 2}\n")
 	assert.Contains(t, s.fails(tektonAction(s, "", "entrypoint: echo", "cluster: {workers: [{name: cpu, replicas: 3}]}")), "limits.maxWorkers is 2")

@@ -121,3 +121,15 @@ spec:
 	assert.Equal(t, commonPool, cluster.Labels[sharing.PoolLabel])
 	assert.Len(t, s.clustersUsed(wf), 1)
 }
+
+// The soak has the same with Ray Data itself, which this image lacks.
+func TestActorThatALibraryKeepsForAllJobsGetsNoVariables(t *testing.T) {
+	s := parallel(t)
+	log, _ := s.finish(s.terminal(commonPool, python(`def see(module, namespace):
+    kind = type("Actor", (), {"see": lambda _: os.environ.get("TOKEN"), "__module__": module})
+    actor = ray.remote(kind).options(namespace=namespace, name="$POOL", lifetime="detached", num_cpus=0, get_if_exists=True).remote()
+    print(module, "sees", ray.get(actor.see.remote()))
+    ray.kill(actor)`, `see("ray.data.stats", "_$POOL"), see("own", "$POOL")`)+"env: [{name: TOKEN, value: hunter2}]"), 0)
+	assert.Contains(t, log, "ray.data.stats sees None\n")
+	assert.Contains(t, log, "own sees hunter2\n")
+}

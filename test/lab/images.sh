@@ -47,7 +47,7 @@ lengthen_ray_timeout() { # CONDA_PREFIX
 }
 
 # KubeRay starts Ray through bash and probes it with GNU wget.
-import_ray_image() { # TAG CONDA_ENVIRONMENT
+import_ray_image() { # TAG CONDA_ENVIRONMENT [FILES_IN_ALL]
   local root libc prefix=$CACHE/conda/$2
   lengthen_ray_timeout "$prefix"
   root=$(busybox_root)
@@ -59,6 +59,11 @@ import_ray_image() { # TAG CONDA_ENVIRONMENT
   } | sort -u | xargs cp --dereference --parents --target-directory "$root"
   mkdir -p "$root/opt/lab"
   cp "$LAB_DIR/ray" "$root/opt/lab/"
+  if [[ -n ${3:-} ]]; then
+    seq "$(find "$prefix" -type f | wc -l)" "$3" | awk -v root="$root" '{ printf "%s/opt/%d/%d/module_%d.py\n", root, $1 / 400, $1 / 12, $1 }' >"$root/opt/list"
+    xargs dirname <"$root/opt/list" | uniq | xargs mkdir -p
+    xargs touch <"$root/opt/list"
+  fi
   import_image "lab.local/ray:$1" "$root" "{\"Env\": [\"PATH=/opt/lab:$prefix/bin:/bin\", \"RAY_USAGE_STATS_ENABLED=0\"]}" "$prefix"
 }
 

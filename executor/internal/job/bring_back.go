@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/internal/lib/files"
@@ -39,7 +41,7 @@ func (m *Manager) fetch(ctx context.Context, a *Attempt) error {
 			return err
 		}
 		agent.Patience = fetchPatience
-		r := *a.Record
+		r, seen := *a.Record, ptr.Deref(a.cargo, cargo{}).seen
 		a.startTransfer(ctx, func(ctx context.Context, t *transfer) {
 			switch {
 			case err != nil:
@@ -47,7 +49,7 @@ func (m *Manager) fetch(ctx context.Context, a *Attempt) error {
 			case takesValues:
 				t.values, t.report = fetchValues(ctx, agent, &r, &t.meter)
 			default:
-				t.report = fetchHere(ctx, agent, r.ObjectName(), r.Step.Files.Outputs, &t.meter)
+				t.report = fetchHere(ctx, agent, r.ObjectName(), r.Step.Files.Outputs, seen, &t.meter)
 			}
 		})
 	}
@@ -62,9 +64,9 @@ func (m *Manager) fetch(ctx context.Context, a *Attempt) error {
 	return nil
 }
 
-// fetchHere puts paths into the working directory, and none of them before all have arrived whole. One that cannot be
+// fetchHere applies what the job has done to paths in the working directory, and none of that before all have arrived whole. One that cannot be
 // put in its place, or that may not be what the job has written, goes into a folder of its own.
-func fetchHere(ctx context.Context, agent node.Client, id string, paths []string, meter *node.Meter) (report submitter.Report) {
+func fetchHere(ctx context.Context, agent node.Client, id string, paths []string, seen map[string][]files.Entry, meter *node.Meter) (report submitter.Report) {
 	outputs, err := agent.Seal(ctx, id, len(paths), meter)
 	var scratch string
 	if err == nil {
@@ -83,17 +85,19 @@ func fetchHere(ctx context.Context, agent node.Client, id string, paths []string
 	}
 	report.Outputs = slices.Repeat([]submitter.Outcome{submitter.NotStored}, len(paths))
 	for i, output := range outputs[:arrived] {
-		fetched := filepath.Join(scratch, strconv.Itoa(i))
+		fetched, path := filepath.Join(scratch, strconv.Itoa(i)), filepath.Clean(paths[i])
 		var problem error
 		switch {
 		case output.Problem != "":
 			problem, report.Invalid = errors.New(output.Problem), report.Invalid || output.Conflict
 		case output.Size == 0:
-			report.Outputs[i] = submitter.Missing
+			if report.Outputs[i] = submitter.Missing; fetchErr == nil {
+				problem = files.Update(fetched, path, seen[path])
+			}
 		case fetchErr != nil:
 			problem = errors.New("another output is lacking")
 		default:
-			problem = files.Place(fetched, filepath.Clean(paths[i]))
+			problem = files.Update(fetched, path, seen[path])
 			if report.Invalid = report.Invalid || problem != nil; problem == nil {
 				report.Outputs[i] = submitter.Stored
 			}

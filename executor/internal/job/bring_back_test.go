@@ -10,6 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/node/agent"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
@@ -51,13 +53,39 @@ func TestOutputsAreNeverThrownAway(t *testing.T) {
 			require.NoError(t, err)
 			shell(t, outfit.Folder, c.job)
 
-			report := fetchHere(t.Context(), ray.NodeAgent(), "a", paths, &node.Meter{})
+			report := fetchHere(t.Context(), ray.NodeAgent(), "a", paths, nil, &node.Meter{})
 			shell(t, here, c.check+`; test -z "$(find . -name '.rayshare-*')"`)
 			if c.problem == "" {
 				assert.Equal(t, submitter.Report{Outputs: []submitter.Outcome{submitter.Stored, submitter.Missing}}, report)
 			} else {
 				assert.Contains(t, report.Problem, c.problem)
 			}
+		})
+	}
+}
+
+func TestOutputsEndAsIfTheJobHadRunHere(t *testing.T) {
+	for name, c := range map[string]struct{ job, meanwhile, want string }{
+		"overwritten":                {"rm -r out; mkdir out; echo new >out/c", "", "out/c:new"},
+		"added to":                   {"cat out/a >out/c", "", "out/a:old out/c:old out/sub/b:old"},
+		"deleted whole":              {"rm -r out; mkdir out", "", ""},
+		"a folder becomes a file":    {"rm -r out/sub; echo new >out/sub", "", "out/a:old out/sub:new"},
+		"beside a parallel task":     {"rm -r out; mkdir out", "echo theirs >out/sub/c; echo theirs >out/a", "out/a:theirs out/sub/c:theirs"},
+		"untouched, and theirs went": {"echo new >out/c", "rm out/a; echo theirs >out/sub/b", "out/c:new out/sub/b:theirs"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			shell(t, ".", "mkdir -p out/sub; echo old | tee out/a >out/sub/b")
+			ray, r := raytest.Start(t), &record.Record{NodeAgent: true}
+			r.Step.Files.Outputs, r.Step.Submitter.Mode = []string{"out/"}, spec.SubmitInline
+			sent, err := sendAll(t.Context(), r, submitter.Surroundings{Node: ray.NodeAgent(), Meter: &node.Meter{}})
+			require.NoError(t, err)
+			outfit, err := ray.Head.Enter(t.Context(), agent.Entry{Hook: node.Hook{Job: r.ObjectName()}, Process: os.Getpid(), Here: t.TempDir()})
+			require.NoError(t, err)
+			shell(t, outfit.Folder, c.job)
+			shell(t, ".", c.meanwhile)
+			assert.Empty(t, fetchHere(t.Context(), ray.NodeAgent(), r.ObjectName(), r.Step.Files.Outputs, sent.seen, &node.Meter{}).Problem)
+			shell(t, ".", `test "$(grep -r . out | sort | xargs)" = "`+c.want+`"`)
 		})
 	}
 }
@@ -70,7 +98,7 @@ func TestOutputThatHasArrivedOutlastsOneThatDoesNot(t *testing.T) {
 	require.NoError(t, err)
 	shell(t, outfit.Folder, "echo new | tee model >report")
 	ray.Refuse(node.Prefix+"/jobs/a/outputs/1", http.StatusBadGateway)
-	report := fetchHere(t.Context(), node.Client{URL: ray.URL}, "a", paths, &node.Meter{})
+	report := fetchHere(t.Context(), node.Client{URL: ray.URL}, "a", paths, nil, &node.Meter{})
 	assert.Regexp(t, "report could not be fetched .*HTTP 502.* is in a-outputs/model", report.Problem)
 	shell(t, ".", `grep new a-outputs/model; test "$(ls -A)" = a-outputs`)
 }

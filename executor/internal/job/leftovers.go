@@ -9,6 +9,7 @@ import (
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
@@ -89,7 +90,12 @@ func (m *Manager) Clear(ctx context.Context, cluster *rayv1.RayCluster) (*rayv1.
 	case findings.Stopping != "":
 		return nil, result.Poll(ended[0].Ended, "waiting for job %s, whose run has ended, to stop on cluster %s", findings.Stopping, cluster.Name)
 	}
-	return m.Clusters.Pool.CloseVisits(ctx, sharing.RefTo(cluster), ended, findings.Unclean)
+	closed, err := m.Clusters.Pool.CloseVisits(ctx, sharing.RefTo(cluster), ended, findings.Unclean)
+	// It is clean whoever gets to note that, and where many runs overlap, each has a process that tries.
+	if apierrors.IsConflict(err) && findings.Unclean == "" {
+		return cluster, nil
+	}
+	return closed, err
 }
 
 // finding is what is known of a cluster from a look that has begun at some time.

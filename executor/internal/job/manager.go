@@ -60,8 +60,11 @@ type Attempt struct {
 	admitted bool
 	// wokenHead is the last new head that wakeNewHead has seen to.
 	wokenHead string
+	// deadlock has the holders of the one that the job is in, and borrowed is when it last asked for a loan.
+	deadlock string
+	borrowed time.Time
 	// Each fault has its own streak, or a long outage of one kind would use up the timeout of another.
-	Unreachable, outputsFailing, moverMissing, hopeless, unjoined Streak
+	Unreachable, outputsFailing, moverMissing, hopeless, deadlocked, unjoined Streak
 }
 
 // Dashboard returns the client for the attempt's cluster, or sharing.ErrGone.

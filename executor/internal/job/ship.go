@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/lib/bundle"
+	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 	"github.com/rayshare/rayshare/internal/lib/submitter"
@@ -28,6 +30,8 @@ type cargo struct {
 	shipment *record.Shipment
 	// packages are those that Ray has.
 	packages []bundle.Package
+	// seen has what the job was given of each local path.
+	seen map[string][]files.Entry
 }
 
 // ship returns nil once the cluster has what this process holds for the job, and sees to that for as long as the job is not submitted.
@@ -60,7 +64,7 @@ func (m *Manager) ship(ctx context.Context, a *Attempt, ray rayjobs.Client) erro
 // beginShipping starts a transfer if there is anything to send.
 func (m *Manager) beginShipping(ctx context.Context, a *Attempt, ray rayjobs.Client) (err error) {
 	step, sent := a.Step, a.cargo
-	if sent == nil && !step.RuntimeEnv.HasLocalCode() && len(step.PassEnv) == 0 && (!a.Registers() || a.UsesPod()) && (a.NodeAgent || step.Python == "") {
+	if sent == nil && !step.RuntimeEnv.HasLocalCode() && len(step.PassEnv)+len(step.Files.Sent()) == 0 && (!a.Registers() || a.UsesPod()) && (a.NodeAgent || step.Python == "") {
 		a.cargo = &cargo{}
 		return nil
 	}
@@ -96,6 +100,9 @@ func sendAll(ctx context.Context, r *record.Record, around submitter.Surrounding
 			return nil, err
 		}
 	}
+	if err := c.sendData(ctx, r, around); err != nil {
+		return nil, err
+	}
 	if !r.NodeAgent && r.Step.Python != "" {
 		c.packages = append(c.packages, r.PythonPackage())
 	}
@@ -112,6 +119,27 @@ func sendAll(ctx context.Context, r *record.Record, around submitter.Surrounding
 		return c, nil
 	}
 	return c, r.Submission(c.shipment).Prepare(ctx, around)
+}
+
+// sendData gives the job its files.inputs, and what its files.outputs hold already.
+func (c *cargo) sendData(ctx context.Context, r *record.Record, around submitter.Surroundings) error {
+	c.seen = map[string][]files.Entry{}
+	for _, path := range r.Step.Files.Sent() {
+		data, entries, err := bundle.Data(path)
+		if files.IsAbsent(err) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		stop := around.Node.Share(ctx, r.ObjectName(), around.Meter)
+		input, err := around.SendCode(ctx, r.ObjectName(), data)
+		if stop(); err != nil {
+			return err
+		}
+		c.shipment = cmp.Or(c.shipment, &record.Shipment{})
+		c.shipment.Inputs, c.seen[path] = append(c.shipment.Inputs, input), entries
+	}
+	return nil
 }
 
 func (c *cargo) sendCode(ctx context.Context, r *record.Record, around submitter.Surroundings) error {

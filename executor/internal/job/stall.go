@@ -18,6 +18,8 @@ const (
 	// LookInterval is how long an answer about a whole cluster serves all of this process's steps on it. A job is that old before any is asked for.
 	LookInterval = 5 * time.Second
 	lookTimeout  = 5 * time.Second
+	// A deadlock has lasted for lendAfter when a job borrows CPUs, and for deadlockTimeout when one is ended.
+	lendAfter, deadlockTimeout = LookInterval, 5 * LookInterval
 )
 
 // look is the last answer to a question about a cluster.
@@ -60,7 +62,7 @@ func (m *Manager) Stall(ctx context.Context, a *Attempt, job rayjobs.Job) (strin
 		return current
 	})
 	if !demand.Concerns(job) {
-		a.hopeless.note(false, m.Now())
+		a.hopeless, a.deadlocked = Streak{}, Streak{}
 		return "", nil
 	}
 	cluster, err := m.Clusters.Get(ctx, *a.Cluster)
@@ -72,6 +74,9 @@ func (m *Manager) Stall(ctx context.Context, a *Attempt, job rayjobs.Job) (strin
 	if limit := a.Step.StallTimeout; stall.Hopeless && limit != nil && a.hopeless.Lasted(time.Duration(*limit)) {
 		return "", result.EndAs(api.Failed, "job %s was stopped after stallTimeout (%s): %s", a.ObjectName(), limit, stall.Reason)
 	}
+	if err := m.breakDeadlock(ctx, a, demand.Deadlock(cluster)); err != nil {
+		return "", err
+	}
 	var clause string
 	if stall.Reason != "" {
 		clause = "; " + stall.Reason
@@ -82,4 +87,24 @@ func (m *Manager) Stall(ctx context.Context, a *Attempt, job rayjobs.Job) (strin
 		}
 	}
 	return clause, nil
+}
+
+// breakDeadlock does this step's part. The driver of each job in it comes to the same finding.
+func (m *Manager) breakDeadlock(ctx context.Context, a *Attempt, found raystate.Deadlock) error {
+	if found.Holders != a.deadlock {
+		a.deadlock, a.deadlocked = found.Holders, Streak{}
+	}
+	switch a.deadlocked.note(found.Holders != "", m.Now()); {
+	case found.Victim == a.ObjectName() && a.deadlocked.Lasted(deadlockTimeout):
+		return result.EndAs(api.Error, "job %s was stopped, as the youngest of several that waited for each other: %s; set sharing.needs to what each job uses at once",
+			a.ObjectName(), found.Reason)
+	case found.Borrower == a.ObjectName() && a.NodeAgent && a.deadlocked.Lasted(lendAfter) && m.Now().Sub(a.borrowed) >= 2*LookInterval:
+		a.borrowed = m.Now()
+		agent, err := m.nodeAgent(ctx, a)
+		if err == nil {
+			err = agent.Borrow(ctx, a.ObjectName(), found.Loan)
+		}
+		a.Logger(m.Log).Info("jobs wait for each other's CPUs, so this one borrows some", "cpus", found.Loan.CPUs, "error", err)
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -133,7 +134,7 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 	if report.Invalid {
 		phase = api.Failed
 	}
-	verdict := *a.Storing
+	verdict, sealed := *a.Storing, sync.OnceValue(func() []node.Output { return m.sealedOutputs(ctx, a) })
 	if problem != "" {
 		// This only adds the cause, so an API server that fails is no reason to wait.
 		if loss, _ := m.loss(ctx, a.Record); loss != "" {
@@ -141,6 +142,9 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 		}
 	} else if len(missing) > 0 && verdict.Phase == api.Succeeded {
 		phase, problem = api.Failed, "did not write "+strings.Join(missing, "; nor ")
+		if i := slices.IndexFunc(sealed(), func(output node.Output) bool { return len(output.Beside) > 0 }); i >= 0 {
+			problem += fmt.Sprintf("; the newest there are %.80q", sealed()[i].Beside)
+		}
 	}
 	switch {
 	case problem == "":
@@ -149,7 +153,7 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 	default:
 		verdict.Message += "\nAlso, " + problem
 	}
-	listed := m.storedFiles(ctx, a, stored)
+	listed := storedFiles(a.Artifacts.Written(), stored, sealed)
 	return m.Close(ctx, a, verdict, func(r *record.Record) {
 		if r.StoredArtifacts, r.StoredFiles = stored, listed; a.transfer.finished() && a.transfer.values != nil {
 			r.OutputsObject = a.transfer.values
@@ -157,23 +161,30 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 	})
 }
 
-// storedFiles asks the node agent, since a submitter's report has no room for names. What is missing here, the engine says that it lacks.
-func (m *Manager) storedFiles(ctx context.Context, a *Attempt, stored []string) map[string][]string {
-	outputs := a.Artifacts.Written()
-	wanted := func(output artifact.Artifact) bool { return output.Listed && slices.Contains(stored, output.Name) }
-	if !slices.ContainsFunc(outputs, wanted) {
-		return nil
-	}
+// sealedOutputs asks the node agent, since a submitter's report has no room for names. It returns nil if that does not answer.
+func (m *Manager) sealedOutputs(ctx context.Context, a *Attempt) []node.Output {
+	count := len(a.Artifacts.Written()) + len(a.Step.Files.Outputs)
 	agent, err := m.nodeAgent(ctx, a)
-	if err != nil {
+	if err != nil || count == 0 {
 		return nil
 	}
 	agent.Patience = lookTimeout
-	sealed, _ := agent.Seal(ctx, a.ObjectName(), len(outputs), &node.Meter{})
-	listed, room := map[string][]string{}, maxListedBytes
-	for i, output := range sealed {
-		if size := len(strings.Join(output.Files, "   ")); wanted(outputs[i]) && size <= room {
-			listed[outputs[i].Name], room = output.Files, room-size
+	sealed, _ := agent.Seal(ctx, a.ObjectName(), count, &node.Meter{})
+	return sealed
+}
+
+// storedFiles returns the files of the outputs that are Listed. What is missing here, the engine says that it lacks.
+func storedFiles(outputs []artifact.Artifact, stored []string, sealed func() []node.Output) (listed map[string][]string) {
+	room := maxListedBytes
+	for i, output := range outputs {
+		if !output.Listed || !slices.Contains(stored, output.Name) || sealed() == nil {
+			continue
+		}
+		if size := len(strings.Join(sealed()[i].Files, "   ")); size <= room {
+			if listed == nil {
+				listed = map[string][]string{}
+			}
+			listed[output.Name], room = sealed()[i].Files, room-size
 		}
 	}
 	return listed

@@ -7,22 +7,24 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/rayshare/rayshare/executor/api"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/lib/traceback"
 )
 
 const (
 	// OutputsTimeout is how long a step tries to fetch the outputs of a job that has succeeded.
 	OutputsTimeout = time.Minute
 	// MessageBytes bounds the log in a message, which goes into the engine's objects once for each step.
-	MessageBytes      = 1500
-	messageLines      = 10
-	signalled, killed = 128, 137
-	lowOnMemory       = "low on memory"
+	MessageBytes = 1500
+	messageLines = 10
+	killed       = 137
+	lowOnMemory  = "low on memory"
 )
 
 // Conclude stores the verdict, log tail and outputs of an ended job. A step with files gets to Storing first. With
@@ -132,13 +134,15 @@ func judge(r *record.Record, job rayjobs.Job, logTail string) result.Verdict {
 	// A job that was still pending is ended by killing its supervisor, which Ray calls a failure.
 	case r.Stopping != nil && (job.Status == rayjobs.Stopped || job.ExitCode == nil):
 		verdict = *r.Stopping
+		verdict.Terminated = job.Status == rayjobs.Stopped
 	case job.Status == rayjobs.Stopped:
+		verdict.Terminated = true
 		verdict.Message = fmt.Sprintf("job %s was stopped by somebody else, on Ray or by deleting its RayJob", job.ID)
 	case job.ExitCode != nil:
-		// Ray gives the negated signal if the entrypoint's shell was killed. A shell, and so a container, adds 128.
+		// Ray gives the negated signal if the entrypoint's shell was killed.
 		code := *job.ExitCode
 		if code < 0 {
-			code = signalled - code
+			code = api.SignalCode(syscall.Signal(-code))
 		}
 		verdict.ExitCode, verdict.Message = &code, fmt.Sprintf("job %s failed with exit code %d (%s)", job.ID, code, cmp.Or(job.ErrorType, string(job.Status)))
 		if code == killed {
@@ -146,6 +150,11 @@ func judge(r *record.Record, job rayjobs.Job, logTail string) result.Verdict {
 		}
 		if logTail == "" {
 			_, logTail, _ = strings.Cut(job.Message, "\n")
+		}
+		// That is Python's code for an exception that nobody has caught.
+		if cause := traceback.Cause(logTail); code == 1 && cause != "" {
+			verdict.Message = cause + "; " + verdict.Message
+			return verdict
 		}
 	default:
 		if !ownFault(job) {
@@ -177,7 +186,7 @@ func ownFault(job rayjobs.Job) bool {
 }
 
 func lastLines(text string) string {
-	lines := strings.Split(strings.TrimSpace(text), "\n")
+	lines := strings.Split(strings.TrimSpace(traceback.Plain(text)), "\n")
 	text = strings.Join(lines[max(len(lines)-messageLines, 0):], "\n")
 	if extra := len(text) - MessageBytes; extra > 0 {
 		text = "..." + strings.ToValidUTF8(text[extra:], "")

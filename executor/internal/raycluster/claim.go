@@ -13,7 +13,7 @@ import (
 )
 
 // Request returns the part of a sharing key that follows from the step alone.
-func Request(namespace string, step spec.Spec) (sharing.Request, error) {
+func Request(namespace string, step spec.Spec, storage spec.SharedStorage) (sharing.Request, error) {
 	cluster, specErr := step.Cluster.RayClusterSpec()
 	patch, err := step.Cluster.Patch()
 	return sharing.Request{
@@ -21,17 +21,17 @@ func Request(namespace string, step spec.Spec) (sharing.Request, error) {
 		MaxJobs: int(ptr.Deref(step.Sharing.MaxJobs, 0)), MaxClusters: int(ptr.Deref(step.Sharing.MaxClusters, 1)),
 		Removes: step.Sharing.Leftovers == spec.LeftoversRemove, KeepPaths: step.Sharing.KeepPaths,
 		Queue: step.Queue.Name, PriorityClass: step.Queue.WorkloadPriorityClass, Spec: cluster,
-		Patch: patch, Labels: step.Cluster.Metadata.Labels, Annotations: step.Cluster.Metadata.Annotations,
+		Patch: patch, Labels: step.Cluster.Metadata.Labels, Annotations: step.Cluster.Metadata.Annotations, Storage: storageText(storage),
 	}, cmp.Or(specErr, err)
 }
 
 // Obtain calls get with a claim that has all it takes to create the step's cluster, and once more if the installed CRD needs another.
-func (m *Manager) Obtain(namespace string, step spec.Spec, elastic bool, get func(sharing.Claim) (*rayv1.RayCluster, error)) (*rayv1.RayCluster, error) {
+func (m *Manager) Obtain(namespace string, step spec.Spec, storage spec.SharedStorage, elastic bool, get func(sharing.Claim) (*rayv1.RayCluster, error)) (*rayv1.RayCluster, error) {
 	template, err := Template(namespace, step)
 	if err != nil {
 		return nil, err
 	}
-	if elastic {
+	if addSharedVolume(template, storage); elastic {
 		queueing.MakeElastic(template)
 	}
 	claim := sharing.Claim{Template: template, MaxAge: step.Sharing.Age()}

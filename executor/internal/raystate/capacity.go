@@ -106,21 +106,25 @@ func (c capacity) lacks(bundles []rayjobs.Resources) string {
 	}
 	asked := sum(bundles...)
 	for _, name := range slices.Sorted(maps.Keys(asked)) {
-		var total, live float64
-		for _, s := range c {
-			if s.live {
-				live += s.offers(name)
-			}
-			if s.count > 0 {
-				total += s.count * s.offers(name)
-			}
-		}
-		// Fractions do not add up exactly.
-		if total = max(total, live); total+1e-6 < asked[name] {
+		if total := c.most(name); total+slack < asked[name] {
 			return fmt.Sprintf("the cluster can have %s in all; raise replicas or maxReplicas under cluster.workers", describe(rayjobs.Resources{name: total}))
 		}
 	}
 	return ""
+}
+
+// most returns how much of a resource all nodes together can have.
+func (c capacity) most(name string) float64 {
+	var total, live float64
+	for _, s := range c {
+		if s.live {
+			live += s.offers(name)
+		}
+		if s.count > 0 {
+			total += s.count * s.offers(name)
+		}
+	}
+	return max(total, live)
 }
 
 func cure(resource string) string {

@@ -20,11 +20,13 @@ type Demand struct {
 	nodes            []rayjobs.Node
 	// working has the drivers with a task that runs, and waitedBefore the IDs that the last look found waiting.
 	working, waitedBefore map[string]bool
+	// blocked has the IDs of the tasks that have submitted one which waits, and busy the drivers with another that runs.
+	blocked, busy map[string]bool
 }
 
 // ReadDemand looks at a cluster. It asks for more only if something waits.
 func ReadDemand(ctx context.Context, ray rayjobs.Client, last Demand) (Demand, error) {
-	d := Demand{working: map[string]bool{}, waitedBefore: map[string]bool{}}
+	d := Demand{working: map[string]bool{}, waitedBefore: map[string]bool{}, blocked: map[string]bool{}, busy: map[string]bool{}}
 	for _, t := range last.waiting {
 		d.waitedBefore[t.ID] = true
 	}
@@ -49,7 +51,13 @@ func ReadDemand(ctx context.Context, ray rayjobs.Client, last Demand) (Demand, e
 		for _, task := range tasks {
 			// An actor's tasks use what the actor has.
 			if d.working[task.Driver] = d.working[task.Driver] || !waits; task.Type == "NORMAL_TASK" {
-				add(Thing{Kind: kindTask, ID: task.ID, Name: task.Name, Driver: task.Driver, Bundles: outsideGroups(task.Resources)}, waits)
+				add(Thing{Kind: kindTask, ID: task.ID, Name: task.Name, Driver: task.Driver, Bundles: outsideGroups(task.Resources), Nodes: []string{task.Node}}, waits)
+			}
+			ofLibrary := func(actor rayjobs.Actor) bool { return actor.ID == task.Actor && actor.Shared() }
+			if waits && len(sum(outsideGroups(task.Resources)...)) > 0 {
+				d.blocked[task.Parent] = true
+			} else if !waits && !d.blocked[task.ID] && task.Type != "DRIVER_TASK" && !slices.ContainsFunc(inventory.actors, ofLibrary) {
+				d.busy[task.Driver] = true
 			}
 		}
 	}
@@ -58,7 +66,7 @@ func ReadDemand(ctx context.Context, ray rayjobs.Client, last Demand) (Demand, e
 		t := ofActor(actor)
 		if job, isSupervisor := strings.CutPrefix(actor.Name, "_ray_internal_job_actor_"); isSupervisor {
 			// It holds what is under driver, and Ray finds a job by either ID.
-			t = Thing{Kind: "driver", ID: actor.ID, Driver: job, Bundles: t.Bundles}
+			t = Thing{Kind: "driver", ID: actor.ID, Driver: job, Bundles: t.Bundles, Nodes: t.Nodes}
 		}
 		if actor.State == "ALIVE" || actor.State == "PENDING_CREATION" && t.Kind != "driver" {
 			add(t, actor.State != "ALIVE")
@@ -80,9 +88,11 @@ func ReadDemand(ctx context.Context, ray rayjobs.Client, last Demand) (Demand, e
 			return cmp.Or(cmp.Compare(a.String(), b.String()), cmp.Compare(a.Driver, b.Driver))
 		})
 	}
-	if err := errors.Join(err, nodesErr, FindOwners(ctx, ray, d.holding)); err != nil {
+	things := slices.Concat(d.waiting, d.holding)
+	if err := errors.Join(err, nodesErr, FindOwners(ctx, ray, things)); err != nil {
 		return Demand{}, err
 	}
+	d.waiting, d.holding = things[:len(d.waiting)], things[len(d.waiting):]
 	return d, nil
 }
 

@@ -16,12 +16,13 @@ import (
 
 const twoCPUs = "[{is_head_node: true}, {resources_total: {CPU: 2, memory: 1073741824}}]"
 
-// rayWith answers the state API from lists in YAML, by kind or by the state of tasks. Driver 01 is the step's, 02 has ended and 03 runs.
+// rayWith answers the state API from lists in YAML, by kind or by the state of tasks. Driver 01 is the step's, 02 has ended, and the others run.
 func rayWith(t *testing.T, lists map[string]string) rayjobs.Client {
 	jobs := map[string]string{
 		"01": "{submission_id: own, status: RUNNING}",
 		"02": "{submission_id: old, status: SUCCEEDED, metadata: {rayshare.dev/run: early}}",
 		"03": "{submission_id: other, status: RUNNING, metadata: {rayshare.dev/run: busy}}",
+		"04": "{submission_id: young, status: RUNNING, start_time: 1, metadata: {rayshare.dev/run: late}}",
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		kind := path.Base(request.URL.Path)

@@ -39,6 +39,8 @@ type Thing struct {
 	Detached        bool
 	// Bundles must each fit on one node.
 	Bundles []rayjobs.Resources
+	// Nodes has the ID of each bundle's, once it is placed.
+	Nodes []string
 	// Driver is the DriverID of the job that has created it.
 	Driver string
 	// Owner is set by FindOwners.
@@ -50,6 +52,8 @@ type Owner struct {
 	Job, Run string
 	RunUID   types.UID
 	Ended    bool
+	// Submitted is in milliseconds since 1970.
+	Submitted int64
 }
 
 func (o Owner) String() string {
@@ -106,6 +110,7 @@ func outsideGroups(resources rayjobs.Resources) []rayjobs.Resources {
 
 func ofActor(actor rayjobs.Actor) Thing {
 	t := Thing{Kind: KindActor, ID: actor.ID, Name: cmp.Or(actor.Name, actor.Class), Detached: actor.Detached, Bundles: outsideGroups(actor.Resources), Driver: actor.Driver}
+	t.Nodes = []string{actor.Node}
 	if actor.Name != "" {
 		t.Namespace = actor.Namespace
 	}
@@ -121,7 +126,7 @@ func ofActor(actor rayjobs.Actor) Thing {
 func ofGroup(group rayjobs.PlacementGroup) Thing {
 	t := Thing{Kind: KindGroup, ID: group.ID, Name: group.Name, Detached: group.Detached, Driver: group.Driver}
 	for _, bundle := range group.Bundles {
-		t.Bundles = append(t.Bundles, bundle.Resources)
+		t.Bundles, t.Nodes = append(t.Bundles, bundle.Resources), append(t.Nodes, bundle.Node)
 	}
 	return t
 }
@@ -183,7 +188,10 @@ func FindOwners(ctx context.Context, ray rayjobs.Client, things []Thing) error {
 			if err != nil && !errors.Is(err, rayjobs.ErrNotFound) {
 				return err
 			}
-			owners[t.Driver] = Owner{Job: cmp.Or(job.ID, t.Driver), Run: job.Metadata[RunKey], RunUID: types.UID(job.Metadata[RunUIDKey]), Ended: err != nil || job.Status.Ended()}
+			owners[t.Driver] = Owner{
+				Job: cmp.Or(job.ID, t.Driver), Run: job.Metadata[RunKey], RunUID: types.UID(job.Metadata[RunUIDKey]),
+				Ended: err != nil || job.Status.Ended(), Submitted: job.StartTime,
+			}
 		}
 		things[i].Owner = owners[t.Driver]
 	}

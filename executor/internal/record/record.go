@@ -79,8 +79,11 @@ type Record struct {
 
 	// Artifacts are those of the step that are copied or go by reference.
 	Artifacts *artifact.Set `json:"artifacts,omitempty"`
-	// DashboardURL is the platform's, with its variables.
-	DashboardURL    string   `json:"dashboardURL,omitempty"`
+	// SharedStorage and DashboardURL are the platform's, the second with its variables.
+	SharedStorage spec.SharedStorage `json:"sharedStorage,omitzero"`
+	DashboardURL  string             `json:"dashboardURL,omitempty"`
+	// LeftOut says what .gitignore has kept out of the step's working_dir.
+	LeftOut         string   `json:"leftOut,omitempty"`
 	RequiredOutputs []string `json:"requiredOutputs,omitempty"`
 	// Elastic is set if Kueue has to be told that the cluster changes its size.
 	Elastic bool `json:"elastic,omitempty"`
@@ -205,6 +208,9 @@ func (r *Record) Lock() sharing.Lock {
 	if r.Step.Prewarm {
 		lock.Holder = r.RunHolder()
 		return lock.For(sharing.ForPrewarm)
+	}
+	if needs := r.Step.Sharing.Needs.Amounts(); needs != nil {
+		lock.Needs = &needs
 	}
 	lock.Record = r.incarnation()
 	return lock

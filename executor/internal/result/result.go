@@ -79,6 +79,8 @@ type Verdict struct {
 	ExitCode  *int   `json:"exitCode,omitempty"`
 	// Cancelled is set if somebody ended the step, which is no failure to look into.
 	Cancelled bool `json:"cancelled,omitempty"`
+	// Terminated is set if Ray has ended the job with SIGTERM, and so has no exit code of it.
+	Terminated bool `json:"terminated,omitempty"`
 	// KeptUntil is set if the cluster is kept.
 	KeptUntil time.Time `json:"keptUntil,omitzero"`
 	At        time.Time `json:"at"`

@@ -45,6 +45,7 @@ func (n Need) String() string {
 var StepNeeds = slices.Concat(
 	Needs("get list watch create patch", "rayclusters.ray.io"), Needs("get list watch create patch delete", "rayjobs.ray.io"),
 	Needs("get list create update", "configmaps"), Needs("get list watch create delete", "pods"), Needs("list watch", "events"), Needs("get patch", "secrets"),
+	Needs("create", "persistentvolumeclaims"),
 	Needs("get list", "localqueues.kueue.x-k8s.io"), Needs("list watch", "workloads.kueue.x-k8s.io"),
 	Everywhere(Needs("get list", "workloadpriorityclasses.kueue.x-k8s.io")),
 )

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/rayshare/rayshare/internal/lib/files"
@@ -20,6 +21,8 @@ type Code struct {
 	// Tree reads the files anew each time. Size is their bytes, if that is known.
 	Tree files.Source
 	Size int64
+	// Ignored has the files and folders that .gitignore or .rayignore has kept out.
+	Ignored []string
 }
 
 // Source returns a module with this text.
@@ -75,8 +78,15 @@ func Module(location string, excludes []string) (Code, error) {
 }
 
 func folder(location, name string, excludes []string) (Code, error) {
-	entries, err := walk(location, excludes)
-	return Code{Name: name, Tree: files.From(entries), Size: files.TotalSize(entries)}, err
+	entries, ignored, err := walk(location, excludes)
+	return Code{Name: name, Tree: files.From(entries), Size: files.TotalSize(entries), Ignored: ignored}, err
+}
+
+// Data lists all of a file or a folder, with its links as they are.
+func Data(location string) (Code, []files.Entry, error) {
+	entries, err := files.Scan(location)
+	entries = slices.DeleteFunc(entries, func(entry files.Entry) bool { return files.IsScratch(entry.Name) })
+	return Code{Name: filepath.Clean(location), Tree: files.From(entries), Size: files.TotalSize(entries)}, entries, err
 }
 
 // IsWheel reports whether it has to be installed, which is Ray's work.

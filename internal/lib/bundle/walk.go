@@ -28,13 +28,15 @@ type walker struct {
 	root     string
 	excludes gitignore.Matcher
 	entries  []files.Entry
+	// ignored has what only a file of patterns has kept out.
+	ignored []string
 }
 
 // walk lists what a folder holds, in a fixed order. It follows links, as Ray's own client does.
-func walk(root string, excludes []string) ([]files.Entry, error) {
+func walk(root string, excludes []string) (entries []files.Entry, ignored []string, err error) {
 	w := walker{root: root, excludes: gitignore.NewMatcher(patterns(slices.Concat(alwaysExcluded, excludes), nil))}
-	err := w.visit(nil, nil, nil)
-	return w.entries, err
+	err = w.visit(nil, nil, nil)
+	return w.entries, w.ignored, err
 }
 
 // Excluder returns a function that reports whether .gitignore patterns match a relative path.
@@ -85,7 +87,9 @@ func (w *walker) visit(folder []string, above []fs.FileInfo, ignored []gitignore
 		info, err := os.Stat(childLocation)
 		isFolder := err == nil && info.IsDir()
 		switch {
-		case w.excludes.Match(path, isFolder), gitignore.NewMatcher(ignored).Match(path, isFolder):
+		case w.excludes.Match(path, isFolder):
+		case gitignore.NewMatcher(ignored).Match(path, isFolder):
+			w.ignored = append(w.ignored, strings.Join(path, "/"))
 		case err != nil:
 			return fmt.Errorf("%w; mend it, or add it to runtimeEnv.excludes", err)
 		case isFolder:

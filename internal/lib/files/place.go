@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 )
 
@@ -15,6 +16,42 @@ import (
 const ScratchPattern = scratchPrefix + "*"
 
 const scratchPrefix = ".rayshare-fetch-"
+
+// IsScratch reports whether a name lies in what is still arriving.
+func IsScratch(name string) bool { return strings.Contains("/"+name, "/"+scratchPrefix) }
+
+// Update applies what a job has made of a tree, which is at from unless the job has deleted it. seen is what the job was given of
+// the destination. Only what it has changed is touched, and nothing is deleted that somebody else has changed since.
+func Update(from, to string, seen []Entry) error {
+	made, err := Scan(from)
+	if err != nil && !IsAbsent(err) {
+		return err
+	}
+	now := map[string]Entry{}
+	for _, entry := range made {
+		now[entry.Name] = entry
+	}
+	for _, was := range slices.Backward(seen) {
+		is, kept := now[was.Name]
+		info, err := os.Lstat(was.Source)
+		switch {
+		case kept && is.Mode.IsDir() == was.Mode.IsDir():
+			if !is.Mode.IsDir() && is.Mode|0o400 == was.Mode|0o400 && is.Size == was.Size && is.Link == was.Link && (is.Link != "" || is.ModTime.Equal(was.ModTime)) {
+				// If it stays, it only takes its own place.
+				_ = os.Remove(is.Source)
+			}
+		case err == nil && StampOf(info) == was.Stamp:
+			// A folder that holds something else stays.
+			if err := os.Remove(was.Source); err != nil && !IsAbsent(err) && !was.Mode.IsDir() {
+				return err
+			}
+		}
+	}
+	if _, err := os.Lstat(from); IsAbsent(err) {
+		return nil
+	}
+	return Place(from, to)
+}
 
 // Place moves a tree to a destination. Folders merge with those that are there, and anything else replaces its namesake
 // in one go. If the destination is a link, its owner has made that, and it is followed. No link below it is, since a job may
@@ -39,7 +76,7 @@ func Place(from, to string) error {
 		return err
 	}
 	for _, entry := range entries {
-		if err := move(entry, filepath.Join(to, entry.Name)); err != nil {
+		if err := Move(entry, filepath.Join(to, entry.Name)); err != nil {
 			return err
 		}
 	}
@@ -67,7 +104,8 @@ func resolve(location string) (string, error) {
 	return target, nil
 }
 
-func move(entry Entry, to string) error {
+// Move puts one entry in a place, also on another file system.
+func Move(entry Entry, to string) error {
 	if entry.Mode.IsDir() {
 		// What it holds has to be taken out of it.
 		if err := os.Chmod(entry.Source, FolderMode.Perm()); err != nil {

@@ -13,3 +13,12 @@ func bornAt(path string) time.Time {
 	}
 	return time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec))
 }
+
+// overlaidAt returns when a container's root got its writable layer, or zero if root is no such overlay.
+func overlaidAt(root string) time.Time {
+	var system unix.Statfs_t
+	if root != "/" || unix.Statfs(root, &system) != nil || system.Type != unix.OVERLAYFS_SUPER_MAGIC {
+		return time.Time{}
+	}
+	return bornAt(root)
+}

@@ -5,3 +5,5 @@ package listing
 import "time"
 
 func bornAt(string) time.Time { return time.Time{} }
+
+func overlaidAt(string) time.Time { return time.Time{} }

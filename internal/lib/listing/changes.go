@@ -46,13 +46,15 @@ type Scope struct {
 type comparison struct {
 	*walk
 	Scope
-	mu      sync.Mutex
-	changes []Change
+	// overlaid is when the tree got a writable layer. Any change copies all folders above it there, so nothing has changed below an older one.
+	overlaid time.Time
+	mu       sync.Mutex
+	changes  []Change
 }
 
 // Changes returns how the tree differs now. A Parent comes after all that it holds.
 func (l *Listing) Changes(scope Scope) []Change {
-	c := &comparison{walk: newWalk(scope.Skip), Scope: scope}
+	c := &comparison{walk: newWalk(scope.Skip), Scope: scope, overlaid: overlaidAt(l.root)}
 	c.compare(l.root, l.top)
 	hides := func(skipped string) bool { return strings.HasPrefix(scope.Despite, skipped+"/") }
 	if f := l.find(scope.Despite); f != nil && slices.ContainsFunc(scope.Skip, hides) && !slices.Contains(scope.Skip, scope.Despite) {
@@ -112,7 +114,7 @@ func (c *comparison) compare(path string, f *folder) {
 				c.note(Change{Path: filepath.Join(path, name), Kind: Deleted, At: changedAt(&own)})
 			case stamp(&stat) != was && !changedAt(&stat).Before(c.Since):
 				c.note(Change{Path: filepath.Join(path, name), Kind: Changed, At: changedAt(&stat)})
-			case isFolder(&stat):
+			case isFolder(&stat) && !changedAt(&stat).Before(c.overlaid):
 				deeper = append(deeper, func() { c.compare(filepath.Join(path, name), cmp.Or(f.folders[i], &folder{})) })
 			}
 		}

@@ -2,6 +2,7 @@ package node
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -116,6 +117,11 @@ func (c Client) AwaitPhase(ctx context.Context, id, node string, known Phase) (p
 	return phase, err
 }
 
+// Borrow gets a job a loan until its step is over.
+func (c Client) Borrow(ctx context.Context, id string, loan Loan) error {
+	return c.Call(ctx, http.MethodPost, "/jobs/"+id+"/loans", loan, nil)
+}
+
 // Call sends and takes JSON.
 func (c Client) Call(ctx context.Context, method, path string, request, reply any) error {
 	body, err := json.Marshal(request)
@@ -137,30 +143,30 @@ func (c Client) exchange(ctx context.Context, timeout time.Duration, method, pat
 	return Persist(ctx, c.Patience, func() error {
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		request, err := http.NewRequestWithContext(ctx, method, c.URL+Prefix+path, bytes.NewReader(body))
-		if err != nil {
-			return err
-		}
-		request.Header.Set(TokenHeader, c.Token)
-		request.Header.Set(ChecksumHeader, Checksum(body))
-		client := c.HTTP
-		if client == nil {
-			client = rayjobs.Direct
-		}
-		response, err := client.Do(request)
-		if err != nil {
-			return &SilenceError{err}
-		}
-		defer response.Body.Close()
-		if response.StatusCode == http.StatusOK {
-			return read(response)
-		}
-		text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody))
-		if response.Header.Get(RefusalHeader) != "" {
-			return &RefusalError{response.StatusCode, strings.TrimSpace(string(text))}
-		}
-		return &SilenceError{fmt.Errorf("HTTP %d: %.300s", response.StatusCode, strings.TrimSpace(string(text)))}
+		return c.try(ctx, method, path, Checksum(body), bytes.NewReader(body), read)
 	})
+}
+
+func (c Client) try(ctx context.Context, method, path, checksum string, body io.Reader, read func(*http.Response) error) error {
+	request, err := http.NewRequestWithContext(ctx, method, c.URL+Prefix+path, body)
+	if err != nil {
+		return err
+	}
+	request.Header.Set(TokenHeader, c.Token)
+	request.Header.Set(ChecksumHeader, checksum)
+	response, err := cmp.Or(c.HTTP, rayjobs.Direct).Do(request)
+	if err != nil {
+		return &SilenceError{err}
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusOK {
+		return read(response)
+	}
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBody))
+	if response.Header.Get(RefusalHeader) != "" {
+		return &RefusalError{response.StatusCode, strings.TrimSpace(string(text))}
+	}
+	return &SilenceError{fmt.Errorf("HTTP %d: %.300s", response.StatusCode, strings.TrimSpace(string(text)))}
 }
 
 // Persist repeats try until it succeeds, returns a *RefusalError, or has failed for as long as patience.

@@ -21,6 +21,9 @@ const (
 	// JobsVolume has jobs' folders and the cache. Its path is short, since sockets are made in $TMPDIR.
 	JobsVolume = "rayshare-jobs"
 	JobsFolder = "/var/lib/rayshare"
+	// SharedVolume is the cluster's ReadWriteMany claim, if it has one.
+	SharedVolume = "rayshare-shared"
+	SharedFolder = "/var/lib/rayshare-shared"
 	// Program is its name in rayshare's image, and in ProgramFolder.
 	Program = "rayshare-node"
 )
@@ -34,6 +37,8 @@ const (
 	LimitVariable = "RAYSHARE_NODE_DISK_LIMIT"
 	// EvictsVariable is set if that volume is on the node's own disk.
 	EvictsVariable = "RAYSHARE_NODE_DISK_EVICTS"
+	// SharedVariable has SharedFolder, if that is there.
+	SharedVariable = "RAYSHARE_NODE_SHARED"
 	// VolumesVariable lists, as PATH does, where volumes are mounted that outlast the pod.
 	VolumesVariable = "RAYSHARE_NODE_VOLUMES"
 )
@@ -43,6 +48,9 @@ const RunningVariable = "RAYSHARE_NODE"
 
 // FolderVariable names a job's folder to its processes.
 const FolderVariable = "RAYSHARE_JOB_DIR"
+
+// SyncVariable is set for a process whose changes to the job's outputs have to reach other nodes.
+const SyncVariable = "RAYSHARE_NODE_SYNC"
 
 // The parts of a request.
 const (
@@ -54,6 +62,8 @@ const (
 	RefusalHeader = "X-Rayshare-Refusal"
 	// ChecksumHeader has the Checksum of a part.
 	ChecksumHeader = "X-Rayshare-Checksum"
+	// SequenceHeader has the number of a batch of changes.
+	SequenceHeader = "X-Rayshare-Sequence"
 	// LongPoll is the longest that a request waits for news.
 	LongPoll = 5 * time.Second
 )
@@ -121,9 +131,6 @@ type Claim struct {
 type Commit struct {
 	Upload string `json:"upload"`
 	Size   int64  `json:"size"`
-	// Folder and Number are for a node's changes: which of the job's folders they are from, and their place in its log.
-	Folder string `json:"folder,omitempty"`
-	Number int64  `json:"number,omitempty"`
 }
 
 // Progress says how far a transfer has come.
@@ -199,12 +206,16 @@ type Report struct {
 	// Fault is set if a process could not start, and Problem if the node could not send its files.
 	Fault   string `json:"fault,omitempty"`
 	Problem string `json:"problem,omitempty"`
+	// Unordered is set if the job has written files there, and none of its processes has had other nodes wait for them.
+	Unordered bool `json:"unordered,omitempty"`
 }
 
 // Assignment is the head's answer to a Report.
 type Assignment struct {
 	Job   Job   `json:"job"`
 	Phase Phase `json:"phase"`
+	// First is set for the node on which the job has begun.
+	First bool `json:"first,omitempty"`
 }
 
 // Seal is the head's answer to the wish for a job's outputs.
@@ -218,6 +229,9 @@ type Seal struct {
 // MaxListed bounds the names of an Output, which an engine may have to store.
 const MaxListed = 1000
 
+// MaxBeside bounds the names that are given in place of an output.
+const MaxBeside = 8
+
 // Output is what has come of one output path.
 type Output struct {
 	// Size is that of its pack, or 0 if the job has left nothing there. Bytes is that of its files.
@@ -225,6 +239,8 @@ type Output struct {
 	Bytes int64 `json:"bytes"`
 	// Files has their names, unless there are more than MaxListed.
 	Files []string `json:"files,omitempty"`
+	// Beside has what the job's folder holds where it is missing, the newest first.
+	Beside []string `json:"beside,omitempty"`
 	// Problem is set if it may not be what the job has written, and Conflict if the job is to blame.
 	Problem  string `json:"problem,omitempty"`
 	Conflict bool   `json:"conflict,omitempty"`
@@ -234,4 +250,10 @@ type Output struct {
 type Release struct {
 	// KeptUntil is set if somebody may want to look at its folder.
 	KeptUntil time.Time `json:"keptUntil,omitzero"`
+}
+
+// Loan is CPUs that a node of Ray's is to count on top of its own.
+type Loan struct {
+	Node string  `json:"node"`
+	CPUs float64 `json:"cpus"`
 }

@@ -32,16 +32,6 @@ func (c Client) EnsurePack(ctx context.Context, job, pack string, least int64, s
 	return true, c.Call(ctx, http.MethodPut, path, commit, nil)
 }
 
-// SendChanges adds to the log of what a job has done in one of its folders on a node.
-func (c Client) SendChanges(ctx context.Context, job, node, folder string, number, least int64, changes files.Source) error {
-	commit, err := c.upload(ctx, job, least, changes)
-	if err != nil {
-		return err
-	}
-	commit.Folder, commit.Number = folder, number
-	return c.Call(ctx, http.MethodPut, "/jobs/"+job+"/nodes/"+node+"/changes", commit, nil)
-}
-
 // upload sends a tree as a pack. Each part says how large the whole will at least be, so that one without room is refused early.
 func (c Client) upload(ctx context.Context, job string, least int64, source files.Source) (commit Commit, err error) {
 	commit.Upload = rand.Text()

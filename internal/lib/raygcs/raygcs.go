@@ -1,4 +1,4 @@
-// Package raygcs makes the three calls to Ray's GCS for which its dashboard has no route. They would otherwise take a
+// Package raygcs makes the few calls to Ray's GCS and raylets for which its dashboard has no route. They would otherwise take a
 // job. Their messages are a few bytes, which is not worth gRPC's library in every Ray pod.
 package raygcs
 
@@ -8,8 +8,10 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"sync"
 	"time"
@@ -19,7 +21,7 @@ import (
 
 const callTimeout = 10 * time.Second
 
-// Client talks to the GCS at a host and port.
+// Client talks to the GCS, or to a raylet, at a host and port.
 type Client struct{ Address, Token string }
 
 var transport = sync.OnceValue(func() *http.Transport {
@@ -56,6 +58,17 @@ func (c Client) DeleteKey(ctx context.Context, namespace, key []byte) error {
 	return c.call(ctx, "InternalKVGcsService/InternalKVDel", append(field(1, key), field(2, namespace)...))
 }
 
+// SetCPUs changes how many a raylet counts.
+func (c Client) SetCPUs(ctx context.Context, cpus float64) error {
+	entry := protowire.AppendFixed64(protowire.AppendTag(field(1, []byte("CPU")), 2, protowire.Fixed64Type), math.Float64bits(cpus))
+	return c.call(ctx, "NodeManagerService/ResizeLocalResourceInstances", field(1, entry))
+}
+
+var errUnknownCall = errors.New("this Ray lacks the call")
+
+// IsUnknownCall reports whether Ray is too old for a call.
+func IsUnknownCall(err error) bool { return errors.Is(err, errUnknownCall) }
+
 func field(number protowire.Number, value []byte) []byte {
 	return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), value)
 }
@@ -74,16 +87,19 @@ func (c Client) call(ctx context.Context, method string, message []byte) error {
 	}
 	response, err := transport().RoundTrip(request)
 	if err != nil {
-		return fmt.Errorf("calling Ray's GCS: %w", err)
+		return fmt.Errorf("calling Ray: %w", err)
 	}
 	defer response.Body.Close()
 	// The outcome follows the body, unless there is none.
 	if _, err := io.Copy(io.Discard, response.Body); err != nil {
-		return fmt.Errorf("calling Ray's GCS: %w", err)
+		return fmt.Errorf("calling Ray: %w", err)
 	}
 	outcome := func(name string) string { return cmp.Or(response.Trailer.Get(name), response.Header.Get(name)) }
-	if status := outcome("Grpc-Status"); status != "0" {
-		return fmt.Errorf("the GCS answers %s with status %q: %.200s", method, status, outcome("Grpc-Message"))
+	const unimplemented = "12"
+	if status := outcome("Grpc-Status"); status == unimplemented {
+		return fmt.Errorf("%s: %w", method, errUnknownCall)
+	} else if status != "0" {
+		return fmt.Errorf("at %s, Ray answers %s with status %q: %.200s", c.Address, method, status, outcome("Grpc-Message"))
 	}
 	return nil
 }

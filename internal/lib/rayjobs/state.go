@@ -1,9 +1,11 @@
 package rayjobs
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -81,6 +83,10 @@ type Task struct {
 	Type      string    `json:"type"`
 	Driver    string    `json:"job_id"`
 	Resources Resources `json:"required_resources"`
+	// These are IDs.
+	Node   string `json:"node_id"`
+	Actor  string `json:"actor_id"`
+	Parent string `json:"parent_task_id"`
 }
 
 // PlacementGroup is a reservation of resources.
@@ -92,6 +98,7 @@ type PlacementGroup struct {
 	Detached bool   `json:"is_detached"`
 	Bundles  []struct {
 		Resources Resources `json:"unit_resources"`
+		Node      string    `json:"node_id"`
 	} `json:"bundles"`
 }
 
@@ -166,31 +173,56 @@ type Room struct {
 	Free  float64 `json:"free"`
 }
 
+// Raylet is the main process of a node.
+type Raylet struct {
+	Node  string `json:"nodeId"`
+	Host  string `json:"nodeManagerAddress"`
+	Port  int    `json:"nodeManagerPort"`
+	Head  bool   `json:"isHeadNode"`
+	State string `json:"state"`
+}
+
+// Address is where it takes calls.
+func (r Raylet) Address() string { return net.JoinHostPort(r.Host, strconv.Itoa(r.Port)) }
+
+// summary is what a node's agent has last reported.
+type summary struct {
+	// Memory begins with the total and what is free.
+	Memory []float64       `json:"mem"`
+	Disks  map[string]Room `json:"disk"`
+	Raylet Raylet          `json:"raylet"`
+}
+
+// summaries returns those of the nodes that are alive.
+func (c Client) summaries(ctx context.Context) ([]summary, error) {
+	var reply struct {
+		Data struct {
+			Summary []summary `json:"summary"`
+		} `json:"data"`
+	}
+	err := c.call(ctx, callTimeout, http.MethodGet, "/nodes?view=summary", nil, &reply)
+	return slices.DeleteFunc(reply.Data.Summary, func(node summary) bool { return node.Raylet.State != "ALIVE" }), err
+}
+
+// Raylets returns those that are alive.
+func (c Client) Raylets(ctx context.Context) (raylets []Raylet, err error) {
+	nodes, err := c.summaries(ctx)
+	for _, node := range nodes {
+		raylets = append(raylets, node.Raylet)
+	}
+	return raylets, err
+}
+
 // HeadRoom returns the head's memory and its disks by their folders, as its agent has last reported them.
 // In a pod, Ray makes up a disk of one byte unless RAY_DASHBOARD_ENABLE_K8S_DISK_USAGE is set.
 func (c Client) HeadRoom(ctx context.Context) (memory Room, disks map[string]Room, err error) {
-	var reply struct {
-		Data struct {
-			Summary []struct {
-				// Memory begins with the total and what is free.
-				Memory []float64       `json:"mem"`
-				Disks  map[string]Room `json:"disk"`
-				Raylet struct {
-					Head  bool   `json:"isHeadNode"`
-					State string `json:"state"`
-				} `json:"raylet"`
-			} `json:"summary"`
-		} `json:"data"`
-	}
-	if err := c.call(ctx, callTimeout, http.MethodGet, "/nodes?view=summary", nil, &reply); err != nil {
-		return memory, nil, err
-	}
-	for _, node := range reply.Data.Summary {
-		if node.Raylet.Head && node.Raylet.State == "ALIVE" && len(node.Memory) > 1 {
+	nodes, err := c.summaries(ctx)
+	for _, node := range nodes {
+		if node.Raylet.Head && len(node.Memory) > 1 {
 			return Room{Total: node.Memory[0], Free: node.Memory[1]}, node.Disks, nil
 		}
 	}
-	return memory, nil, errors.New("the head has not reported yet")
+	return memory, nil, cmp.Or(err, errors.New("the head has not reported yet"))
 }
 
 // stateReply is the envelope of the state API's answers.

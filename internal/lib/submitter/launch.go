@@ -88,18 +88,22 @@ func (s Submission) Prepare(ctx context.Context, around Surroundings) error {
 	return around.Node.Register(ctx, s.Job.ID, job)
 }
 
-// SendCode sees to it that the head has local code for a job.
+// SendCode sees to it that the head has local code or data for a job.
 func (s Surroundings) SendCode(ctx context.Context, job string, code bundle.Code) (node.Input, error) {
-	s.Meter.Begin("reading the code", code.Size)
+	what := code.Name
+	if what == "." {
+		what = "the code"
+	}
+	s.Meter.Begin("reading "+what, code.Size)
 	counted := code
 	counted.Tree = s.Meter.Count(code.Tree)
 	hash, tree, err := counted.Hashed()
 	if err == nil {
-		s.Meter.Begin("sending the code", code.Size)
+		s.Meter.Begin("sending "+what, code.Size)
 		_, err = s.Node.EnsurePack(ctx, job, hash, code.Size, tree.Under(artifact.Top))
 	}
 	if err != nil {
-		return node.Input{}, fmt.Errorf("sending the job's code: %w", err)
+		return node.Input{}, fmt.Errorf("sending %s: %w", what, err)
 	}
 	return node.Input{Pack: hash, Path: code.Name}, nil
 }

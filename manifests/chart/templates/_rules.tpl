@@ -18,6 +18,10 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [list, watch]
+# A cluster's volume for sharedStorage, which goes with the cluster.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [create]
 # The first step fills in Ray's token.
 - apiGroups: [""]
   resources: [secrets]
@@ -152,6 +156,9 @@
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, list, patch]
+- apiGroups: [""]
+  resources: [persistentvolumeclaims]
+  verbs: [create]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list, watch, create, delete]

@@ -14,6 +14,7 @@
   "ray-job-id" "The job's ID on Ray."
   "ray-cluster" "The name of the RayCluster."
   "ray-dashboard-url" "The address of Ray's dashboard, inside the Kubernetes cluster."
+  "ray-error" "Why the step has failed, on one line."
   "exit-code" "The entrypoint's exit code." }}
 
 {{- if .Values.tekton.enabled }}

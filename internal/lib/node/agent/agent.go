@@ -10,9 +10,12 @@
 //	JOBS/jobs/JOB/work                the job's folder; work-NAME is that of a task with a working_dir of its own
 //	JOBS/jobs/JOB/tmp                 its $TMPDIR
 //	JOBS/jobs/JOB/modules             its local py_modules
-//	JOBS/jobs/JOB/uploads/UPLOAD      on the head: a pack that is arriving, or one with a worker's changes
+//	JOBS/jobs/JOB/arriving-*          other nodes' changes, until they are whole
+//	JOBS/jobs/JOB/hub                 on the head: its outputs, if it has begun on another node
+//	JOBS/jobs/JOB/uploads/UPLOAD      on the head: a pack that is arriving
+//	SHARED/JOB/work                   its folder, if the cluster has a shared volume
 //
-// On the socket it serves POST /enter, /lease, /complete, /release and /jobs/JOB/trace. The head's also serves these routes on node.Port, under node.Prefix, to
+// On the socket it serves POST /enter, /lease, /complete, /release and /jobs/JOB/{trace,hooked,sync}. The head's also serves these routes on node.Port, under node.Prefix, to
 // whoever has the token. Workers listen on no port.
 //
 //	POST /survey                      remove what ended runs have left, and say what remains
@@ -30,8 +33,11 @@
 //	GET  /packs/PACK                  one part of a pack
 //	POST /jobs/JOB/nodes/NODE         a node's report; the answer has the job
 //	GET  /jobs/JOB/nodes/NODE         wait for the job's next phase
-//	PUT  /jobs/JOB/nodes/NODE/changes make an upload the next entry in the log of a node's changes
-//	POST /jobs/JOB/seal               merge the nodes' changes into outputs
+//	PUT  /jobs/JOB/nodes/NODE/changes apply a node's changes to its outputs
+//	GET  /jobs/JOB/nodes/NODE/changes those of the other nodes
+//	GET  /jobs/JOB/copied             wait until all nodes have its changes
+//	POST /jobs/JOB/loans              count more CPUs until its step is over
+//	POST /jobs/JOB/seal               take the nodes' last changes, and list its outputs
 //	GET  /jobs/JOB/outputs/NUMBER     one part of an output's pack
 //	POST /jobs/JOB/release            its step is over
 package agent
@@ -56,6 +62,7 @@ import (
 	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/node/codestore"
 	"github.com/rayshare/rayshare/internal/lib/node/leftovers"
+	"github.com/rayshare/rayshare/internal/lib/node/replica"
 	"github.com/rayshare/rayshare/internal/lib/rayjobs"
 )
 
@@ -64,6 +71,8 @@ type Config struct {
 	// Folder is JOBS, and Limit the bytes that it may hold, or 0.
 	Folder string
 	Limit  int64
+	// Shared is SHARED, a volume that all nodes have, or "".
+	Shared string
 	// Evicts is set if Folder is on the disk that the kubelet watches.
 	Evicts bool
 	// Volumes are where volumes are mounted that outlast the pod.
@@ -97,6 +106,7 @@ type Agent struct {
 	fetching *semaphore.Weighted
 	code     *codestore.Store
 	tracker  *leftovers.Tracker
+	watcher  *replica.Watcher
 	// raylet returns once Ray has started.
 	raylet    func() Raylet
 	attending sync.Once
@@ -120,6 +130,9 @@ func Start(ctx context.Context, config Config) (*Agent, error) {
 	if err != nil {
 		return nil, err
 	}
+	if a.watcher, err = replica.NewWatcher(); err != nil {
+		return nil, errors.Join(err, lock.Close())
+	}
 	a.disk = &disk{folder: a.Folder, limit: a.Limit, evicts: a.Evicts, pod: a.Pod}
 	a.cache = newCache(filepath.Join(a.Folder, "packs"), a.disk)
 	a.code, a.tracker = &codestore.Store{Folder: filepath.Join(a.Folder, "code")}, &leftovers.Tracker{Root: a.Root, Alone: a.Raylet == nil}
@@ -136,6 +149,7 @@ func Start(ctx context.Context, config Config) (*Agent, error) {
 		defer lock.Close() //nolint:errcheck // it was only locked
 		for pause(ctx, a.Tick, nil) {
 			a.cache.trim()
+			a.watcher.Drain()
 			a.trimCode()
 		}
 	})
@@ -164,6 +178,14 @@ func (a *Agent) takeFolder() (*os.File, error) {
 			return nil, errors.Join(err, lock.Close())
 		}
 	}
+	if a.Ray != nil && a.Shared != "" {
+		// The volume may hold what its file system has put there.
+		earlier, _ := filepath.Glob(filepath.Join(a.Shared, "rayshare-*"))
+		for _, folder := range earlier {
+			// What stays goes with the cluster.
+			_ = files.Remove(folder)
+		}
+	}
 	return lock, nil
 }
 
@@ -176,16 +198,19 @@ func (a *Agent) Handler() http.Handler {
 }
 
 // Wait returns once the agent has stopped.
-func (a *Agent) Wait() { a.work.Wait() }
+func (a *Agent) Wait() {
+	a.work.Wait()
+	_ = a.watcher.Close()
+}
 
 func (a *Agent) jobFolder(id string, below ...string) string {
 	return filepath.Join(append([]string{a.Folder, "jobs", id}, below...)...)
 }
 
-func (a *Agent) removeJobFolder(id string) {
+func (a *Agent) removeFolder(location string) {
 	// A process that is being killed may still write there.
-	if err := node.Persist(a.ctx, node.Patience, func() error { return files.Remove(a.jobFolder(id)) }); err != nil {
-		a.Log.Warn("could not remove a job's folder", "job", id, "error", err)
+	if err := node.Persist(a.ctx, node.Patience, func() error { return files.Remove(location) }); err != nil {
+		a.Log.Warn("could not remove a job's folder", "folder", location, "error", err)
 	}
 }
 

@@ -91,8 +91,15 @@ func (c *cluster) enterAs(number int, entry agent.Entry) agent.Outfit {
 	}
 	outfit, err := c.nodes[number].Enter(c.Context(), entry)
 	require.NoError(c, err)
+	c.nodes[number].Hooked(entry.Job, true)
 	return outfit
 }
+
+// sync is the end of a task on a node.
+func (c *cluster) sync(number int, job string) { require.NoError(c, c.nodes[number].Sync(job, 0)) }
+
+// byTasksOnly has nothing travel but at a task's end.
+func byTasksOnly(config *agent.Config) { config.Tick = time.Hour }
 
 func write(t require.TestingT, folder string, texts map[string]string) {
 	for name, text := range texts {
@@ -140,7 +147,7 @@ func (c *cluster) eventually(check func(*assert.CollectT)) {
 func (c *cluster) awaitSent(job, text string) {
 	c.Helper()
 	c.eventually(func(t *assert.CollectT) {
-		assert.Contains(t, fmt.Sprint(textsIn(t, filepath.Join(c.nodes[0].Folder, "jobs", job, "uploads"))), text)
+		assert.Contains(t, fmt.Sprint(textsIn(t, filepath.Join(c.nodes[0].Folder, "jobs", job))), text)
 	})
 }
 

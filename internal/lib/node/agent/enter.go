@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/rayshare/rayshare/internal/lib/node"
 )
@@ -94,7 +96,28 @@ func (a *Agent) SocketHandler() http.Handler {
 	handle("/complete", withLease(a.code.Complete))
 	handle("/release", withLease(a.code.Release))
 	handle("/jobs/{job}/trace", taking(func(r *http.Request, trace node.Trace) error { return a.trace(r.Context(), r.PathValue("job"), trace) }))
+	handle("/jobs/{job}/sync", taking(func(r *http.Request, caller struct{ Process int }) error {
+		return a.Sync(r.PathValue("job"), caller.Process)
+	}))
+	handle("/jobs/{job}/hooked", a.passDescriptors)
 	return mux
+}
+
+// passDescriptors answers with nothing else.
+func (a *Agent) passDescriptors(w http.ResponseWriter, r *http.Request) error {
+	var caller struct{ Driver bool }
+	if err := json.NewDecoder(r.Body).Decode(&caller); err != nil {
+		return err
+	}
+	connection, _, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return err
+	}
+	defer connection.Close() //nolint:errcheck // the caller notices
+	if socket, ok := connection.(*net.UnixConn); ok {
+		_, _, _ = socket.WriteMsgUnix([]byte{0}, syscall.UnixRights(a.Hooked(r.PathValue("job"), caller.Driver)...), nil)
+	}
+	return nil
 }
 
 // Enter returns once a process can start. If ctx ends first, the work on its folder goes on.
@@ -122,7 +145,7 @@ func (a *Agent) Enter(ctx context.Context, entry Entry) (Outfit, error) {
 	if err != nil {
 		return Outfit{}, err
 	}
-	given, err := j.admit(ctx, entry)
+	given, err := j.admit(ctx, entry, f, main)
 	if err != nil {
 		return Outfit{}, err
 	}
@@ -133,7 +156,9 @@ func (a *Agent) Enter(ctx context.Context, entry Entry) (Outfit, error) {
 		variables["TMPDIR"] = []byte(a.jobFolder(j.id, "tmp"))
 	}
 	maps.Copy(variables, given)
-	variables[node.FolderVariable] = []byte(main.path)
+	if variables[node.FolderVariable] = []byte(main.path); j.copies() {
+		variables[node.SyncVariable] = []byte("1")
+	}
 	if path := j.pythonPath(entry, f, string(given["PYTHONPATH"])); path != "" {
 		variables["PYTHONPATH"] = []byte(path)
 	}

@@ -1,155 +1,216 @@
 package agent
 
 import (
+	"context"
+	"encoding/gob"
+	"errors"
 	"io/fs"
-	"maps"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
-	"sync"
 
 	"github.com/rayshare/rayshare/internal/lib/files"
+	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/lib/node/replica"
 )
 
-// mainFolder is where a job's processes start, unless they have a working_dir of their own.
-const mainFolder = "work"
+const (
+	// mainFolder is where a job's processes start, unless they have a working_dir of their own.
+	mainFolder = "work"
+	// imageStamps lies beside it if the whole folder is an output, which does not mean the image's files.
+	imageStamps = "image"
+)
 
-// folder is one of a job's folders on this node. It knows how its outputs differ from what the head has.
+// folder is one of a job's folders on this node.
 type folder struct {
 	name, path string
-	outputs    []string
 	made       *task
-
-	mu sync.Mutex
-	// known has each name as the head has it. A zero stamp means that the head may have anything.
-	known map[string]files.Stamp
-	// given has what the job found here, and the head lacks since it is from no input.
-	given map[string]files.Stamp
-	// closed has the changes that nobody was writing at the last look, and whole those of them that are known to be finished.
-	closed, whole []files.Entry
+	// outputs is nil if the job has none, or the folder is on the shared volume.
+	outputs sharer
+	// These are set while it gets other nodes' changes. The job's lock talking guards them.
+	caughtUp      *task
+	stopFollowing func()
+	// whole has the files that were finished when Ray was told to end.
+	whole map[string]files.Stamp
 }
 
-// list returns the outputs as they are now. Each one's names begin with its number.
-func (f *folder) list() ([]files.Entry, error) {
-	var all []files.Entry
-	for i, output := range f.outputs {
-		entries, err := files.Scan(filepath.Join(f.path, output))
-		if err != nil && !files.IsAbsent(err) {
-			return nil, err
-		}
-		for _, entry := range entries {
-			// The job's folder has another path wherever the output goes.
-			if target, within := files.Within(filepath.Join(f.path, output), entry.Link); within {
-				entry.Link, _ = filepath.Rel(path.Dir(entry.Name), target)
-			}
-			entry.Name = path.Join(strconv.Itoa(i), entry.Name)
-			all = append(all, entry)
-		}
+// sharer is a *replica.Hub or a *replica.Copy.
+type sharer interface {
+	Share(ctx context.Context, all bool, chooser replica.Chooser) (replica.Receipt, error)
+	Settle(replica.Receipt) bool
+	Closed() map[string]files.Stamp
+	Close()
+}
+
+// workFolder is where one of the folders is that a job's processes start in.
+func (a *Agent) workFolder(id, name string) string {
+	if a.Shared != "" {
+		return filepath.Join(a.Shared, id, name)
 	}
-	return all, nil
+	return a.jobFolder(id, name)
 }
 
-// begin notes what the folder holds before any process has run. tree is what it was made of.
-func (f *folder) begin(tree []files.Entry, packs string, onImage bool) error {
-	if len(f.outputs) == 0 {
+// folderFor returns the folder that a process starts in, and begins to make it for the first.
+func (j *localJob) folderFor(entry Entry) (*folder, error) {
+	name := mainFolder
+	if entry.Downloaded != entry.WorkingDir && (j.Shared == "" || !slices.Contains(j.outputs, ".")) {
+		name += "-" + filepath.Base(entry.Here)
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.phase > node.Sealed {
+		return nil, errOver(j.id)
+	}
+	if j.folders[name] == nil {
+		f := &folder{name: name, path: j.workFolder(j.id, name)}
+		j.folders[name], f.made = f, j.start(func() error { return j.make(f, entry) })
+	}
+	return j.folders[name], nil
+}
+
+func (j *localJob) make(f *folder, entry Entry) error {
+	if _, err := os.Stat(f.path); err == nil && j.Shared != "" {
 		return nil
 	}
-	listed, err := f.list()
+	tree, err := j.treeFor(f, entry)
 	if err != nil {
 		return err
 	}
-	fromInput := map[string]fs.FileMode{}
-	for _, entry := range tree {
-		if filepath.Dir(entry.Source) == packs {
-			fromInput[entry.Name] = entry.Mode
+	fromInput := map[string]bool{}
+	for _, e := range tree {
+		fromInput[e.Name] = filepath.Dir(e.Source) == j.cache.folder
+	}
+	hidesImage := f.name == mainFolder && entry.Downloaded == "" && slices.Contains(j.outputs, ".")
+	finish := func(location string) error {
+		if !hidesImage {
+			return nil
+		}
+		return noteImage(location, fromInput)
+	}
+	if j.Shared != "" {
+		return j.makeShared(f, tree, finish)
+	}
+	if err := j.unpack(f.path, tree); err != nil || len(j.outputs) == 0 {
+		return err
+	}
+	// The head has only the inputs, unless the job has begun there.
+	opened, err := replica.Open(j.placeOf(j.id, f.path, j.outputs), func(name string) bool {
+		return j.first && j.head == nil && f.name == mainFolder && !hidesImage && !fromInput[name]
+	})
+	if f.outputs = replica.NewCopy(opened, j.linkOf(f)); j.head != nil && f.name == mainFolder && err == nil {
+		var hub *replica.Hub
+		if hub, err = j.head.hubOf(j.id, opened); err == nil && hub.Folder == opened {
+			f.outputs, err = hub, finish(f.path)
 		}
 	}
-	f.known, f.given = map[string]files.Stamp{}, map[string]files.Stamp{}
-	for _, entry := range listed {
-		number, name, _ := strings.Cut(entry.Name, "/")
-		i, _ := strconv.Atoi(number)
-		mode, found := fromInput[path.Join(f.outputs[i], name)]
-		// The whole folder as an output does not mean the image's files.
-		if found && mode.Type() == entry.Mode.Type() || f.name != mainFolder || onImage && f.outputs[i] == "." && name != "" {
-			f.known[entry.Name] = entry.Stamp
-		} else {
-			f.known[entry.Name], f.given[entry.Name] = files.Stamp{}, entry.Stamp
-		}
-	}
-	return nil
+	return err
 }
 
-// changes returns all that the head lacks.
-func (f *folder) changes() ([]files.Entry, error) {
-	listed, err := f.list()
+func (a *Agent) placeOf(id, top string, outputs []string) replica.Place {
+	return replica.Place{Top: top, Outputs: outputs, Scratch: a.jobFolder(id), Watcher: a.watcher, Room: func(size int64) error {
+		// Asking is not worth it for less.
+		if size < 1<<20 {
+			return nil
+		}
+		return a.cache.makeRoom(size)
+	}}
+}
+
+// treeFor lays the inputs over what Ray would have started the process in.
+func (j *localJob) treeFor(f *folder, entry Entry) (base []files.Entry, err error) {
+	inputs := slices.Clone(j.inputs)
+	switch {
+	case entry.Downloaded != "":
+		base, err = files.Scan(entry.Here)
+	case !j.hasCode():
+		base = imageTree(entry.Here, j.Folder, j.onVolume(entry.Here), inputs, j.outputs)
+	}
 	if err != nil {
 		return nil, err
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	var changes []files.Entry
-	gone := maps.Clone(f.known)
-	for _, entry := range listed {
-		delete(gone, entry.Name)
-		if f.given[entry.Name] == entry.Stamp {
-			entry.Mark = files.Given
-		}
-		if f.known[entry.Name] != entry.Stamp {
-			changes = append(changes, entry)
+	if f.name != mainFolder {
+		// The driver may have uploaded its own folder, with inputs that it has changed.
+		inputs = slices.DeleteFunc(inputs, func(input node.Input) bool {
+			return slices.ContainsFunc(base, func(e files.Entry) bool { return e.Name == input.Path })
+		})
+	}
+	for _, input := range inputs {
+		if err := j.fetch(j.ctx, j.id, input); err != nil {
+			return nil, err
 		}
 	}
-	for name := range gone {
-		changes = append(changes, files.Entry{Name: name, Mark: files.Deleted})
-	}
-	return changes, nil
+	return j.overlay(j.id, base, inputs)
 }
 
-// note says what the head has of some entries. Until it is sure to have them, it may have anything.
-func (f *folder) note(entries []files.Entry, arrived bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, entry := range entries {
-		switch {
-		case !arrived:
-			f.known[entry.Name] = files.Stamp{}
-		case entry.Mark == files.Deleted:
-			delete(f.known, entry.Name)
-		default:
-			f.known[entry.Name] = entry.Stamp
+// makeShared puts a folder on the shared volume in one go, unless another node is quicker. In a task's own, the outputs are links to the job's.
+func (j *localJob) makeShared(f *folder, tree []files.Entry, finish func(string) error) error {
+	for _, output := range j.outputs {
+		if f.name != mainFolder && !belowAnother(output, j.outputs) {
+			tree = files.Overlay(tree, output, []files.Entry{{Name: ".", Mode: fs.ModeSymlink, Link: filepath.Join(j.workFolder(j.id, mainFolder), output)}})
 		}
 	}
-}
-
-// noteClosed takes the result of a look. In doubt, only what the look before has found too is whole.
-func (f *folder) noteClosed(changes []files.Entry, doubt bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.whole = changes; doubt {
-		before := stampsOf(f.closed)
-		f.whole = slices.DeleteFunc(slices.Clone(changes), func(entry files.Entry) bool { return entry.IsFile() && before[entry.Name] != entry.Stamp })
+	draft := filepath.Join(filepath.Dir(f.path), "draft-"+j.Agent.id+f.name)
+	defer files.Remove(draft) //nolint:errcheck // what stays goes with the job
+	err := os.MkdirAll(filepath.Dir(draft), 0o750)
+	if err == nil {
+		err = unpackFolder(draft, tree)
 	}
-	f.closed = changes
-}
-
-func stampsOf(entries []files.Entry) map[string]files.Stamp {
-	stamps := map[string]files.Stamp{}
-	for _, entry := range entries {
-		stamps[entry.Name] = entry.Stamp
+	if err == nil {
+		err = finish(draft)
 	}
-	return stamps
-}
-
-// unsentWhole returns the whole changes that have not been sent since they were found.
-func (f *folder) unsentWhole() []files.Entry {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(f.whole), func(entry files.Entry) bool {
-		stamp, found := f.known[entry.Name]
-		if entry.Mark == files.Deleted {
-			return !found
+	if err == nil {
+		if err = os.Rename(draft, f.path); errors.Is(err, fs.ErrExist) {
+			return nil
 		}
-		return stamp == entry.Stamp
+	}
+	return err
+}
+
+func belowAnother(output string, outputs []string) bool {
+	return slices.ContainsFunc(outputs, func(other string) bool {
+		rest, within := files.Within(other, output)
+		return within && rest != "."
 	})
+}
+
+// noteImage writes down which files of a new folder are the image's.
+func noteImage(location string, fromInput map[string]bool) error {
+	entries, err := files.Scan(location)
+	if err != nil {
+		return err
+	}
+	stamps := map[string]files.Stamp{}
+	for _, entry := range entries[1:] {
+		if !fromInput[entry.Name] {
+			stamps[entry.Name] = entry.Stamp
+		}
+	}
+	file, err := os.Create(filepath.Join(filepath.Dir(location), imageStamps))
+	if err != nil {
+		return err
+	}
+	return errors.Join(gob.NewEncoder(file).Encode(stamps), file.Close())
+}
+
+// withoutImage takes out of a whole folder what is still as the image has it.
+func withoutImage(top string, entries []files.Entry) ([]files.Entry, error) {
+	file, err := os.Open(filepath.Join(filepath.Dir(top), imageStamps))
+	if errors.Is(err, fs.ErrNotExist) {
+		return entries, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer file.Close() //nolint:errcheck // it was only read
+	var stamps map[string]files.Stamp
+	if err := gob.NewDecoder(file).Decode(&stamps); err != nil {
+		return nil, err
+	}
+	kept := map[string]bool{".": true}
+	for _, entry := range entries {
+		for name := entry.Name; stamps[entry.Name] != entry.Stamp && !kept[name]; name = path.Dir(name) {
+			kept[name] = true
+		}
+	}
+	return slices.DeleteFunc(entries, func(entry files.Entry) bool { return !kept[entry.Name] }), nil
 }

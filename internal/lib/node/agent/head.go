@@ -8,12 +8,14 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/lib/node/replica"
 )
 
 // head knows every job of the cluster, and has their inputs and what workers have sent.
@@ -23,6 +25,7 @@ type head struct {
 	buffers *semaphore.Weighted
 	// surveying is held during a round.
 	surveying sync.Mutex
+	loans     loans
 
 	// mu guards all below, and all in a headJob.
 	mu   sync.Mutex
@@ -63,27 +66,34 @@ type headJob struct {
 	// received counts the bytes that have come since it was sealed.
 	received int64
 	members  map[string]*member
-	// closed is set once the members' logs take no more changes.
+	// first is the ID of the member that has joined first.
+	first   string
+	makeHub sync.Once
+	hub     atomic.Pointer[replica.Hub]
+	hubErr  error
+	// closed is set once its outputs are being listed.
 	closed bool
-	merged chan struct{}
-	// These are set once merged is closed.
-	outputs  []node.Output
-	layouts  []*files.Layout
-	mergeErr error
+	listed chan struct{}
+	// These are set once listed is closed.
+	outputs []node.Output
+	layouts []*files.Layout
+	listErr error
 }
 
 // member is a node on which a job has had a process.
 type member struct {
 	node.Report
 	seen time.Time
-	logs map[string]*changeLog
+	// worked is set once the job has had a process there that may have written, and lost once Ray has lost it.
+	worked, lost bool
 }
 
 func newHead(a *Agent) *head {
 	return &head{
 		Agent: a, wake: make(chan struct{}, 1), buffers: semaphore.NewWeighted(maxBuffered),
 		jobs: map[string]*headJob{}, ended: map[string]node.Phase{}, senders: map[string]*headJob{},
-		runs: map[string]*headRun{}, attendants: map[string]attendant{}, rounds: map[string]*round{},
+		loans: loans{own: map[string]float64{}, told: map[string]float64{}, byJob: map[string]map[string]float64{}},
+		runs:  map[string]*headRun{}, attendants: map[string]attendant{}, rounds: map[string]*round{},
 	}
 }
 
@@ -95,7 +105,7 @@ func (h *head) with(id string, do func(*headJob) error) error {
 	if phase, over := h.ended[id]; over {
 		j = &headJob{id: id, phase: phase}
 	} else if j == nil {
-		j = &headJob{id: id, uploads: map[string]*upload{}, members: map[string]*member{}, merged: make(chan struct{})}
+		j = &headJob{id: id, uploads: map[string]*upload{}, members: map[string]*member{}, listed: make(chan struct{})}
 		h.jobs[id] = j
 	}
 	j.touched = time.Now()
@@ -226,8 +236,10 @@ func (h *head) report(id, nodeID string, report node.Report) (assignment node.As
 		}
 		m := j.member(nodeID)
 		if m.seen = time.Now(); report.Number > m.Number {
-			m.Report = report
+			m.Report, m.worked = report, m.worked || report.State == node.Busy
 		}
+		j.first = cmp.Or(j.first, nodeID)
+		assignment.First = j.first == nodeID
 		j.status.Fault = cmp.Or(j.status.Fault, report.Fault)
 		if j.spec != nil {
 			assignment.Job = *j.spec
@@ -258,7 +270,7 @@ func (h *head) variablesOf(id string) (variables node.Variables, err error) {
 
 func (j *headJob) member(nodeID string) *member {
 	if j.members[nodeID] == nil {
-		j.members[nodeID] = &member{logs: map[string]*changeLog{}}
+		j.members[nodeID] = &member{}
 	}
 	return j.members[nodeID]
 }

@@ -85,5 +85,9 @@ func (a *Agent) unpack(location string, tree []files.Entry) error {
 			return err
 		}
 	}
+	return unpackFolder(location, tree)
+}
+
+func unpackFolder(location string, tree []files.Entry) error {
 	return files.Unpack(location, files.From(append([]files.Entry{{Name: ".", Mode: files.FolderMode}}, tree...)))
 }

@@ -5,11 +5,10 @@ import (
 	"errors"
 	"net/http"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 
-	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/node/proc"
 )
@@ -23,19 +22,27 @@ type localJob struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	busy   sync.WaitGroup
+	// open ends once its nodes need not wait for each other's changes any more.
+	open  context.Context
+	close context.CancelFunc
 
 	joined *task
 	// These are set once it has joined.
 	inputs, modules []node.Input
 	outputs         []string
 	spared          bool
+	// first is set on the node of its driver.
+	first bool
+	// hooked is set once a process is known to call Sync, and wrote once a file has changed here.
+	hooked, wrote atomic.Bool
+	// copied is a number up to which all nodes have its changes.
+	copied atomic.Int64
 
 	// talking is held from a look at the job's state until the head knows of it.
 	talking sync.Mutex
 	last    node.Report
-	// sending is held while changes go to the head, and changes counts those sendings.
-	sending sync.Mutex
-	changes int64
+	// finishing is held for its last changes.
+	finishing sync.Mutex
 
 	mu        sync.Mutex
 	phase     node.Phase
@@ -55,6 +62,7 @@ func (a *Agent) localJob(hook node.Hook) *localJob {
 	if j == nil {
 		j = &localJob{Agent: a, id: hook.Job, run: hook.Run, plain: hook.Plain, folders: map[string]*folder{}}
 		j.ctx, j.cancel = context.WithCancel(a.ctx)
+		j.open, j.close = context.WithCancel(j.ctx)
 		a.jobs[j.id], j.joined = j, j.start(j.join)
 		a.work.Go(j.live)
 		a.startAttending()
@@ -73,7 +81,7 @@ func (j *localJob) join() error {
 		return errOver(j.id)
 	}
 	job := assignment.Job
-	j.inputs, j.modules, j.outputs = job.Inputs, job.Modules, job.Outputs
+	j.inputs, j.modules, j.outputs, j.first = job.Inputs, job.Modules, job.Outputs, assignment.First
 	j.mu.Lock()
 	if j.phase = max(j.phase, assignment.Phase); j.phase <= node.Sealed {
 		j.variables = job.Variables
@@ -82,7 +90,7 @@ func (j *localJob) join() error {
 	if err := os.MkdirAll(j.jobFolder(j.id, "tmp"), 0o750); err != nil {
 		return err
 	}
-	for _, input := range slices.Concat(j.inputs, j.modules) {
+	for _, input := range j.modules {
 		if err := j.fetch(j.ctx, j.id, input); err != nil {
 			return err
 		}
@@ -100,7 +108,7 @@ func (j *localJob) join() error {
 // tell sends the head the last report with a change. The caller holds talking.
 func (j *localJob) tell(ctx context.Context, change func(*node.Report)) (node.Assignment, error) {
 	j.last.Pod, j.last.RayNode, j.last.Run, j.last.Plain = j.Pod, j.Agent.raylet().Node, j.run, j.plain
-	j.last.Number++
+	j.last.Number, j.last.Unordered = j.last.Number+1, j.wrote.Load() && !j.hooked.Load()
 	report := j.last
 	change(&report)
 	assignment, err := j.Head.Report(ctx, j.id, j.Agent.id, report)
@@ -124,36 +132,53 @@ func (j *localJob) insist(ctx context.Context, change func(*node.Report)) {
 
 func (j *localJob) complain(fault error) {
 	if j.ctx.Err() == nil {
-		j.Log.Warn("a process cannot start", "error", fault)
+		j.Log.Warn("a job cannot go on", "error", fault)
 		j.insist(j.ctx, func(report *node.Report) { report.Fault = fault.Error() })
 	}
 }
 
-// admit notes a process, and returns the job's variables. From then on, the head must not count on having all of this node's files.
-func (j *localJob) admit(ctx context.Context, entry Entry) (node.Variables, error) {
+// admit returns the job's variables once the folders of a process have all that was written before its start.
+func (j *localJob) admit(ctx context.Context, entry Entry, folders ...*folder) (node.Variables, error) {
+	variables, catchingUp, err := j.noteProcess(ctx, entry, folders)
+	for _, t := range catchingUp {
+		if t != nil && err == nil {
+			err = t.wait(ctx)
+		}
+	}
+	return variables, err
+}
+
+// noteProcess keeps the head from counting on having all of this node's files.
+func (j *localJob) noteProcess(ctx context.Context, entry Entry, folders []*folder) (_ node.Variables, catchingUp []*task, _ error) {
 	j.talking.Lock()
 	defer j.talking.Unlock()
 	if j.hasLeft() {
-		return nil, node.Refuse(http.StatusGone, "pod %s is ending", j.Pod)
+		return nil, nil, node.Refuse(http.StatusGone, "pod %s is ending", j.Pod)
 	}
 	j.mu.Lock()
-	writes := entry.Process != 0 && len(j.outputs) > 0 && j.phase == node.Open
+	writes := entry.Process != 0 && j.copies() && j.phase == node.Open
 	j.mu.Unlock()
 	if writes && j.last.State == node.Settled {
 		if _, err := j.tell(ctx, func(report *node.Report) { report.State = node.Busy }); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if j.phase > node.Sealed {
-		return nil, errOver(j.id)
+		return nil, nil, errOver(j.id)
 	}
 	if writes {
 		j.processes, j.raylet = append(j.living(), proc.Find(entry.Process)), proc.Find(entry.Raylet)
+		for _, f := range folders {
+			catchingUp = append(catchingUp, j.follow(f))
+		}
 	}
-	return j.variables, nil
+	return j.variables, catchingUp, nil
 }
+
+// copies reports whether the job has outputs that the nodes have to copy between them.
+func (j *localJob) copies() bool { return len(j.outputs) > 0 && j.Shared == "" }
 
 // living returns the job's processes. The caller holds mu.
 func (j *localJob) living() []proc.Process {
@@ -172,11 +197,11 @@ func (a *Agent) hasLeft() bool {
 // live follows the job's phases to its end.
 func (j *localJob) live() {
 	defer j.remove()
-	watching, stopWatching := context.WithCancel(j.ctx)
-	defer stopWatching()
+	j.busy.Add(1)
 	j.work.Go(func() {
-		if j.joined.wait(watching) == nil && len(j.outputs) > 0 && j.head == nil {
-			j.watchOutputs(watching)
+		defer j.busy.Done()
+		if j.joined.wait(j.open) == nil && j.copies() {
+			j.shareOften()
 		}
 	})
 	for known := node.Open; known < node.Spared && j.ctx.Err() == nil; {
@@ -187,7 +212,7 @@ func (j *localJob) live() {
 		if err != nil || phase <= known {
 			continue
 		}
-		stopWatching()
+		j.close()
 		j.mu.Lock()
 		if j.phase, known = max(j.phase, phase), phase; phase > node.Sealed {
 			j.variables = nil
@@ -208,9 +233,12 @@ func (j *localJob) remove() {
 	j.mu.Unlock()
 	j.cancel()
 	j.busy.Wait()
+	for _, f := range j.sharingFolders() {
+		f.outputs.Close()
+	}
 	j.tracker.End(j.id)
 	j.cache.release(j.id)
-	j.removeJobFolder(j.id)
+	j.removeFolder(j.jobFolder(j.id))
 	j.Agent.mu.Lock()
 	defer j.Agent.mu.Unlock()
 	delete(j.jobs, j.id)
@@ -221,51 +249,4 @@ func (j *localJob) hasFiles() bool { return len(j.inputs)+len(j.outputs) > 0 }
 
 func (j *localJob) hasCode() bool {
 	return slices.ContainsFunc(j.inputs, func(input node.Input) bool { return input.Path == "." })
-}
-
-// folderFor returns the folder that a process starts in, and begins to make it for the first.
-func (j *localJob) folderFor(entry Entry) (*folder, error) {
-	name := mainFolder
-	if entry.Downloaded != entry.WorkingDir {
-		name += "-" + filepath.Base(entry.Here)
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.phase > node.Sealed {
-		return nil, errOver(j.id)
-	}
-	if j.folders[name] == nil {
-		f := &folder{name: name, path: j.jobFolder(j.id, name), outputs: j.outputs}
-		j.folders[name], f.made = f, j.start(func() error { return j.make(f, entry) })
-	}
-	return j.folders[name], nil
-}
-
-// make lays the inputs over what Ray would have started the process in.
-func (j *localJob) make(f *folder, entry Entry) (err error) {
-	var base []files.Entry
-	inputs := slices.Clone(j.inputs)
-	switch {
-	case entry.Downloaded != "":
-		base, err = files.Scan(entry.Here)
-	case !j.hasCode():
-		base = imageTree(entry.Here, j.Folder, j.onVolume(entry.Here), inputs, j.outputs)
-	}
-	if err != nil {
-		return err
-	}
-	if f.name != mainFolder {
-		// The driver may have uploaded its own folder, with inputs that it has changed.
-		inputs = slices.DeleteFunc(inputs, func(input node.Input) bool {
-			return slices.ContainsFunc(base, func(e files.Entry) bool { return e.Name == input.Path })
-		})
-	}
-	tree, err := j.overlay(j.id, base, inputs)
-	if err != nil {
-		return err
-	}
-	if err := j.unpack(f.path, tree); err != nil {
-		return err
-	}
-	return f.begin(tree, j.cache.folder, entry.Downloaded == "")
 }

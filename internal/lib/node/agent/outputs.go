@@ -3,171 +3,174 @@ package agent
 import (
 	"context"
 	"errors"
-	"io"
+	"fmt"
+	"io/fs"
 	"maps"
+	"net/http"
 	"os"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/node/proc"
+	"github.com/rayshare/rayshare/internal/lib/node/replica"
 )
 
-const (
-	// clockStep is longer than a file system's step in time. A file that is younger could change again and keep its stamp.
-	clockStep = 20 * time.Millisecond
-	// lookShare keeps the looks at a large output to a twentieth of one CPU.
-	lookShare = 20
-	// finalRounds is how often a node sends the files that still change once their job has ended.
-	finalRounds = 3
-)
+// This file is a node's part in keeping a job's outputs the same everywhere.
 
-// madeFolders returns the folders in which a process may have run.
-func (j *localJob) madeFolders() []*folder {
+// sharingFolders returns the folders with outputs to share in which a process may have run.
+func (j *localJob) sharingFolders() []*folder {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return slices.DeleteFunc(slices.Collect(maps.Values(j.folders)), func(f *folder) bool {
 		select {
 		case <-f.made.done:
-			return f.made.err != nil
+			return f.made.err != nil || f.outputs == nil
 		default:
 			return true
 		}
 	})
 }
 
-// watchOutputs sends what the job writes as it goes. Looking does not wait for sending: if Ray ends, the last look decides which files are whole.
-func (j *localJob) watchOutputs(ctx context.Context) {
-	looked := make(chan struct{}, 1)
-	defer close(looked)
-	j.work.Go(func() {
-		for range looked {
-			// A sending that has begun is finished, since its files would else be sent again.
-			if err := j.sendWhole(); err != nil {
-				j.Log.Warn("could not send a job's files, and will try again", "job", j.id, "error", err)
-				pause(ctx, 5*j.Tick, nil)
-			} else {
-				j.settleIfIdle(ctx)
-			}
-		}
-	})
-	for wait := j.Tick; pause(ctx, wait, nil); {
-		began := time.Now()
-		j.look(false)
-		wait = min(max(j.Tick, lookShare*time.Since(began)), 10*j.Tick)
-		select {
-		case looked <- struct{}{}:
-		default:
-		}
-	}
+func (j *localJob) linkOf(f *folder) replica.Link {
+	return &node.Changes{Client: j.Head, Job: j.id, Node: j.Agent.id, Folder: f.name}
 }
 
-// look finds the changes that are whole. A file that is closed may still be half of one, if its writer has died with the raylet.
-func (j *localJob) look(last bool) {
-	began, writing, closed := time.Now(), sync.OnceValue(proc.BeingWritten), map[*folder][]files.Entry{}
-	for _, f := range j.madeFolders() {
-		// A folder that cannot be listed is reported at the job's end.
-		closed[f], _ = f.changes()
-	}
-	for f, changes := range closed {
-		closed[f] = slices.DeleteFunc(changes, func(entry files.Entry) bool {
-			return entry.IsFile() && (writing()[entry.Source] || !last && began.Sub(time.Unix(0, entry.Stamp.Changed)).Abs() < clockStep)
-		})
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.living(); j.raylet.Ended() || j.ending {
-		return
-	}
-	for f, changes := range closed {
-		// The raylet outlives its workers by a moment.
-		f.noteClosed(changes, j.died && !last)
-	}
-	j.died, j.ending = false, last
-}
-
-func (j *localJob) sendWhole() error {
-	j.sending.Lock()
-	defer j.sending.Unlock()
-	if j.state() == node.Final {
-		return nil
-	}
-	for _, f := range j.madeFolders() {
-		if _, err := j.send(j.ctx, f, f.unsentWhole()); err != nil {
+// persist repeats work while the head does not answer. Any other failure ends the step, since its nodes now differ.
+func (j *localJob) persist(ctx context.Context, work func() error) error {
+	for {
+		err := j.disk.explain(work())
+		_, refused := errors.AsType[*node.RefusalError](err)
+		if _, local := errors.AsType[*fs.PathError](err); err == nil || ctx.Err() != nil {
+			return err
+		} else if refused || local {
+			err = fmt.Errorf("pod %s could not share the outputs of job %s with the other nodes: %w", j.Pod, j.id, err)
+			j.work.Go(func() { j.complain(err) })
 			return err
 		}
+		pause(ctx, j.Tick, nil)
+	}
+}
+
+// follow sees to it that a folder gets the other nodes' changes. Its result is done once that has those so far. The caller holds talking.
+func (j *localJob) follow(f *folder) *task {
+	copied, isCopy := f.outputs.(*replica.Copy)
+	if !isCopy || f.caughtUp != nil {
+		return f.caughtUp
+	}
+	ctx, cancel := context.WithCancel(j.open)
+	caughtUp, done := &task{done: make(chan struct{})}, make(chan struct{})
+	f.caughtUp, f.stopFollowing = caughtUp, func() {
+		cancel()
+		<-done
+		f.caughtUp, f.stopFollowing = nil, nil
+	}
+	j.busy.Add(1)
+	j.work.Go(func() {
+		defer j.busy.Done()
+		defer close(done)
+		err := j.persist(ctx, func() error { return copied.Pull(ctx, false) })
+		if err != nil && ctx.Err() == nil {
+			caughtUp.err = node.Refuse(http.StatusConflict, "%v", err)
+		}
+		for close(caughtUp.done); err == nil; {
+			err = j.persist(ctx, func() error { return copied.Pull(ctx, true) })
+		}
+	})
+	return caughtUp
+}
+
+// share returns once every node has what chooser picks. It reports whether this node then has nothing more.
+func (j *localJob) share(ctx context.Context, chooser replica.Chooser) (settled bool, err error) {
+	settled = true
+	for _, f := range j.sharingFolders() {
+		var receipt replica.Receipt
+		if err := j.persist(ctx, func() (err error) {
+			if receipt, err = f.outputs.Share(ctx, false, j.noting(chooser)); err == nil && receipt.Sequence > j.copied.Load() {
+				if err = j.Head.AwaitCopied(ctx, j.id, receipt.Sequence); err == nil {
+					j.copied.Store(receipt.Sequence)
+				}
+			}
+			return err
+		}); err != nil {
+			return false, err
+		}
+		settled = f.outputs.Settle(receipt) && settled
+	}
+	return settled, nil
+}
+
+func (j *localJob) noting(chooser replica.Chooser) replica.Chooser {
+	return func(entry files.Entry, open bool) replica.Choice {
+		j.wrote.Store(true)
+		return chooser(entry, open)
+	}
+}
+
+func (a *Agent) knownJob(id string) *localJob {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.jobs[id]
+}
+
+// Hooked notes that a process of a job calls Sync before it lets another go on. It returns what that process may poll first.
+func (a *Agent) Hooked(job string, driver bool) []int {
+	if j := a.knownJob(job); j != nil && (driver || !j.first) {
+		j.hooked.Store(true)
+	}
+	return a.watcher.Descriptors()
+}
+
+// Sync returns once all nodes have what a process of a job has written.
+func (a *Agent) Sync(job string, process int) error {
+	j := a.knownJob(job)
+	if j == nil || j.open.Err() != nil {
+		return nil
+	}
+	if _, err := j.share(j.open, replica.FinishedBy(proc.Process{ID: process})); err != nil && j.open.Err() == nil {
+		return node.Refuse(http.StatusConflict, "%v", err)
 	}
 	return nil
 }
 
-func (j *localJob) state() node.State {
-	j.talking.Lock()
-	defer j.talking.Unlock()
-	return j.last.State
+// shareOften is for what no task's end follows soon. A file that is closed may still be half of one, if its writer has died with the raylet.
+func (j *localJob) shareOften() {
+	for pause(j.open, j.Tick, nil) {
+		j.mu.Lock()
+		j.living()
+		// The raylet outlives its workers by a moment.
+		doubt := j.died || j.ending || j.raylet.Ended()
+		j.died = false
+		j.mu.Unlock()
+		if doubt {
+			continue
+		}
+		if settled, err := j.share(j.open, replica.FinishedBy(proc.Process{})); err != nil {
+			return
+		} else if settled {
+			j.settleIfIdle()
+		}
+	}
 }
 
-// send gives the head some changes, and reports whether all have arrived as they were listed. The caller holds sending.
-func (j *localJob) send(ctx context.Context, f *folder, changes []files.Entry) (all bool, err error) {
-	if len(changes) == 0 {
-		return true, nil
-	}
-	f.note(changes, false)
-	var torn []files.Entry
-	if j.changes++; j.head != nil {
-		err = j.head.adopt(j.id, f.name, changes)
-	} else {
-		err = j.Head.SendChanges(ctx, j.id, j.Agent.id, f.name, j.changes, files.TotalSize(changes), func(sink files.Sink) error {
-			for _, entry := range changes {
-				err := entry.Read(0, func(contents io.Reader) error {
-					return sink(entry, io.LimitReader(io.MultiReader(contents, zeros{}), entry.Size))
-				})
-				if errors.Is(err, files.ErrChanged) {
-					// In a pack, the last word on a name counts.
-					torn, err = append(torn, entry), sink(unsent(entry), nil)
-				}
-				if err != nil {
-					return err
-				}
-			}
-			return nil
-		})
-	}
-	if err == nil {
-		f.note(changes, true)
-		f.note(torn, false)
-	}
-	return len(torn) == 0, err
-}
-
-func unsent(entry files.Entry) files.Entry { return files.Entry{Name: entry.Name, Mark: files.Unsent} }
-
-// zeros fills up a file that has shrunk since its length was written.
-type zeros struct{}
-
-func (zeros) Read(p []byte) (int, error) {
-	clear(p)
-	return len(p), nil
-}
-
-// settleIfIdle tells the head that this node could go without loss, if the job has no process here and all is sent.
-func (j *localJob) settleIfIdle(ctx context.Context) {
+// settleIfIdle tells the head that this node could go without loss, and needs no more changes, if the job has no process here and all is sent.
+func (j *localJob) settleIfIdle() {
 	j.talking.Lock()
 	defer j.talking.Unlock()
 	j.mu.Lock()
-	idle := len(j.living()) == 0
+	idle := len(j.living()) == 0 && !j.died
 	j.mu.Unlock()
 	if !idle || j.last.State != node.Busy || j.checkUnwatched() != nil {
 		return
 	}
-	for _, f := range j.madeFolders() {
-		if changes, err := f.changes(); len(changes) > 0 || err != nil {
-			return
+	if _, err := j.tell(j.open, func(report *node.Report) { report.State = node.Settled }); err == nil {
+		for _, f := range j.sharingFolders() {
+			if f.stopFollowing != nil {
+				f.stopFollowing()
+			}
 		}
 	}
-	// If this is lost, the head only waits for more than it needs.
-	_, _ = j.tell(ctx, func(report *node.Report) { report.State = node.Settled })
 }
 
 // checkUnwatched fails if a task has made the job's folder itself. It is not made for a task with a working_dir of its own if Ray downloads the job's too.
@@ -180,42 +183,44 @@ func (j *localJob) checkUnwatched() error {
 	return nil
 }
 
-// everything is what a job that has ended has left: its files are as whole as they will be.
-func everything(_ *folder, changes []files.Entry) []files.Entry { return changes }
+func everything(*folder) replica.Chooser { return replica.Everything }
 
 // onlyWhole is for a node that ends under a job. A file that was not seen whole while Ray ran may be half of one.
-func onlyWhole(f *folder, changes []files.Entry) []files.Entry {
-	whole := stampsOf(f.unsentWhole())
-	for i, entry := range changes {
-		if entry.Mark == files.Written && entry.IsFile() && whole[entry.Name] != entry.Stamp {
-			changes[i] = unsent(entry)
+func onlyWhole(f *folder) replica.Chooser {
+	return func(entry files.Entry, _ bool) replica.Choice {
+		if f.whole[entry.Name] == entry.Stamp {
+			return replica.Share
 		}
+		return replica.Disown
 	}
-	return changes
 }
 
 // finish is this node's last word on a job's outputs.
-func (j *localJob) finish(ctx context.Context, choose func(*folder, []files.Entry) []files.Entry) {
-	j.sending.Lock()
-	defer j.sending.Unlock()
+func (j *localJob) finish(ctx context.Context, chooser func(*folder) replica.Chooser) {
+	j.finishing.Lock()
+	defer j.finishing.Unlock()
 	state := j.state()
 	if state == node.Final {
 		return
 	}
 	problem := j.checkUnwatched()
-	for _, f := range j.madeFolders() {
-		for round, all := 0, state == node.Settled; round < finalRounds && !all && problem == nil; round++ {
-			var changes []files.Entry
-			if changes, problem = f.changes(); problem == nil {
-				all, problem = j.send(ctx, f, choose(f, changes))
-			}
+	for _, f := range j.sharingFolders() {
+		if state == node.Busy && problem == nil {
+			_, problem = f.outputs.Share(ctx, true, j.noting(chooser(f)))
 		}
+		f.outputs.Close()
 	}
 	j.insist(ctx, func(report *node.Report) {
 		if report.State = node.Final; problem != nil {
-			report.Problem = problem.Error()
+			report.Problem = j.disk.explain(problem).Error()
 		}
 	})
+}
+
+func (j *localJob) state() node.State {
+	j.talking.Lock()
+	defer j.talking.Unlock()
+	return j.last.State
 }
 
 func (a *Agent) eachBusyJob(do func(*localJob)) {
@@ -232,7 +237,21 @@ func (a *Agent) eachBusyJob(do func(*localJob)) {
 }
 
 // LastLook notes which files are whole, before Ray is told to end.
-func (a *Agent) LastLook() { a.eachBusyJob(func(j *localJob) { j.look(true) }) }
+func (a *Agent) LastLook() {
+	a.eachBusyJob(func(j *localJob) {
+		j.finishing.Lock()
+		defer j.finishing.Unlock()
+		j.mu.Lock()
+		late := j.ending || j.raylet.Ended()
+		j.ending = true
+		j.mu.Unlock()
+		for _, f := range j.sharingFolders() {
+			if !late {
+				f.whole = f.outputs.Closed()
+			}
+		}
+	})
+}
 
 // Leave sends what is left, once Ray has ended.
 func (a *Agent) Leave(ctx context.Context) {
@@ -246,6 +265,7 @@ func (a *Agent) Leave(ctx context.Context) {
 			p.Kill()
 		}
 		j.mu.Unlock()
+		j.close()
 		j.finish(ctx, onlyWhole)
 	})
 }

@@ -9,8 +9,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,98 +20,236 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"github.com/rayshare/rayshare/internal/lib/files"
 	"github.com/rayshare/rayshare/internal/lib/node"
 	"github.com/rayshare/rayshare/internal/lib/node/agent"
 	"github.com/rayshare/rayshare/internal/lib/parts"
 )
 
-// modelNode is a node's files, and the names that the job has written there.
-type modelNode struct {
-	texts   map[string]string
-	written map[string]bool
-}
-
-// modelMerge is the manual's table, name by name.
-func modelMerge(given map[string]string, nodes []modelNode, names []string) (want map[string]string, conflicts []string) {
-	want = map[string]string{}
-	for _, name := range names {
-		original, kept := given[name]
-		versions := map[string]bool{}
-		for _, n := range nodes {
-			text, has := n.texts[name]
-			if kept = kept && has; has && n.written[name] {
-				versions[text] = true
+// operation is what a program may do to the names below a folder. It may fail, as on any file system.
+func operation(t *rapid.T) func(folder string) error {
+	names := rapid.SampledFrom([]string{"a", "b", "d", "d/a", "d/e", "d/e/\xff", "f/a", ""})
+	first, second, text := names.Draw(t, "name"), names.Draw(t, "other"), rapid.SampledFrom([]string{"", "one", "two", "three"}).Draw(t, "text")
+	action := rapid.SampledFrom([]string{"write", "write", "append", "mkdir", "delete", "rename", "link", "chmod"}).Draw(t, "action")
+	return func(folder string) error {
+		name := filepath.Join(folder, first)
+		switch action {
+		case "write", "append":
+			_ = os.MkdirAll(filepath.Dir(name), 0o750)
+			file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|map[string]int{"write": os.O_TRUNC, "append": os.O_APPEND}[action], 0o600)
+			if err == nil {
+				_, _ = file.WriteString(text)
+				return file.Close()
 			}
+			return err
+		case "mkdir":
+			return os.MkdirAll(name, 0o750)
+		case "delete":
+			return os.RemoveAll(name)
+		case "link":
+			return os.Symlink("nowhere/"+text, filepath.Join(folder, "d", "link"))
+		case "chmod":
+			return os.Chmod(name, 0o710)
 		}
-		if _, wasGiven := given[name]; wasGiven && len(versions) > 1 {
-			delete(versions, original)
-		}
-		for text := range versions {
-			want[name] = text
-		}
-		if len(versions) > 1 {
-			conflicts = append(conflicts, name)
-		} else if len(versions) == 0 && kept {
-			want[name] = original
-		}
+		return os.Rename(name, filepath.Join(folder, second))
 	}
-	return want, conflicts
 }
 
-func TestOutputIsWhatTheModelSays(t *testing.T) {
-	c := newCluster(t, 3, func(config *agent.Config) { config.Tick = time.Millisecond })
-	names := []string{"a", "b", "d/a", "d/e/\xff"}
-	name, text := rapid.SampledFrom(names), rapid.SampledFrom([]string{"", "one", "two", "three"})
+// stateOf returns all that a program could tell of a tree, but for times.
+func stateOf(t require.TestingT, location string) map[string]string {
+	entries, err := files.Scan(location)
+	if files.IsAbsent(err) {
+		return nil
+	}
+	require.NoError(t, err)
+	state := textsOf(t, files.From(entries))
+	for _, entry := range entries {
+		state[entry.Name] += " " + entry.Mode.String()
+	}
+	return state
+}
+
+// eachJob has each case draw the nodes of a new job, and gives it the output on each.
+func eachJob(t *testing.T, c *cluster, check func(t *rapid.T, job string, outputs map[int]string, node *rapid.Generator[int])) {
 	var jobs int
 	rapid.Check(t, func(t *rapid.T) {
 		jobs++
-		job, given := "job-"+strconv.Itoa(jobs), rapid.MapOf(name, text).Draw(t, "given")
-		c.register(job, given)
-		var folders []string
-		var model []modelNode
-		for _, number := range rapid.SliceOfNDistinct(rapid.IntRange(0, 3), 1, 4, rapid.ID).Draw(t, "nodes") {
-			outfit := c.enterAs(number, agent.Entry{Hook: node.Hook{Job: job}, Process: os.Getpid(), Raylet: os.Getpid()})
-			folders, model = append(folders, filepath.Join(outfit.Folder, "out")), append(model, modelNode{maps.Clone(given), map[string]bool{}})
-		}
-		for step := range rapid.IntRange(0, 12).Draw(t, "steps") {
-			i, first := rapid.IntRange(0, len(model)-1).Draw(t, "node"), name.Draw(t, "name")
-			n, folder := model[i], folders[i]
-			_, has := n.texts[first]
-			switch action := rapid.SampledFrom([]string{"write", "write", "delete", "rename", "delete the folder", "wait"}).Draw(t, "action"); {
-			case action == "write":
-				n.texts[first], n.written[first] = text.Draw(t, "text"), true
-				write(t, folder, map[string]string{first: n.texts[first]})
-			case action == "delete" && has:
-				delete(n.texts, first)
-				require.NoError(t, os.Remove(filepath.Join(folder, first)))
-			case action == "rename" && has && first != "b":
-				n.texts["b"], n.written["b"] = n.texts[first], true
-				delete(n.texts, first)
-				require.NoError(t, os.Rename(filepath.Join(folder, first), filepath.Join(folder, "b")))
-			case action == "delete the folder":
-				maps.DeleteFunc(n.texts, func(name, _ string) bool { return strings.HasPrefix(name, "d/") })
-				require.NoError(t, os.RemoveAll(filepath.Join(folder, "d")))
-			case action == "wait" && !strings.HasPrefix(folder, c.nodes[0].Folder):
-				// What follows then changes what the head has already.
-				mark := fmt.Sprintf("mark %d;", step)
-				write(t, folder, map[string]string{"mark": mark})
-				c.awaitSent(job, mark)
-				require.NoError(t, os.Remove(filepath.Join(folder, "mark")))
+		job := "job-" + strconv.Itoa(jobs)
+		c.register(job, rapid.MapOf(rapid.SampledFrom([]string{"a", "d/a"}), rapid.Just("given")).Draw(t, "given"))
+		numbers, outputs := rapid.SliceOfNDistinct(rapid.IntRange(0, 3), 1, 4, rapid.ID).Draw(t, "nodes"), map[int]string{}
+		check(t, job, outputs, rapid.Map(rapid.SampledFrom(numbers), func(number int) int {
+			if outputs[number] == "" {
+				outfit := c.enterAs(number, agent.Entry{Hook: node.Hook{Job: job}, Process: os.Getpid(), Raylet: os.Getpid()})
+				outputs[number] = filepath.Join(outfit.Folder, "out")
 			}
-		}
-		want, conflicts := modelMerge(given, model, names)
-		output, got := c.seal(job)
-		if assert.Equal(t, len(conflicts) > 0, output.Conflict, output.Problem); len(conflicts) == 0 {
-			assert.Equal(t, want, got)
-			assert.Empty(t, output.Problem)
-		} else {
-			assert.True(t, slices.ContainsFunc(conflicts, func(name string) bool { return strings.Contains(output.Problem, strings.ToValidUTF8("out/"+name, "?")) }), output.Problem)
-		}
+			return number
+		}))
 		require.NoError(t, c.Release(t.Context(), job, node.Release{}))
 		c.awaitNothingOf(job)
 	})
+}
+
+func TestTasksThatFollowEachOtherSeeOneFolder(t *testing.T) {
+	c, top := newCluster(t, 3, func(config *agent.Config) { config.Tick = time.Millisecond }), t.TempDir()
+	eachJob(t, c, func(t *rapid.T, job string, outputs map[int]string, anyNode *rapid.Generator[int]) {
+		alone := filepath.Join(top, job)
+		if given, err := files.Scan(outputs[anyNode.Draw(t, "driver")]); err == nil {
+			require.NoError(t, files.Unpack(alone, files.From(given)))
+		}
+		for range rapid.IntRange(0, 8).Draw(t, "tasks") {
+			number := anyNode.Draw(t, "node")
+			require.Equal(t, stateOf(t, alone), stateOf(t, outputs[number]))
+			for range rapid.IntRange(1, 4).Draw(t, "operations") {
+				do := operation(t)
+				require.Equal(t, do(alone) == nil, do(outputs[number]) == nil)
+			}
+			c.sync(number, job)
+		}
+		output, got := c.seal(job)
+		assert.Empty(t, output.Problem)
+		if stateOf(t, alone) != nil {
+			assert.Equal(t, textsIn(t, alone), got)
+		}
+	})
+}
+
+func TestTasksThatRaceEndUpSeeingOneFolder(t *testing.T) {
+	c := newCluster(t, 3, func(config *agent.Config) { config.Tick = time.Millisecond })
+	eachJob(t, c, func(t *rapid.T, job string, outputs map[int]string, anyNode *rapid.Generator[int]) {
+		for range rapid.IntRange(1, 20).Draw(t, "operations") {
+			number := anyNode.Draw(t, "node")
+			if _ = operation(t)(outputs[number]); rapid.IntRange(0, 5).Draw(t, "ends") == 0 {
+				c.sync(number, job)
+			}
+		}
+		var states []map[string]string
+		// What the hub gives back to one node can be news for another.
+		for range 2 {
+			for number := range outputs {
+				c.sync(number, job)
+			}
+		}
+		for _, output := range outputs {
+			states = append(states, stateOf(t, output))
+			require.Equal(t, states[0], states[len(states)-1])
+		}
+	})
+}
+
+func TestWritesThatNothingHasOrdered(t *testing.T) {
+	const differs = `"out/x" differs between pod worker-1 and pod worker-2; give each task a file of its own`
+	for name, c := range map[string]struct{ first, second, want, problem string }{
+		"the same bytes":        {"echo a >x", "echo a >x", "map[given:given x:a\n]", ""},
+		"different bytes":       {"echo a >x", "echo b >x", "", differs},
+		"a file and a folder":   {"echo a >x", "mkdir x; touch x/y", "", differs},
+		"a folder and a file":   {"mkdir x; touch x/y", "echo a >x", "", differs},
+		"written, then deleted": {"echo a >given", "rm given", "map[given:a\n]", ""},
+		"deleted, then written": {"rm given", "echo a >given", "map[given:a\n]", ""},
+		"into a deleted folder": {"rm -r ../out", "echo a >x", "map[x:a\n]", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cluster := newCluster(t, 2, byTasksOnly)
+			cluster.register("job", map[string]string{"given": "given"})
+			folders := []string{cluster.enter(1, "job"), cluster.enter(2, "job")}
+			for i, script := range []string{c.first, c.second} {
+				command := exec.CommandContext(t.Context(), "sh", "-ec", script)
+				command.Dir = filepath.Join(folders[i], "out")
+				require.NoError(t, command.Run())
+			}
+			cluster.sync(1, "job")
+			cluster.sync(2, "job")
+			output, texts := cluster.seal("job")
+			if assert.Equal(t, c.problem, output.Problem); c.problem == "" {
+				assert.Equal(t, c.want, fmt.Sprint(texts))
+			}
+		})
+	}
+}
+
+func TestOpenFileTravelsWithItsOwnWritersTasksAndStaysThatWritersFile(t *testing.T) {
+	c := newCluster(t, 1, byTasksOnly)
+	c.register("job", map[string]string{"log": ""})
+	head, worker := c.enter(0, "job"), c.enter(1, "job")
+	log, err := os.OpenFile(filepath.Join(worker, "out/log"), os.O_WRONLY|os.O_APPEND, 0)
+	require.NoError(t, err)
+	_, _ = log.WriteString("one ")
+	c.sync(1, "job")
+	assert.Empty(t, textsIn(t, head)["out/log"], "another task has ended")
+	require.NoError(t, c.nodes[1].Sync("job", os.Getpid()))
+	assert.Equal(t, "one ", textsIn(t, head)["out/log"])
+
+	write(t, head, map[string]string{"out/log": "one two "})
+	c.sync(0, "job")
+	_, _ = log.WriteString("three")
+	require.NoError(t, log.Close())
+	c.sync(1, "job")
+	assert.Equal(t, "one two three", textsIn(t, head)["out/log"])
+}
+
+func TestProcessCanTellWithoutAskingThatAllNodesHaveItsFiles(t *testing.T) {
+	c := newCluster(t, 1, byTasksOnly)
+	c.register("job", nil)
+	c.enter(0, "job")
+	folder := c.enter(1, "job")
+	mustAsk := func() bool {
+		var polled []unix.PollFd
+		for _, descriptor := range c.nodes[1].Hooked("job", false) {
+			polled = append(polled, unix.PollFd{Fd: int32(descriptor), Events: unix.POLLIN})
+		}
+		// A signal may interrupt it.
+		ready, err := unix.Poll(polled, 0)
+		for err != nil {
+			ready, err = unix.Poll(polled, 0)
+		}
+		return ready > 0
+	}
+	for _, name := range []string{"out/a/b", "out/a/c"} {
+		c.sync(1, "job")
+		require.False(t, mustAsk())
+		write(t, folder, map[string]string{name: "x"})
+		require.True(t, mustAsk())
+	}
+}
+
+func TestWriterThatNoHookHoldsBackFailsOnlyAJobOnSeveralNodes(t *testing.T) {
+	for workers, problem := range []string{"", "use sharedStorage or files.byReference"} {
+		c := newCluster(t, workers)
+		c.register("job", nil)
+		outfit, err := c.nodes[0].Enter(t.Context(), agent.Entry{Hook: node.Hook{Job: "job"}, Process: os.Getpid(), Here: t.TempDir()})
+		require.NoError(t, err)
+		c.nodes[0].Hooked("job", false)
+		if write(t, outfit.Folder, map[string]string{"out": "x"}); workers > 0 {
+			c.enter(1, "job")
+		}
+		output, _ := c.seal("job")
+		assert.Equal(t, problem == "", output.Problem == "")
+		assert.Contains(t, output.Problem, problem)
+	}
+}
+
+func TestNothingIsCopiedOnASharedVolume(t *testing.T) {
+	volume := t.TempDir()
+	c := newCluster(t, 1, func(config *agent.Config) { config.Shared = volume })
+	c.register("job", map[string]string{"given": "input"})
+	folder := c.enter(0, "job")
+	require.Equal(t, folder, c.enter(1, "job"))
+	own := c.enterAs(1, agent.Entry{Hook: node.Hook{Job: "job"}, Process: os.Getpid(), Image: t.TempDir(), Downloaded: "gcs://_ray_pkg_1.zip"}).Folder
+	write(t, own, map[string]string{"out/task": "x"})
+	_, texts := c.seal("job")
+	assert.Equal(t, map[string]string{"given": "input", "task": "x"}, texts)
+	require.NoError(t, c.Release(t.Context(), "job", node.Release{}))
+	c.eventually(func(t *assert.CollectT) { assert.NoDirExists(t, filepath.Join(volume, "job")) })
+}
+
+func TestMissingOutputComesWithWhatIsThereInstead(t *testing.T) {
+	c := newCluster(t, 0)
+	c.register("job", nil)
+	write(t, c.enter(0, "job"), map[string]string{"output/model": "x"})
+	output, _ := c.seal("job")
+	assert.Equal(t, []string{"output"}, output.Beside)
 }
 
 func TestLostNodeIsDoubtedUnlessItHadNothingLeft(t *testing.T) {
@@ -196,6 +334,11 @@ func TestTransfersSurviveBrokenConnectionsAndDamage(t *testing.T) {
 	c.ray.Intercept(func(w http.ResponseWriter, request *http.Request, next http.Handler) {
 		tries, _ := seen.LoadOrStore(request.Method+request.URL.String(), new(atomic.Int64))
 		isPart := request.URL.Query().Has("offset")
+		if request.Method == http.MethodPut && strings.HasSuffix(request.URL.Path, "/changes") {
+			// Each try has a number of its own.
+			tries, _ = seen.LoadOrStore(request.URL.Path, new(atomic.Int64))
+			isPart = true
+		}
 		switch try := tries.(*atomic.Int64).Add(1); {
 		case try == 1 && request.Method != http.MethodGet:
 			// The request has had its effect, and its answer is lost.
@@ -229,7 +372,7 @@ func TestTransfersSurviveBrokenConnectionsAndDamage(t *testing.T) {
 	output, texts := c.seal("job")
 	assert.Empty(t, output.Problem)
 	assert.True(t, len(texts) == 1 && texts["back"] == string(data))
-	assert.GreaterOrEqual(t, harmed.Load(), int64(18))
+	assert.GreaterOrEqual(t, harmed.Load(), int64(13))
 }
 
 func TestFileThatIsWrittenAgainAndAgainTakesRoomOnce(t *testing.T) {
@@ -242,7 +385,7 @@ func TestFileThatIsWrittenAgainAndAgainTakesRoomOnce(t *testing.T) {
 	}
 	_, texts := c.seal("job")
 	assert.Equal(t, map[string]string{".": "checkpoint 4"}, texts)
-	assert.Len(t, textsIn(t, filepath.Join(c.nodes[0].Folder, "jobs/job/uploads")), 1)
+	assert.Len(t, textsIn(t, filepath.Join(c.nodes[0].Folder, "jobs/job")), 1)
 }
 
 func TestTaskWithAWorkingDirOfItsOwnHasInputsAndGivesOutputs(t *testing.T) {

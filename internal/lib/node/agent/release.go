@@ -36,6 +36,9 @@ func (h *head) releaseJob(id string, release node.Release) error {
 func (h *head) removeEnded() {
 	for ticks := slowestLook; pause(h.ctx, time.Duration(ticks)*h.Tick, h.wake); ticks = min(ticks+1, slowestLook) {
 		h.releaseOrphans()
+		if err := h.repay(h.ctx); err != nil {
+			h.Log.Warn("could not take back the CPUs that a job has borrowed", "error", err)
+		}
 		h.mu.Lock()
 		released := slices.DeleteFunc(slices.Collect(maps.Values(h.jobs)), func(j *headJob) bool {
 			if j.release != nil && time.Since(j.touched) < 2*h.Tick {
@@ -81,8 +84,14 @@ func (h *head) end(j *headJob, actors []rayjobs.Actor) {
 	maps.DeleteFunc(h.senders, func(_ string, sender *headJob) bool { return sender == j })
 	j.changed.fire()
 	h.mu.Unlock()
+	if hub := j.hub.Load(); hub != nil {
+		hub.Close()
+	}
 	if h.cache.release(j.id); phase > node.Kept {
-		h.work.Go(func() { h.removeJobFolder(j.id) })
+		h.work.Go(func() {
+			h.removeFolder(h.jobFolder(j.id))
+			h.removeFolder(h.workFolder(j.id, ""))
+		})
 	}
 }
 

@@ -79,9 +79,12 @@ func (h *head) routes() http.Handler {
 	handle("GET", "/jobs/{job}/nodes/{node}", giving(func(r *http.Request) (node.Phase, error) {
 		return h.awaitPhase(r.Context(), r.PathValue("job"), r.PathValue("node"), node.Phase(number(r, "known")))
 	}))
-	handle("PUT", "/jobs/{job}/nodes/{node}/changes", taking(func(r *http.Request, commit node.Commit) error {
-		return h.commitChanges(r.PathValue("job"), r.PathValue("node"), commit)
+	handle("PUT", "/jobs/{job}/nodes/{node}/changes", h.takeChanges)
+	handle("GET", "/jobs/{job}/nodes/{node}/changes", h.giveChanges)
+	handle("GET", "/jobs/{job}/copied", giving(func(r *http.Request) (bool, error) {
+		return h.awaitCopied(r.Context(), r.PathValue("job"), number(r, "sequence"))
 	}))
+	handle("POST", "/jobs/{job}/loans", taking(func(r *http.Request, loan node.Loan) error { return h.lend(r.Context(), r.PathValue("job"), loan) }))
 	handle("POST", "/jobs/{job}/seal", giving(func(r *http.Request) (node.Seal, error) { return h.seal(r.Context(), r.PathValue("job")) }))
 	handle("GET", "/jobs/{job}/outputs/{number}", func(w http.ResponseWriter, r *http.Request) error {
 		layout, err := h.output(r.PathValue("job"), r.PathValue("number"))

@@ -117,6 +117,7 @@ func configFromPod() Config {
 	config := Config{Folder: node.JobsFolder, Root: "/", Memory: proc.ContainerMemory, Pod: cmp.Or(os.Getenv("RAY_CLOUD_INSTANCE_ID"), hostname)}
 	config.Limit, _ = strconv.ParseInt(take(node.LimitVariable), 10, 64)
 	config.Evicts, config.Volumes = take(node.EvictsVariable) != "", filepath.SplitList(take(node.VolumesVariable))
+	config.Shared = take(node.SharedVariable)
 	head := os.Getenv("FQ_RAY_IP")
 	if port := take(node.DashboardVariable); port != "" {
 		head, config.Ray = "localhost", &rayjobs.Client{URL: "http://localhost:" + port, Token: os.Getenv("RAY_AUTH_TOKEN")}

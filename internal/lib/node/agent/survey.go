@@ -138,6 +138,9 @@ func (h *head) survey(ctx context.Context, r *round) (findings node.Findings, er
 	if err := h.clearRay(ctx, &order, r.survey.Autoscales, &findings); err != nil {
 		return findings, err
 	}
+	if err := h.repay(ctx); err != nil {
+		findings.Unclean = cmp.Or(findings.Unclean, "it still counts the CPUs that a job has borrowed: "+err.Error())
+	}
 	answers, err := h.askNodes(ctx, order)
 	for _, answer := range answers {
 		findings.Unclean = cmp.Or(findings.Unclean, answer.Unclean)

@@ -42,9 +42,6 @@ func (h *head) receivePart(w http.ResponseWriter, r *http.Request) error {
 		}
 		var u *upload
 		if err := h.withLive(id, func(j *headJob) error {
-			if j.phase == node.Sealed {
-				j.received += length
-			}
 			if u = j.uploads[name]; u == nil {
 				u = &upload{path: h.jobFolder(id, "uploads", name), whole: map[int64]bool{}}
 				j.uploads[name] = u

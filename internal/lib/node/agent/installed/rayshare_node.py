@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import hashlib
 import importlib
 import json
 import logging
 import os
 import shlex
+import sysconfig
 from typing import Any
 
 from ray._private.runtime_env.context import RuntimeEnvContext
@@ -24,6 +26,15 @@ DOWNLOADS = "working_dir", "py_modules"
 # A worker that dies before it registers holds one of its node's few places for starting processes until Ray's timeout,
 # and so holds up other jobs. This has a Python worker exit just after it has registered, before it takes a task.
 EXIT_ONCE_REGISTERED = "[[ $BASH_EXECUTION_STRING = *default_worker[.]py* ]] && echo export __RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR=sys.exit"
+
+
+def outlast_pythonpath() -> None:
+    """Has a job's Python find the node agent's modules even if the entrypoint sets PYTHONPATH anew. A volume is left alone."""
+    packages = sysconfig.get_path("purelib")
+    with contextlib.suppress(OSError):
+        if os.stat(packages).st_dev == os.stat("/").st_dev:
+            with open(os.path.join(packages, "rayshare.pth"), "w", encoding="utf-8") as file:
+                file.write(f"import os, sys; 'RAYSHARE_JOB_DIR' not in os.environ or {FOLDER!r} in sys.path or sys.path.append({FOLDER!r})\n")
 
 
 class Discreet(logging.Logger):
@@ -65,6 +76,7 @@ class Setup(RuntimeEnvPlugin):
     priority = 0
 
     def __init__(self) -> None:
+        outlast_pythonpath()
         self.places: dict[str, Place] = {}
         self.leases: dict[str, list[tuple[Place, RuntimeEnv]]] = {}
 

@@ -79,9 +79,9 @@ def spare_shared_actors(module: Any) -> None:
     @functools.wraps(create)
     def create_bare(self: Any, *args: Any, **options: Any) -> Any:
         if options.get("lifetime") == "detached" and options.get("namespace") and self.__ray_metadata__.modified_class.__module__.startswith(("ray.data.", "ray.train.", "ray.llm.")):
-            hook = sys.modules["ray"].get_runtime_context().runtime_env.get("rayshare")
-            if hook:
-                options["runtime_env"] = {**(options.get("runtime_env") or {}), "rayshare": {**hook, "shared": True}}
+            own = sys.modules["ray"].get_runtime_context().runtime_env
+            if "rayshare" in own:
+                options["runtime_env"] = type(own)(**{**(options.get("runtime_env") or {}), "rayshare": {**own["rayshare"], "shared": True}})
         return create(self, *args, **options)
 
     module.ActorClass._remote = create_bare

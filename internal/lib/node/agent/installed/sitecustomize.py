@@ -52,3 +52,5 @@ if sys.argv and sys.argv[0].endswith("/ray" + SETUP):
     start_worker(sys.argv[0], sys.argv[1:])
 if "RAYSHARE_JOB_DIR" in os.environ:
     __import__("rayshare_traces")
+    if "RAYSHARE_NODE_SYNC" in os.environ:
+        __import__("rayshare_sync")
