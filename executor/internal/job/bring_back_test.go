@@ -78,8 +78,10 @@ func TestOutputsEndAsIfTheJobHadRunHere(t *testing.T) {
 			shell(t, ".", "mkdir -p out/sub; echo old | tee out/a >out/sub/b")
 			ray, r := raytest.Start(t), &record.Record{NodeAgent: true}
 			r.Step.Files.Outputs, r.Step.Submitter.Mode = []string{"out/"}, spec.SubmitInline
+			r.Step.RuntimeEnv.PyModules = []string{"s3://bucket/lib.zip"}
 			sent, err := sendAll(t.Context(), r, submitter.Surroundings{Node: ray.NodeAgent(), Meter: &node.Meter{}})
 			require.NoError(t, err)
+			assert.Contains(t, string(r.Submission(sent.shipment).Job.RuntimeEnv), "s3://bucket/lib.zip")
 			outfit, err := ray.Head.Enter(t.Context(), agent.Entry{Hook: node.Hook{Job: r.ObjectName()}, Process: os.Getpid(), Here: t.TempDir()})
 			require.NoError(t, err)
 			shell(t, outfit.Folder, c.job)

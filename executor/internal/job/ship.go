@@ -136,7 +136,7 @@ func (c *cargo) sendData(ctx context.Context, r *record.Record, around submitter
 		if stop(); err != nil {
 			return err
 		}
-		c.shipment = cmp.Or(c.shipment, &record.Shipment{})
+		c.shipment = cmp.Or(c.shipment, &record.Shipment{WorkingDir: r.Step.RuntimeEnv.WorkingDir, PyModules: r.Step.RuntimeEnv.PyModules})
 		c.shipment.Inputs, c.seen[path] = append(c.shipment.Inputs, input), entries
 	}
 	return nil

@@ -3,10 +3,10 @@ package traceback
 
 import (
 	"fmt"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 var (
@@ -50,18 +50,22 @@ func Cause(log string) string {
 			cause = all[i]
 		}
 	}
-	text := strings.Join(strings.Fields(strings.ToValidUTF8(strings.ReplaceAll(cause.text, "\x00", ""), "?")), " ")
+	text := oneLine(cause.text)
 	if short := fmt.Sprintf("%.*s", maxLength, text); short != text {
 		text = short + "..."
 	}
 	for _, foreign := range []*regexp.Regexp{libraryFile, raysFile} {
 		for _, f := range slices.Backward(cause.frames) {
 			if !foreign.MatchString(f.file) {
-				return fmt.Sprintf("%s (%.100s, line %.9s)", text, strings.ToValidUTF8(path.Clean(ownFolder.ReplaceAllString(f.file, "")), "?"), f.line)
+				return fmt.Sprintf("%s (%.100s, line %.9s)", text, oneLine(ownFolder.ReplaceAllString(f.file, "")), f.line)
 			}
 		}
 	}
 	return text
+}
+
+func oneLine(text string) string {
+	return strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "?"), unicode.IsControl), " ")
 }
 
 func exceptionsIn(log string) (all []exception) {
