@@ -53,7 +53,7 @@ func isConfig(document *yaml.Node) bool {
 	if yamlnode.IsObject(document) {
 		return yamlnode.Text(document, "kind") == "ConfigMap" && yamlnode.Text(document, "metadata", "name") == "rayshare"
 	}
-	return yamlnode.HasAny(document, "defaults", "profiles", "limits", "standby") && !hasJob(document)
+	return yamlnode.HasAny(document, "defaults", "profiles", "limits", "standby", "sharedStorage") && !hasJob(document)
 }
 
 func parseConfig(document *yaml.Node) (executor.Config, error) {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -218,10 +219,9 @@ os.mkdir("models")`})
 func TestTasksOfAMatrixEachAddTheirFileAndARetryReplacesItsOwn(t *testing.T) {
 	s := parallel(t)
 	volume, _ := s.volume()
-	require.NoError(t, os.Chmod(volume, 0o777))
-	require.NoError(t, os.Mkdir(volume+"/scores", 0o777))
-	require.NoError(t, os.Chmod(volume+"/scores", 0o777))
-	require.NoError(t, os.WriteFile(volume+"/scores/0", []byte("earlier\n"), 0o644))
+	fill := exec.CommandContext(t.Context(), "sh", "-ec", "mkdir scores; echo earlier >scores/0; chmod -R a+rwX .")
+	fill.Dir = volume
+	s.finish(fill, 0)
 	run := s.pipelineRun(commonPool, `
 spec:
   pipelineSpec:
@@ -314,7 +314,7 @@ func TestMessageBeginsWithTheJobsOwnException(t *testing.T) {
 func TestSoakMessageHasTheExceptionOfALibrarysWorker(t *testing.T) {
 	for name, program := range map[string]string{
 		"Data":  "import ray.data; ray.data.range(4).map(score).materialize()",
-		"Tune":  `from ray import tune; tune.Tuner(score).fit().get_best_result("score", "max")`,
+		"Tune":  "from ray import tune; raise tune.Tuner(score).fit().errors[0]",
 		"Train": "from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer; DataParallelTrainer(score, train_loop_config={'a': 1}).fit()",
 	} {
 		t.Run(name, func(t *testing.T) {

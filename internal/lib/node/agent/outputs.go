@@ -125,10 +125,11 @@ func (a *Agent) Hooked(job string, driver bool) []int {
 // Sync returns once all nodes have what a process of a job has written.
 func (a *Agent) Sync(job string, process int) error {
 	j := a.knownJob(job)
-	if j == nil || j.open.Err() != nil {
+	open := func() bool { return j != nil && j.open.Err() == nil }
+	if !open() {
 		return nil
 	}
-	if _, err := j.share(j.open, replica.FinishedBy(proc.Process{ID: process})); err != nil && j.open.Err() == nil {
+	if _, err := j.share(j.open, replica.FinishedBy(proc.Process{ID: process})); err != nil && open() {
 		return node.Refuse(http.StatusConflict, "%v", err)
 	}
 	return nil

@@ -52,7 +52,7 @@ func operation(t *rapid.T) func(folder string) error {
 		case "link":
 			return os.Symlink("nowhere/"+text, filepath.Join(folder, "d", "link"))
 		case "chmod":
-			return os.Chmod(name, 0o710)
+			return os.Chmod(name, 0o710) //nolint:gosec // it may be a folder
 		}
 		return os.Rename(name, filepath.Join(folder, second))
 	}
@@ -197,7 +197,7 @@ func TestProcessCanTellWithoutAskingThatAllNodesHaveItsFiles(t *testing.T) {
 	mustAsk := func() bool {
 		var polled []unix.PollFd
 		for _, descriptor := range c.nodes[1].Hooked("job", false) {
-			polled = append(polled, unix.PollFd{Fd: int32(descriptor), Events: unix.POLLIN})
+			polled = append(polled, unix.PollFd{Fd: int32(descriptor), Events: unix.POLLIN}) //nolint:gosec // a descriptor
 		}
 		// A signal may interrupt it.
 		ready, err := unix.Poll(polled, 0)

@@ -121,11 +121,12 @@ func (h *head) list(id string, paths []string, pods map[string]string, doubt str
 		if err == nil && len(entries) > 0 {
 			layouts[i], err = files.NewLayout(entries)
 		}
-		if err != nil {
+		switch {
+		case err != nil:
 			return nil, nil, err
-		} else if len(entries) == 0 {
+		case len(entries) == 0:
 			outputs[i].Beside = beside(top, output)
-		} else {
+		default:
 			outputs[i].Size, outputs[i].Bytes, outputs[i].Files = layouts[i].Size(), files.TotalSize(entries), fileNames(entries)
 		}
 	}

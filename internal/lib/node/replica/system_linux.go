@@ -25,7 +25,7 @@ func removeWatch(events, id int) { _, _ = unix.InotifyRmWatch(events, uint32(id)
 func readEvents(events int, buffer []byte, note func(event)) {
 	for left, _ := unix.IoctlGetInt(events, unix.TIOCINQ); left > 0; {
 		n, err := unix.Read(events, buffer)
-		if left -= max(n, 0); err != nil && err != unix.EINTR { //nolint:errorlint // it is a bare errno
+		if left -= max(n, 0); err != nil && err != unix.EINTR {
 			return
 		}
 		for rest := buffer[:max(n, 0)]; len(rest) > 0; {
@@ -46,7 +46,7 @@ func surelyClosed(location string) bool {
 	if err != nil {
 		return false
 	}
-	defer unix.Close(file)                                               //nolint:errcheck // it was only opened
-	_, err = unix.FcntlInt(uintptr(file), unix.F_SETLEASE, unix.F_RDLCK) //nolint:gosec // a descriptor
+	defer unix.Close(file) //nolint:errcheck // it was only opened
+	_, err = unix.FcntlInt(uintptr(file), unix.F_SETLEASE, unix.F_RDLCK)
 	return err == nil
 }
