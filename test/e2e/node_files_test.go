@@ -300,7 +300,8 @@ func TestSoakWorkerIsKilledDuringATransfer(t *testing.T) {
 	assert.Equal(t, map[string]string{"size": fmt.Sprint(size)}, s.storedFiles(in, s.awaitEnd(in, wfv1.WorkflowSucceeded)[0], "out"))
 	s.awaitNoFolder(r.Cluster, r.Job)
 
-	out := s.submit(s.pool, oneStep(onNodes(`ray.get(on(0, sh, "head -c 1073741824 /dev/zero >out"))`, fmt.Sprintf("sh(%q)", l.wait("killed"))))+indent(4, plainOut))
+	// The task dies with its worker, and the job takes no notice.
+	out := s.submit(s.pool, oneStep(onNodes(`ray.wait([on(0, sh, "head -c 1073741824 /dev/zero >out")])`, fmt.Sprintf("sh(%q)", l.wait("killed"))))+indent(4, plainOut))
 	r = killWhen(out, headOf, "jobs/*/arriving-*/*")
 	l.open("killed")
 	assert.Contains(t, s.awaitEnd(out, wfv1.WorkflowError)[0].Message, "was lost while it may have had files that it had not sent")

@@ -11,10 +11,10 @@ import (
 
 var (
 	colour = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`)
-	// Ray puts this before each line from a worker.
-	workerPrefix = regexp.MustCompile(`^\([^\n]*?pid=\d+[^)]*\) `)
-	frameLine    = regexp.MustCompile(`^\s+File "([^"]+)", line (\d+)`)
-	errorLine    = regexp.MustCompile(`^[A-Za-z_][\w.<>]*(\([\w.]+\))?(:|$)`)
+	// Ray puts its origin before each line from a worker, and a count after one that it prints once for several.
+	workerMarks = regexp.MustCompile(`^\([^\n]*?pid=\d+[^)]*\) | \[repeated \d+x across cluster\].*$`)
+	frameLine   = regexp.MustCompile(`^\s+File "([^"]+)", line (\d+)`)
+	errorLine   = regexp.MustCompile(`^[A-Za-z_][\w.<>]*(\([\w.]+\))?(:|$)`)
 
 	raysFile    = regexp.MustCompile(`(-packages|^python)/ray/|/rayshare-node/`)
 	libraryFile = regexp.MustCompile(`-packages/|/lib(64)?/python3|^<frozen |\.(pyx|pxi)$|/rayshare-node/`)
@@ -71,7 +71,7 @@ func oneLine(text string) string {
 func exceptionsIn(log string) (all []exception) {
 	var frames []frame
 	for line := range strings.Lines(log) {
-		line = workerPrefix.ReplaceAllString(strings.TrimRight(line, "\r\n"), "")
+		line = workerMarks.ReplaceAllString(strings.TrimRight(line, "\r\n"), "")
 		if found := frameLine.FindStringSubmatch(line); found != nil {
 			frames = append(frames, frame{found[1], found[2]})
 		} else if strings.HasPrefix(line, "Traceback (most recent") {

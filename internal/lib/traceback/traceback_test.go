@@ -27,6 +27,7 @@ var cases = [][2]string{
 	{raised("\x1b[31mKeyError\x1b[0m: 'a'\r", own, inOther) + "a later line\n", "KeyError: 'a' (app/train.py, line 7)"},
 	{raised("OSError: handled", own) + raised("ValueError: no such path", own, inRay), "ValueError: no such path (app/train.py, line 7)"},
 	{raised("KeyError: 'a'", inRay, "/app/map.py") + raised("ray.exceptions.UserCodeException: UDF failed", inRay) + raised("ray.exceptions.RayTaskError(UserCodeException): x", own, inRay), "KeyError: 'a' (/app/map.py, line 7)"},
+	{raised("Stop\x1b[32m [repeated 2x across cluster] (Ray deduplicates logs by default.)\x1b[0m", own), "Stop (app/train.py, line 7)"},
 	{"(Trial pid=7, ip=10.0.0.1) " + strings.ReplaceAll(raised("Stop", own), "\n", "\n(Trial pid=7, ip=10.0.0.1) "), "Stop (app/train.py, line 7)"},
 	{raised("ray.exceptions.ActorDiedError: it died", own, inRay), "ray.exceptions.ActorDiedError: it died (app/train.py, line 7)"},
 	{raised("TypeError: x", inOther), "TypeError: x (" + inOther + ", line 7)"},
