@@ -37,9 +37,11 @@ func BenchmarkParquet(b *testing.B) {
 	s := benchScenario(b)
 	s.releasePool()
 	const cluster = "cluster: {" + libraries + "workers: [{name: cpu, replicas: 2, rayStartParams: {num-cpus: '1', object-store-memory: '1000000000'}}]}"
+	// Dataset.sum would start an actor, beside which Ray Data stalls on two CPUs.
 	const timed = `noise = lambda batch: {"noise": numpy.random.default_rng().integers(1 << 62, size=1 << 22)}
 ray.data.range(32, override_num_blocks=32).map_batches(noise).write_parquet(path, filesystem=store)
-assert ray.data.read_parquet(path, filesystem=store).map_batches(lambda batch: {"rows": [len(batch["noise"])]}, batch_size=None).sum("rows") == 1 << 27`
+counts = ray.data.read_parquet(path, filesystem=store).map_batches(lambda batch: {"rows": [len(batch["noise"])]}, batch_size=None)
+assert sum(count["rows"] for count in counts.take_all()) == 1 << 27`
 	const imports = "import numpy, pyarrow.fs, ray.data\nray.data.range(2).map(lambda row: row).materialize()\n"
 	var ours, against []float64
 	throughStore := s.timedPart(&against, imports+fmt.Sprintf(`path, store = "%s/%s", pyarrow.fs.S3FileSystem(endpoint_override="http://%s", access_key=%q, secret_key=%q)`,

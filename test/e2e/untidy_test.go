@@ -229,7 +229,8 @@ func TestSoakRunThatLeavesServeRetiresItsCluster(t *testing.T) {
 }
 
 func TestSoakRayDatasActorsNeverHaveARunsSecret(t *testing.T) {
-	s := parallel(t)
+	// Ray Data gives its actors a minute to start, which a busy lab can take.
+	s := alone(t)
 	s.releasePool()
 	token := "t" + rand.String(20)
 	s.secret("a", token)
