@@ -35,5 +35,5 @@ spec:
 	assert.JSONEq(t, `{"blob":"`+strings.Repeat("0", 1400)+`"}`, resultsOf(fits)["taken"])
 	s.awaitReason(tooLarge, "Failed")
 	assert.Contains(t, s.stepLogs(tooLarge), "Tekton has room for 2457")
-	assert.Len(t, tooLarge.Status.Steps[1].Results, 4, "the results that say where the job ran")
+	assert.Len(t, tooLarge.Status.Steps[1].Results, 5, "the four results that say where the job ran, and ray-error")
 }
