@@ -178,9 +178,12 @@ func (r RuntimeEnv) remoteCode(path *field.Path) []remoteCode {
 	return all
 }
 
-// checkAgainstKnownRay finds what Ray refuses up to knownRay.
-func (r RuntimeEnv) checkAgainstKnownRay(errs *Errors, path *field.Path) {
+// checkAgainstKnownRay finds what Ray refuses up to knownRay, except for URIs with laterSchemes.
+func (r RuntimeEnv) checkAgainstKnownRay(errs *Errors, path *field.Path, laterSchemes ...string) {
 	for _, code := range r.remoteCode(path) {
+		if slices.Contains(laterSchemes, code.scheme) {
+			continue
+		}
 		knownScheme := slices.Contains(remoteSchemes, code.scheme)
 		isArchive := slices.ContainsFunc(code.suffixes, func(suffix string) bool { return strings.HasSuffix(code.host+code.path, suffix) })
 		errs.AddIf(!knownScheme, code.field, "has a scheme that Ray %s cannot download; use one of %s", knownRay, strings.Join(remoteSchemes, ", "))

@@ -15,7 +15,8 @@ func (s Spec) Warnings(filesAtHand bool) field.ErrorList {
 		s.RuntimeEnv.lookUpFiles(&errs, path)
 	}
 	if !s.Cluster.hasKnownRay() {
-		s.RuntimeEnv.checkAgainstKnownRay(&errs, path)
+		// A later Ray takes local:// for a folder that every node has.
+		s.RuntimeEnv.checkAgainstKnownRay(&errs, path, "local")
 	}
 	_, setsOutputs := s.RuntimeEnv.EnvVars[OutputsVariable]
 	errs.AddIf(setsOutputs, path.Child("env_vars").Key(OutputsVariable), "replaces the path that rayshare reads, so the step will have no outputs; remove it")

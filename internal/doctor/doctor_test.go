@@ -258,7 +258,7 @@ var faults = map[string]fault{
 	"the caller may read nothing": {func(s *site) {
 		s.config = rest.CopyConfig(s.config)
 		s.config.Impersonate.UserName = "nobody"
-	}, slices.Repeat([]string{`^unknown .*"nobody" cannot`}, 13)},
+	}, slices.Repeat([]string{`^unknown .*"nobody" cannot`}, 14)},
 }
 
 const oldKueue = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: olds.kueue.x-k8s.io}, spec: {group: kueue.x-k8s.io,
