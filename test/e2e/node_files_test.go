@@ -230,7 +230,7 @@ func TestFullDiskIsAnErrorThatNamesItAndLeavesNothing(t *testing.T) {
 	assert.Empty(t, l.lines())
 	// The processes that got no folder must not hold up the next job's on that worker.
 	// The second job's input is still in the head's cache, and has to give way.
-	fails("could not send its files: there is no room for 30 MiB more: the disk of pod .*-head", plainOut,
+	fails("could not share the outputs of job .* with the other nodes: there is no room for 30 MiB more: the disk of pod .*-head", plainOut,
 		`fill = os.open("fill", os.O_WRONLY | os.O_CREAT)
 os.posix_fallocate(fill, 0, 60 * 2**20)
 while shutil.disk_usage(".").free < 30 * 2**20:

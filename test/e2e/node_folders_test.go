@@ -165,7 +165,7 @@ ray.kill(actor)`)))
 	s.eventually("the second step runs", func(c *assert.CollectT) { assert.NotEmpty(c, l.lines()) })
 	records := s.records(wf)
 	for _, node := range []victim{headOf(records[0].Cluster), workerOf(records[0].Cluster)} {
-		assert.Empty(t, s.shellOn(node, "grep -rls "+token[:8]+"["+token[8:9]+"]"+token[9:]+" /var/lib/rayshare /tmp; true"), "no disk has the Secret")
+		assert.Empty(t, s.shellOn(node, "grep -rls "+token[:8]+"["+token[8:9]+"]"+token[9:]+" /var/lib/rayshare /tmp 2>/dev/null; true"), "no disk has the Secret")
 		// No folder goes for having been quiet.
 		s.shellOn(node, "find /var/lib/rayshare/jobs/"+records[0].Job+" /var/lib/rayshare/jobs/"+records[1].Job+" -maxdepth 1 -type d -exec touch -t 200001010000 {} + 2>/dev/null; true")
 	}
@@ -234,10 +234,11 @@ cluster:
 	assert.Contains(t, log, "saw {('yes', 'here', True)}\n")
 }
 
-// With -s, Python leaves the node agent's shortcut out, and Ray's own script does the work.
+// With -s and -E, and without $RAYSHARE_JOB_DIR, Python leaves the node agent's shortcut out, and Ray's own script does the work.
 func TestShortcutStartsAProcessAsRayDoesWithoutImportingIt(t *testing.T) {
 	parallel(t).print(`python: |
   import json, os, ray, subprocess, sys
+  del os.environ["RAYSHARE_JOB_DIR"]
   context = {"command_prefix": ["rayshare_start=1 &&", "cd", "/usr", "&&"], "py_executable": sys.executable + " -S",
              "env_vars": {"A": "$HOME ${HOME} ${UNSET} $UNSET ${unset} 'q'", "B": "$A"}}
   show = "import os, sys; print(sys.argv, os.getcwd(), os.environ['A'], os.environ['B'])"

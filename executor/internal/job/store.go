@@ -147,7 +147,8 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 		}
 	}
 	switch {
-	case problem == "":
+	// What has ended a job can also be why it has no outputs.
+	case problem == "", verdict.Phase != api.Succeeded && verdict.Message != "" && strings.HasSuffix(problem, verdict.Message):
 	case verdict.Phase == api.Succeeded:
 		verdict.Phase, verdict.Message = phase, fmt.Sprintf("job %s succeeded, but %s", a.ObjectName(), problem)
 	default:

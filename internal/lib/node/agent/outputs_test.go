@@ -2,6 +2,7 @@ package agent_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -166,6 +167,25 @@ func TestWritesThatNothingHasOrdered(t *testing.T) {
 				assert.Equal(t, c.want, fmt.Sprint(texts))
 			}
 		})
+	}
+}
+
+func TestFileThatIsStillOpenWhenAnothersArrivesIsJudgedOnceItIsWhole(t *testing.T) {
+	for text, agrees := range map[string]bool{"same": true, "else": false} {
+		c := newCluster(t, 2, byTasksOnly)
+		c.register("job", map[string]string{"given": "given"})
+		first, second := c.enter(1, "job"), c.enter(2, "job")
+		open, err := os.Create(filepath.Join(second, "out/x"))
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(filepath.Join(first, "out/x"), []byte("same"), 0o644))
+		c.sync(1, "job")
+		_, err = open.WriteString(text)
+		require.NoError(t, errors.Join(err, open.Close()))
+		c.sync(2, "job")
+		output, texts := c.seal("job")
+		if assert.Equal(t, agrees, output.Problem == "", output.Problem); agrees {
+			assert.Equal(t, "same", texts["x"])
+		}
 	}
 }
 

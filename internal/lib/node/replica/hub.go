@@ -3,6 +3,7 @@ package replica
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"io"
 	"maps"
@@ -24,6 +25,8 @@ type Clash struct {
 	Name string
 	// Origin and Other have written different things, neither after the other. If Other is zero, Origin has disowned the file.
 	Origin, Other Origin
+	// displaced is the digest of Origin's file. Other may have been half way to the same bytes, and the clash ends if it gets there.
+	displaced string
 }
 
 // Hub is the folder that has the truth. Its log has only names: the bytes are read from the folder.
@@ -129,6 +132,7 @@ func (h *Hub) judge(a *applying, entry files.Entry, from Origin, base int64) err
 	}
 	exists, other := there.Mark != files.Deleted, h.last[entry.Name].by
 	blocker := h.blocker(entry, there, unseen)
+	earlier, clashed := h.clashes[entry.Name]
 	switch {
 	case entry.Mark == files.Unsent:
 		if _, logged := h.last[entry.Name]; !exists || !logged || other == from {
@@ -143,15 +147,21 @@ func (h *Hub) judge(a *applying, entry files.Entry, from Origin, base int64) err
 		if writer == from || writer == (Origin{}) {
 			writer = h.own
 		}
-		h.clashes[blocker] = Clash{blocker, writer, from}
+		h.clashes[blocker] = Clash{Name: blocker, Origin: writer, Other: from}
 		// Its writer stays the same, for the next entry that it blocks.
 		h.record(files.Entry{Name: entry.Name}, h.own)
 		h.record(files.Entry{Name: blocker}, writer)
 		return nil
 	case entry.Mark == files.Written && exists && unseen(entry.Name) && !strings.Contains(entry.Name, "__pycache__/"):
 		if same, _ := files.SameContents(there, entry); !same {
-			h.clashes[entry.Name] = Clash{entry.Name, other, from}
+			clash := Clash{Name: entry.Name, Origin: other, Other: from}
+			if !clashed {
+				clash.displaced = digest(there)
+			}
+			h.clashes[entry.Name] = clash
 		}
+	case earlier.displaced != "" && earlier.Other == from && earlier.displaced == digest(entry):
+		delete(h.clashes, entry.Name)
 	}
 	applied, err := a.apply(entry)
 	if !applied {
@@ -159,6 +169,18 @@ func (h *Hub) judge(a *applying, entry files.Entry, from Origin, base int64) err
 	}
 	h.record(entry, from)
 	return err
+}
+
+// digest is "" for all but a file that can be read.
+func digest(entry files.Entry) string {
+	sum := sha256.New()
+	if !entry.IsFile() || entry.Read(0, func(contents io.Reader) error {
+		_, err := io.Copy(sum, contents)
+		return err
+	}) != nil {
+		return ""
+	}
+	return string(sum.Sum(nil))
 }
 
 // blocker names a file where an entry needs a folder, or a folder where it is a file, if its sender has not known of that.
