@@ -177,7 +177,7 @@ func TestFileThatIsStillOpenWhenAnothersArrivesIsJudgedOnceItIsWhole(t *testing.
 		first, second := c.enter(1, "job"), c.enter(2, "job")
 		open, err := os.Create(filepath.Join(second, "out/x"))
 		require.NoError(t, err)
-		require.NoError(t, os.WriteFile(filepath.Join(first, "out/x"), []byte("same"), 0o644))
+		require.NoError(t, os.WriteFile(filepath.Join(first, "out/x"), []byte("same"), 0o600))
 		c.sync(1, "job")
 		_, err = open.WriteString(text)
 		require.NoError(t, errors.Join(err, open.Close()))
