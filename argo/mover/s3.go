@@ -67,7 +67,7 @@ func checkS3(ctx context.Context, driver *s3driver.ArtifactDriver, whole located
 	}
 	key := strings.Trim(whole.S3.Key, "/")
 	for object := range b.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: key, Recursive: true}) {
-		if object.Err != nil || strings.HasPrefix(object.Key+"/", key+"/") {
+		if object.Err != nil || atOrBelow(object.Key, key) {
 			return object.Err
 		}
 	}

@@ -111,9 +111,12 @@ func (s *Store) Check(ctx context.Context, output artifact.Artifact) error {
 		// This lists all that begins with the key.
 		names, err := driver.ListObjects(whole.Artifact)
 		key, _ := whole.GetKey()
-		if key = strings.Trim(key, "/"); err == nil && !slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name+"/", key+"/") }) {
+		if key = strings.Trim(key, "/"); err == nil && !slices.ContainsFunc(names, func(name string) bool { return atOrBelow(name, key) }) {
 			return artifact.ErrNotFound
 		}
 		return err
 	})
 }
+
+// atOrBelow reports whether an object is a key's own, or lies in its folder.
+func atOrBelow(name, key string) bool { return strings.HasPrefix(name+"/", key+"/") }

@@ -33,9 +33,11 @@ func (n Needs) Amounts() (amounts sharing.Amounts) {
 	return amounts
 }
 
+var builtInResources = []string{"cpu", "gpu", "memory"}
+
 // ownName takes Ray's CPU and GPU too.
 func ownName(name string) string {
-	if lower := strings.ToLower(name); slices.Contains([]string{"cpu", "gpu", "memory"}, lower) {
+	if lower := strings.ToLower(name); slices.Contains(builtInResources, lower) {
 		return lower
 	}
 	return name
@@ -114,7 +116,7 @@ func (s *Spec) ValidateNeeds() field.ErrorList {
 			errs.AddIf(amount.Sign() < 0, at, "must not be negative")
 		case math.IsInf(has, 1):
 			errs.AddIf(true, at, "cannot be counted, since a pod does not say how much it has; set resources.limits.%s for the head and each group of workers", name)
-		case has == 0 && !slices.Contains([]string{"cpu", "gpu", "memory"}, name):
+		case has == 0 && !slices.Contains(builtInResources, name):
 			errs.AddIf(true, at, "the cluster has none; offer it in rayStartParams.resources, or correct its name: %s",
 				strict.Suggest(name, append(slices.Collect(maps.Keys(capacity)), "gpu")))
 		default:
