@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
@@ -16,7 +15,8 @@ import (
 
 // exportOutputs writes to the workflow what Argo does for a pod as soon as it ends: the outputs that have a globalName,
 // and the artifacts for artifact GC. For a plugin node it does the first only at the end of a DAG, and the second never.
-func exportOutputs(ctx context.Context, c client.Client, cached *wfv1.Workflow, results map[string]*wfv1.NodeResult, stored map[string][]executor.Artifact) error {
+// It returns the nodes that must not end yet, since Argo has not taken their artifacts.
+func exportOutputs(ctx context.Context, c client.Client, cached *wfv1.Workflow, results map[string]*wfv1.NodeResult, stored map[string][]executor.Artifact) (early []string, err error) {
 	var globals wfv1.Outputs
 	collected := map[string]wfv1.Artifacts{}
 	for id, result := range results {
@@ -45,25 +45,32 @@ func exportOutputs(ctx context.Context, c client.Client, cached *wfv1.Workflow, 
 		}
 	}
 	if !globals.HasOutputs() && len(collected) == 0 {
-		return nil
+		return nil, nil
 	}
-	var uncollected []string
+	listings := map[string]artifacts.Listing{}
 	edit := func(collected map[string]wfv1.Artifacts) error {
+		clear(listings)
 		return editWorkflow(ctx, c, client.ObjectKeyFromObject(cached), func(wf *wfv1.Workflow) (bool, error) {
 			addGlobals(wf, globals)
-			uncollected = slices.DeleteFunc(slices.Collect(maps.Keys(collected)), func(id string) bool { return artifacts.ShowToCollector(wf, id, collected[id]) })
+			for id, found := range collected {
+				listings[id] = artifacts.ShowToCollector(wf, id, found)
+			}
 			return true, nil
 		})
 	}
-	err := edit(collected)
-	if errors.Is(err, errTooLarge) {
+	if err = edit(collected); errors.Is(err, errTooLarge) {
 		err = edit(nil)
-		uncollected = slices.Collect(maps.Keys(collected))
 	}
-	for _, id := range uncollected {
-		results[id].Message += fmt.Sprintf("\nArtifact GC will not delete its artifacts: node %s is offloaded, too large to list, or has an inline template.", id)
+	for id := range collected {
+		switch listings[id] {
+		case artifacts.Unlisted:
+			results[id].Message += fmt.Sprintf("\nArtifact GC will not delete its artifacts: node %s is offloaded, too large to list, or has an inline template.", id)
+		case artifacts.Written:
+			early = append(early, id)
+		case artifacts.Taken:
+		}
 	}
-	return err
+	return early, err
 }
 
 func addGlobals(wf *wfv1.Workflow, globals wfv1.Outputs) {

@@ -2,14 +2,18 @@ package argo
 
 import (
 	"testing"
+	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+	"github.com/argoproj/argo-workflows/v3/workflow/progress"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/internal/testenv"
+	"github.com/rayshare/rayshare/sharing"
 )
 
 func TestArtifactGCFindsANodesArtifactsOrItsMessageSaysNot(t *testing.T) {
@@ -20,7 +24,9 @@ func TestArtifactGCFindsANodesArtifactsOrItsMessageSaysNot(t *testing.T) {
 	outputs := &wfv1.Outputs{Artifacts: wfv1.Artifacts{{Name: "model", GlobalName: "best"}, {Name: "kept", ArtifactGC: &wfv1.ArtifactGC{Strategy: wfv1.ArtifactGCNever}}}}
 	results := map[string]*wfv1.NodeResult{"listed": {Outputs: outputs}, "offloaded": {Outputs: outputs}}
 	for range 2 {
-		require.NoError(t, exportOutputs(t.Context(), testenv.API, a.wf, results, nil))
+		early, err := exportOutputs(t.Context(), testenv.API, a.wf, results, nil)
+		require.NoError(t, err)
+		assert.Equal(t, []string{"listed"}, early)
 	}
 	require.NoError(t, testenv.API.Get(t.Context(), a.plugin.Workflow, a.wf))
 	children := a.wf.Status.Nodes["listed"].Children
@@ -30,6 +36,35 @@ func TestArtifactGCFindsANodesArtifactsOrItsMessageSaysNot(t *testing.T) {
 	assert.Equal(t, wfv1.Artifacts{{Name: "best"}}, a.wf.Status.Outputs.Artifacts)
 	assert.Empty(t, results["listed"].Message)
 	assert.Contains(t, results["offloaded"].Message, "Artifact GC will not delete")
+}
+
+func TestNodeEndsOnlyOnceArgoCanNoLongerDropItsArtifacts(t *testing.T) {
+	a := newAgent(t, map[string]wfv1.Template{"a": pluginTemplate(inlineStep)})
+	parent := wfv1.NodeStatus{ID: "a", Name: "train.a", TemplateName: "job", Type: wfv1.NodeTypePlugin}
+	a.editWorkflow(func(wf *wfv1.Workflow) {
+		wf.Spec.ArtifactGC = &wfv1.WorkflowLevelArtifactGC{ArtifactGC: wfv1.ArtifactGC{Strategy: wfv1.ArtifactGCOnWorkflowCompletion}}
+		wf.Status.Nodes = wfv1.Nodes{"a": parent}
+	})
+	model := wfv1.Artifact{Name: "model", ArtifactLocation: wfv1.ArtifactLocation{S3: &wfv1.S3Artifact{Key: "model.tgz"}}}
+	holder := holderOf(a.wf, "a")
+	nodes := map[sharing.Holder]*node{holder: {
+		step: executor.Step{Holder: holder}, listed: true, status: executor.Status{Phase: executor.Succeeded},
+		reused: &wfv1.NodeResult{Phase: wfv1.NodeSucceeded, Outputs: &wfv1.Outputs{Artifacts: wfv1.Artifacts{model}}},
+	}}
+	shown := a.wf.NodeID("train.a.artifactGC")
+	write := func() wfv1.NodePhase {
+		_, _, err := (&statusWriter{client: testenv.API}).write(t.Context(), a.wf, a.taskSet(), nodes, time.Now())
+		require.NoError(t, err)
+		require.NoError(t, testenv.API.Get(t.Context(), a.plugin.Workflow, a.wf))
+		require.Contains(t, a.wf.Status.Nodes, shown)
+		return a.taskSet().Status.Nodes["a"].Phase
+	}
+	assert.Equal(t, wfv1.NodeRunning, write())
+	assert.Equal(t, wfv1.NodeRunning, write())
+	a.editWorkflow(func(wf *wfv1.Workflow) { wf.Status.Nodes = wfv1.Nodes{"a": parent} })
+	assert.Equal(t, wfv1.NodeRunning, write(), "Argo has written its own copy of the nodes")
+	a.editWorkflow(progress.UpdateProgress)
+	assert.Equal(t, wfv1.NodeSucceeded, write())
 }
 
 func TestFanOutGetsOneEventForWhatItsTemplateSaysInVain(t *testing.T) {

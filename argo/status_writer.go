@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
@@ -81,8 +82,12 @@ func (w *statusWriter) write(ctx context.Context, wf *wfv1.Workflow, taskSet *wf
 	for _, n := range batch.reported {
 		stored[n.step.Holder.Step] = n.status.Outputs.Artifacts
 	}
-	if err := exportOutputs(ctx, w.client, wf, batch.results, stored); err != nil {
+	early, err := exportOutputs(ctx, w.client, wf, batch.results, stored)
+	if err != nil {
 		return nil, time.Time{}, err
+	}
+	if batch.putOff(early, taskSet, now); len(batch.results) == 0 {
+		return nil, batch.later, nil
 	}
 	// Argo copies a status onto its node even if that has ended, and an unknown node blocks all
 	// others. The resourceVersion makes sure that each entry is still as we saw it.
@@ -114,6 +119,23 @@ type batch struct {
 	ended  []string
 	urgent bool
 	later  time.Time
+}
+
+// putOff takes the verdicts of some nodes out of the batch. Argo writes a workflow in each pass only while a node has a status.
+func (b *batch) putOff(ids []string, taskSet *wfv1.WorkflowTaskSet, now time.Time) {
+	b.reported = slices.DeleteFunc(b.reported, func(n *node) bool {
+		id := n.step.Holder.Step
+		if n.muted || !slices.Contains(ids, id) {
+			return false
+		}
+		b.later = earliest(b.later, now.Add(progressInterval))
+		b.results[id] = &wfv1.NodeResult{Phase: wfv1.NodeRunning, Message: "listing its artifacts for artifact GC"}
+		if _, present := taskSet.Status.Nodes[id]; present {
+			delete(b.results, id)
+			b.ended = slices.DeleteFunc(b.ended, func(ended string) bool { return ended == id })
+		}
+		return true
+	})
 }
 
 func planBatch(taskSet *wfv1.WorkflowTaskSet, nodes map[sharing.Holder]*node, room room, now time.Time) batch {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -59,17 +60,41 @@ func ToCollect(wf *wfv1.Workflow, outputs wfv1.Artifacts, stored []executor.Arti
 	return collected, spared
 }
 
-// ShowToCollector lets Argo's artifact GC find the artifacts of a node, and reports whether the workflow lists that node.
+// Listing says how far a node's artifacts have come on their way to artifact GC.
+type Listing int
+
+const (
+	// Unlisted means that the workflow cannot list them.
+	Unlisted Listing = iota
+	// Written means that the workflow lists them, but Argo may yet drop them.
+	Written
+	// Taken means that Argo has written the workflow with them.
+	Taken
+)
+
+// takeTimeout bounds the wait for an Argo that does not show what it has taken.
+const takeTimeout = time.Minute
+
+// ShowToCollector lets Argo's artifact GC find the artifacts of a node. Call it until they are no longer Written.
 // The GC looks only at nodes of the type Pod, so this adds one below it. That is Skipped: Argo looks for no pod
 // then, and the branch keeps the phase of the step.
-func ShowToCollector(wf *wfv1.Workflow, nodeID string, collected wfv1.Artifacts) bool {
+//
+// After a write conflict, Argo caches its own nodes under the latest version, and its next write drops the new one.
+// It gives each node that it knows a progress, which shows that this can no longer happen.
+func ShowToCollector(wf *wfv1.Workflow, nodeID string, collected wfv1.Artifacts) Listing {
 	parent, found := wf.Status.Nodes[nodeID]
 	// A node whose template has no name would fail the collection of all others.
 	if !found || parent.TemplateName == "" && parent.TemplateRef == nil {
-		return false
+		return Unlisted
 	}
 	name, now := parent.Name+collectionSuffix, metav1.Now()
 	id := wf.NodeID(name)
+	if shown := wf.Status.Nodes[id]; slices.Contains(parent.Children, id) && slices.EqualFunc(shown.GetOutputs().GetArtifacts(), collected, sameObject) {
+		if shown.Progress == wfv1.ProgressUndefined && now.Sub(shown.StartedAt.Time) < takeTimeout {
+			return Written
+		}
+		return Taken
+	}
 	wf.Status.Nodes[id] = wfv1.NodeStatus{
 		ID: id, Name: name, DisplayName: parent.DisplayName + collectionSuffix, Type: wfv1.NodeTypePod, Phase: wfv1.NodeSkipped, BoundaryID: parent.BoundaryID,
 		TemplateName: parent.TemplateName, TemplateRef: parent.TemplateRef, TemplateScope: parent.TemplateScope, StartedAt: now, FinishedAt: now,
@@ -79,5 +104,11 @@ func ShowToCollector(wf *wfv1.Workflow, nodeID string, collected wfv1.Artifacts)
 		parent.Children = append(parent.Children, id)
 		wf.Status.Nodes[nodeID] = parent
 	}
-	return true
+	return Written
+}
+
+func sameObject(a, b wfv1.Artifact) bool {
+	keyA, _ := a.GetKey()
+	keyB, _ := b.GetKey()
+	return a.Name == b.Name && keyA == keyB && a.Deleted == b.Deleted
 }
