@@ -10,8 +10,10 @@ linters:
     - depguard
     - errchkjson
     - errorlint
+    - gocognit
     - gocritic
     - gosec
+    - lll
     - misspell
     - nilerr
     - noctx
@@ -23,111 +25,30 @@ linters:
     - usetesting
   settings:
     depguard:
-      # Imports point down the layers of docs/architecture.md. Each rule lists what of this module a layer may import.
+      # Go's own rule for internal folders, and its ban on cycles, keep the other layers of docs/dev/architecture.md apart.
       rules:
-        lib:
-          list-mode: lax
-          files: ["**/internal/lib/**", "!$test"]
-          deny: [{pkg: github.com/rayshare/rayshare, desc: it is in a higher layer}]
-          allow:
-            - github.com/rayshare/rayshare/internal/lib
-        sharing:
-          list-mode: lax
-          files: ["**/sharing/*.go", "!$test"]
-          deny: [{pkg: github.com/rayshare/rayshare, desc: it is in a higher layer}]
-          allow:
-            - github.com/rayshare/rayshare/internal/lib
-        spec:
-          list-mode: lax
-          files: ["**/executor/spec/*.go", "!$test"]
-          deny: [{pkg: github.com/rayshare/rayshare, desc: it is in a higher layer}]
-          allow:
-            - github.com/rayshare/rayshare/internal/lib
-            - github.com/rayshare/rayshare/sharing
-        vocabulary:
-          list-mode: lax
-          files: ["**/executor/api/*.go", "**/executor/config/*.go", "!$test"]
-          deny: [{pkg: github.com/rayshare/rayshare, desc: it is in a higher layer}]
-          allow:
-            - github.com/rayshare/rayshare/internal/lib
-            - github.com/rayshare/rayshare/sharing
-            - github.com/rayshare/rayshare/executor/spec
-        parts:
-          list-mode: lax
-          files: ["**/executor/internal/**", "!$test"]
-          deny: [{pkg: github.com/rayshare/rayshare, desc: it is in a higher layer}]
-          allow:
-            - github.com/rayshare/rayshare/internal/lib
-            - github.com/rayshare/rayshare/sharing
-            - github.com/rayshare/rayshare/executor/spec
-            - github.com/rayshare/rayshare/executor/api
-            - github.com/rayshare/rayshare/executor/internal
-        beside-the-executor:
-          list-mode: lax
-          files: ["**/executor/janitor/*.go", "**/executor/server/*.go", "**/executor/inspect/*.go", "**/executor/logs/*.go", "!$test"]
-          deny: [{pkg: github.com/rayshare/rayshare, desc: it is in a higher layer}]
-          allow:
-            - github.com/rayshare/rayshare/internal/lib
-            - github.com/rayshare/rayshare/sharing
-            - github.com/rayshare/rayshare/executor/spec
-            - github.com/rayshare/rayshare/executor/api
-            - github.com/rayshare/rayshare/executor/internal
-            - github.com/rayshare/rayshare/executor/config
-            - github.com/rayshare/rayshare/executor/inspect
-        executor:
-          list-mode: lax
-          files: ["**/executor/*.go", "!$test"]
-          deny: [{pkg: github.com/rayshare/rayshare, desc: it is in a higher layer}]
-          allow:
-            - github.com/rayshare/rayshare/internal/lib
-            - github.com/rayshare/rayshare/sharing
-            - github.com/rayshare/rayshare/executor/
-        registry:
-          list-mode: lax
-          files: ["**/internal/engines/*.go", "**/internal/engines/check/*.go", "!$test"]
-          deny: [{pkg: github.com/rayshare/rayshare, desc: it is in a higher layer}]
-          allow:
-            - github.com/rayshare/rayshare/internal/lib
-            - github.com/rayshare/rayshare/sharing
-            - github.com/rayshare/rayshare/executor
-            - github.com/rayshare/rayshare/internal/engines
-        argo:
-          list-mode: lax
-          files: ["**/argo/**", "!$test"]
-          deny: [{pkg: github.com/rayshare/rayshare, desc: it is in a higher layer}]
-          allow:
-            - github.com/rayshare/rayshare/internal/lib
-            - github.com/rayshare/rayshare/sharing
-            - github.com/rayshare/rayshare/executor
-            - github.com/rayshare/rayshare/internal/engines
-            - github.com/rayshare/rayshare/argo
+        clients:
+          files: ["${base-path}/internal/**", "${base-path}/sharing/**", "!$test"]
+          deny:
+            - {pkg: github.com/rayshare/rayshare/executor, desc: it is in a higher layer}
+        engines:
+          # convert rewrites Argo's own RayJob templates, and engines.go is where the engines are linked in.
+          files: ["${base-path}/executor/**", "${base-path}/cmd/rayshare/**", "!**/convert/**", "!**/cmd/rayshare/engines.go", "!$test"]
+          deny:
+            - {pkg: github.com/rayshare/rayshare/argo, desc: ask executor/engine/registry}
+            - {pkg: github.com/rayshare/rayshare/tekton, desc: ask executor/engine/registry}
+            - {pkg: github.com/argoproj, desc: ask executor/engine/registry}
+            - {pkg: github.com/tektoncd, desc: ask executor/engine/registry}
         mover:
-          list-mode: lax
           # The stores' SDKs would make the sidecar and the plain submitter larger.
           files: ["$all", "!**/argo/mover/*.go", "!**/cmd/rayshare-mover/*.go", "!$test"]
           deny:
             - {pkg: github.com/rayshare/rayshare/argo/mover, desc: only rayshare-mover has it}
             - {pkg: github.com/argoproj/argo-workflows/v3/workflow/artifacts, desc: only rayshare-mover has it}
-        tekton:
-          list-mode: lax
-          files: ["**/tekton/**", "!$test"]
-          deny: [{pkg: github.com/rayshare/rayshare, desc: it is in a higher layer}]
-          allow:
-            - github.com/rayshare/rayshare/internal/lib
-            - github.com/rayshare/rayshare/sharing
-            - github.com/rayshare/rayshare/executor
-            - github.com/rayshare/rayshare/internal/engines
-            - github.com/rayshare/rayshare/tekton
-        applications:
-          list-mode: lax
-          # convert rewrites Argo's own RayJob templates, and engines.go is where the engines are linked in.
-          files: ["**/cmd/rayshare/*.go", "**/internal/cli/*.go", "**/internal/controller/*.go", "**/internal/doctor/*.go", "**/internal/manifest/*.go",
-            "**/internal/telemetry/*.go", "**/internal/usage/*.go", "!**/cmd/rayshare/engines.go", "!$test"]
-          deny:
-            - {pkg: github.com/rayshare/rayshare/argo, desc: ask internal/engines}
-            - {pkg: github.com/rayshare/rayshare/tekton, desc: ask internal/engines}
-            - {pkg: github.com/argoproj, desc: ask internal/engines}
-            - {pkg: github.com/tektoncd, desc: ask internal/engines}
+    lll:
+      line-length: 140
+    gocognit:
+      min-complexity: 30
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -146,6 +67,8 @@ linters:
     rules:
       # No browser reads what the tests' servers send.
       - {path: '_test\.go$|/raytest/', linters: [gosec], text: G705}
+      # The YAML, Python and shell in a test's raw strings cannot be wrapped.
+      - {path: '_test\.go$', linters: [lll], source: '`|^[^\t]'}
 formatters:
   enable: [gofmt, goimports]
   settings:

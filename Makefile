@@ -27,8 +27,8 @@ go_test = $(if $(2),go test -vet=off $(1) $(2) $(ARGS),true)
 
 LAB := test/lab/lab
 TOOLS := test/lab/tools
-SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo test/lab/ray test/lab/head-turn test/lab/stores manifests/render internal/lib/node/agent/installed/bin/ray $(wildcard test/lab/*.sh)
-PYTHON := $(wildcard internal/lib/node/agent/installed/*.py)
+SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo test/lab/ray test/lab/head-turn test/lab/stores manifests/render internal/node/install/installed/bin/ray $(wildcard test/lab/*.sh)
+PYTHON := $(wildcard internal/node/install/installed/*.py)
 
 # With E2E_CONTEXT, the tests run against that kubeconfig context and leave the lab alone.
 ifdef E2E_CONTEXT
@@ -72,7 +72,7 @@ dist: ## Build the chart package, the plain YAML and the CLI's binaries, with ch
 	cd '$(DIST)' && sha256sum 'rayshare-$(VERSION)'[-.]* >SHA256SUMS
 
 generate: ## Write the JSON Schemas, the field reference and the plain YAML
-	go run ./internal/docgen
+	go run ./executor/internal/docgen
 	tools=$$($(TOOLS) helm) && PATH="$$tools:$$PATH" manifests/render manifests/plain
 
 # The mover is tested without the race detector, for which its cloud SDKs would take minutes to compile again.

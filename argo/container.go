@@ -17,8 +17,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/argo/variables"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -35,7 +37,7 @@ var ErrNoPod = errors.New("the step's namespace does not have the workflow's pod
 
 // Container is the container of a workflow's pod that this process runs in.
 type Container struct {
-	Run executor.Run
+	Run engine.Run
 
 	name   string
 	pod    *corev1.Pod
@@ -58,7 +60,7 @@ func IdentifyContainer(ctx context.Context, reader client.Reader, host client.Ob
 		}); err != nil {
 			return err
 		}
-		c.labels, err = omittedLabels(ctx, reader, c.wf)
+		c.labels, err = variables.OmittedLabels(ctx, reader, c.wf)
 		return err
 	})
 	if err != nil {
@@ -92,18 +94,19 @@ func podOf(ctx context.Context, reader client.Reader, host client.ObjectKey, nod
 }
 
 // Step returns a new step each time: a script may make any number of calls. Its job is stopped once the container has exited.
-func (c *Container) Step(name string, source executor.Source) executor.Step {
+func (c *Container) Step(name string, source spec.Source) engine.Step {
 	id := containerPrefix + strings.Join([]string{c.pod.Name, string(c.pod.UID), c.name, rand.String(10)}, "/")
 	if template := c.wf.Status.Nodes[c.pod.Annotations[nodeIDAnnotation]].TemplateName; template != "" {
 		name = template + "/" + name
 	}
-	return executor.Step{
-		Holder: holderOf(c.wf, id), Name: name, Source: source, RunLabels: c.labels, Container: &executor.Container{Pod: c.pod.Name, Name: c.name},
+	return engine.Step{
+		Holder: holderOf(c.wf, id), Name: name, Source: source, RunLabels: c.labels,
+		Foreground: &engine.Foreground{Container: &engine.Container{Pod: c.pod.Name, Name: c.name}},
 	}
 }
 
 // Engine returns Argo as a container sees it. It leaves the plugin's steps to the plugin, and so needs no permission to look at them.
-func (*Container) Engine() executor.Engine { return containerEngine{} }
+func (*Container) Engine() engine.Engine { return containerEngine{} }
 
 type containerEngine struct{ Engine }
 
@@ -124,8 +127,9 @@ func containerLives(ctx context.Context, reader client.Reader, namespace, call s
 	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: parts[1]}, &pod); err != nil {
 		return false, client.IgnoreNotFound(err)
 	}
-	exited := slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), func(container corev1.ContainerStatus) bool {
-		return container.Name == parts[3] && container.State.Terminated != nil
-	})
+	exited := slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses),
+		func(container corev1.ContainerStatus) bool {
+			return container.Name == parts[3] && container.State.Terminated != nil
+		})
 	return string(pod.UID) == parts[2] && !exited && pod.Status.Phase != corev1.PodFailed && pod.Status.Phase != corev1.PodSucceeded, nil
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
+
+	"github.com/rayshare/rayshare/argo/workflows"
 )
 
 const deletedMessage = "the workflow was deleted"
@@ -28,7 +30,7 @@ func newCutOff(wf *wfv1.Workflow, now time.Time) cutOff {
 		}
 	}
 	if c.overdue || wf.Spec.Shutdown.Enabled() {
-		if err := unpack(wf); err != nil {
+		if err := workflows.Unpack(wf); err != nil {
 			slog.Warn("could not read the workflow's nodes", "run", wf.Name, "error", err)
 		}
 	}
@@ -54,7 +56,7 @@ func (c cutOff) verdictOn(n *node) (cancel string, muted bool) {
 		return "", false
 	}
 	status, known := c.wf.Status.Nodes[n.step.Holder.Step]
-	switch handler, argoKnows := inExitHandler(status, c.wf.Status.Nodes); {
+	switch handler, argoKnows := workflows.InExitHandler(status, c.wf.Status.Nodes); {
 	case handler:
 		return "", shutdown.Enabled() && !argoKnows
 	case known && shutdown.Enabled():

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/argo/workflows"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -23,33 +23,20 @@ import (
 // workflow, writes it back, and gives up on a conflict. It is no round number, which a script might sleep for.
 const quietPeriod = 8 * time.Second
 
-var (
-	// A change of the progress is what tells the controller that a container has exited.
-	workflowState = kube.Projection{Kind: wfv1.WorkflowSchemaGroupVersionKind, Fields: kube.Fields{
-		"spec": {"shutdown": nil}, "status": {"phase": nil, "startedAt": nil, "finishedAt": nil, "progress": nil},
-	}}
-	workflowNodes = kube.Projection{Kind: wfv1.WorkflowSchemaGroupVersionKind, Fields: kube.Fields{
-		"status": {"nodes": {"*": {"displayName": nil, "phase": nil}}, "compressedNodes": nil},
-	}}
-	taskSetEntries = kube.Projection{Kind: wfv1.SchemeGroupVersion.WithKind(workflow.WorkflowTaskSetKind), Fields: kube.Fields{
-		"spec": {"tasks": {"*": {}}},
-	}}
-)
-
 // Engine is Argo Workflows as the janitor sees it.
 type Engine struct{}
 
-var _ executor.Engine = Engine{}
+var _ engine.Engine = Engine{}
 
-// Name implements executor.Engine.
+// Name implements engine.Engine.
 func (Engine) Name() string { return "argo" }
 
-// Alive implements executor.Engine. A node is alive while it is in its workflow's WorkflowTaskSet;
+// Alive implements engine.Engine. A node is alive while it is in its workflow's WorkflowTaskSet;
 // the workflow's own list of nodes may be compressed, or in a database.
 func (Engine) Alive(ctx context.Context, reader client.Reader, namespace string, holder sharing.Holder) (bool, error) {
 	key := client.ObjectKey{Namespace: namespace, Name: holder.Name}
 	var wf wfv1.Workflow
-	if err := workflowState.Get(ctx, reader, key, &wf); err != nil {
+	if err := workflows.State.Get(ctx, reader, key, &wf); err != nil {
 		return false, client.IgnoreNotFound(err)
 	}
 	if wf.DeletionTimestamp != nil || wf.Status.Phase.Completed() || holderOf(&wf, holder.Step) != holder {
@@ -61,7 +48,7 @@ func (Engine) Alive(ctx context.Context, reader client.Reader, namespace string,
 	if strings.HasPrefix(holder.Step, containerPrefix) {
 		return containerLives(ctx, reader, namespace, holder.Step)
 	}
-	taskSet := taskSetEntries.New()
+	taskSet := workflows.TaskSetEntries.New()
 	if err := reader.Get(ctx, key, taskSet); apierrors.IsNotFound(err) {
 		// Somebody deleted it, and Argo creates it again.
 		return true, nil
@@ -73,10 +60,11 @@ func (Engine) Alive(ctx context.Context, reader client.Reader, namespace string,
 	return listed, err
 }
 
-// Kinds implements executor.Engine.
-func (Engine) Kinds() []executor.RunKind {
-	return []executor.RunKind{{
-		Run: workflowState.New(), Steps: taskSetEntries.New(), Finished: finished, Trim: trim, QuietPeriod: quietPeriod, Unblock: unblockStopped,
+// Kinds implements engine.Engine.
+func (Engine) Kinds() []engine.RunKind {
+	return []engine.RunKind{{
+		Run: workflows.State.New(), Steps: workflows.TaskSetEntries.New(), Finished: finished, Trim: trim, QuietPeriod: quietPeriod,
+		Unblock: workflows.UnblockStopped,
 	}}
 }
 
@@ -88,39 +76,30 @@ func holderOf(wf *wfv1.Workflow, nodeID string) sharing.Holder {
 	}
 }
 
-func runOf(wf *wfv1.Workflow) executor.Run {
-	return executor.Run{APIVersion: workflow.APIVersion, Kind: workflow.WorkflowKind, Namespace: wf.Namespace, Name: wf.Name, UID: wf.UID}
+func runOf(wf *wfv1.Workflow) engine.Run {
+	return engine.Run{APIVersion: workflow.APIVersion, Kind: workflow.WorkflowKind, Namespace: wf.Namespace, Name: wf.Name, UID: wf.UID}
 }
 
 func finished(object client.Object) time.Time {
 	var wf wfv1.Workflow
-	if workflowState.Decode(object, &wf) != nil || !wf.Status.Phase.Completed() {
+	if workflows.State.Decode(object, &wf) != nil || !wf.Status.Phase.Completed() {
 		return time.Time{}
 	}
 	return cmp.Or(wf.Status.FinishedAt.Time, wf.CreationTimestamp.Time)
 }
 
 func trim(object client.Object) {
-	if object.GetObjectKind().GroupVersionKind() == taskSetEntries.Kind {
-		taskSetEntries.Trim(object)
+	if object.GetObjectKind().GroupVersionKind() == workflows.TaskSetEntries.Kind {
+		workflows.TaskSetEntries.Trim(object)
 	} else {
-		workflowState.Trim(object)
+		workflows.State.Trim(object)
 	}
-}
-
-// readNodes returns a workflow that has no more than its nodes' display names and phases.
-func readNodes(ctx context.Context, reader client.Reader, key client.ObjectKey) (*wfv1.Workflow, error) {
-	wf := &wfv1.Workflow{}
-	if err := workflowNodes.Get(ctx, reader, key, wf); err != nil {
-		return wf, err
-	}
-	return wf, unpack(wf)
 }
 
 // NodeNames returns what Argo's UI calls a workflow's nodes, by their IDs, as far as the workflow says.
 func NodeNames(ctx context.Context, reader client.Reader, key client.ObjectKey) map[string]string {
 	names := map[string]string{}
-	if wf, err := readNodes(ctx, reader, key); err == nil {
+	if wf, err := workflows.ReadNodes(ctx, reader, key); err == nil {
 		for id, node := range wf.Status.Nodes {
 			names[id] = node.DisplayName
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rayshare/rayshare/argo/workflows"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 
@@ -19,7 +20,8 @@ func TestOnlyTheHooksThatAStopStrandsAreEnded(t *testing.T) {
 		t.Run(fmt.Sprint("compressed=", compressed), func(t *testing.T) {
 			a := newAgent(t, map[string]wfv1.Template{"running": pluginTemplate(inlineStep), "finished": pluginTemplate(inlineStep)})
 			taskSet, outputs := a.taskSet(), &wfv1.Outputs{Result: new("{}")}
-			taskSet.Status.Nodes = map[string]wfv1.NodeResult{"running": {Phase: wfv1.NodeRunning}, "finished": {Phase: wfv1.NodeSucceeded, Outputs: outputs}}
+			taskSet.Status.Nodes = map[string]wfv1.NodeResult{"running": {Phase: wfv1.NodeRunning},
+				"finished": {Phase: wfv1.NodeSucceeded, Outputs: outputs}}
 			require.NoError(t, testenv.API.Status().Update(t.Context(), taskSet))
 			stored := wfv1.MustUnmarshalWorkflow(`
 spec:
@@ -45,12 +47,12 @@ status:
 				wf.Spec, wf.Status.Nodes, wf.Status.StoredTemplates = stored.Spec, stored.Status.Nodes, stored.Status.StoredTemplates
 				require.NoError(t, packer.CompressWorkflowIfNeeded(wf))
 			})
-			again, err := unblockStopped(t.Context(), testenv.API, a.wf)
+			again, err := workflows.UnblockStopped(t.Context(), testenv.API, a.wf)
 			require.NoError(t, err)
 			require.Zero(t, again, "a workflow that goes on is left alone")
 
 			a.editWorkflow(func(wf *wfv1.Workflow) { wf.Spec.Shutdown = wfv1.ShutdownStrategyStop })
-			again, err = unblockStopped(t.Context(), testenv.API, a.wf)
+			again, err = workflows.UnblockStopped(t.Context(), testenv.API, a.wf)
 			require.NoError(t, err)
 			assert.Positive(t, again)
 
@@ -74,7 +76,7 @@ func TestHandlerThatArgoHasFailedForAStopGetsOneMoreAttempt(t *testing.T) {
 	handler, first, second := a.wf.NodeID("train.onExit"), a.wf.NodeID("train.onExit(0)"), a.wf.NodeID("train.onExit(1)")
 	after := func(change func(*wfv1.Workflow)) *wfv1.Workflow {
 		a.editWorkflow(change)
-		_, err := unblockStopped(t.Context(), testenv.API, a.wf)
+		_, err := workflows.UnblockStopped(t.Context(), testenv.API, a.wf)
 		require.NoError(t, err)
 		var wf wfv1.Workflow
 		require.NoError(t, testenv.API.Get(t.Context(), a.plugin.Workflow, &wf))
@@ -83,7 +85,7 @@ func TestHandlerThatArgoHasFailedForAStopGetsOneMoreAttempt(t *testing.T) {
 	fail := func(ago time.Duration) func(*wfv1.Workflow) {
 		return func(wf *wfv1.Workflow) {
 			for id, node := range wf.Status.Nodes {
-				node.Phase, node.Message = wfv1.NodeFailed, stoppedMessage
+				node.Phase, node.Message = wfv1.NodeFailed, "Stopped with strategy 'Stop'"
 				wf.Status.Nodes[id] = node
 			}
 			wf.Labels = map[string]string{"workflows.argoproj.io/completed": "true"}

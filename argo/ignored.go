@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/yamlnode"
+	"github.com/rayshare/rayshare/internal/strict/yamlnode"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -47,10 +47,12 @@ func IgnoredFields(template *yaml.Node) (warnings []string) {
 	ignore := func(path, instead string) {
 		warnings = append(warnings, path+": does not apply to a Ray step; "+instead)
 	}
-	movesArtifacts := len(yamlnode.Items(yamlnode.Get(template, "inputs", "artifacts")))+len(yamlnode.Items(yamlnode.Get(template, "outputs", "artifacts"))) > 0
+	movesArtifacts := len(yamlnode.Items(yamlnode.Get(template, "inputs", "artifacts")))+len(yamlnode.Items(yamlnode.Get(template,
+		"outputs", "artifacts"))) > 0
 	for _, field := range ignoredFields {
 		value := yamlnode.Get(template, strings.Split(field[0], ".")...)
-		if value != nil && (len(value.Content) > 0 || value.Value != "" && value.ShortTag() != "!!null") && (field[0] != "serviceAccountName" || !movesArtifacts) {
+		if value != nil && (len(value.Content) > 0 || value.Value != "" && value.ShortTag() != "!!null") &&
+			(field[0] != "serviceAccountName" || !movesArtifacts) {
 			ignore(field[0], field[1])
 		}
 	}
@@ -63,7 +65,8 @@ func IgnoredFields(template *yaml.Node) (warnings []string) {
 	}
 	for _, parameter := range yamlnode.Items(yamlnode.Get(template, "outputs", "parameters")) {
 		if yamlnode.HasAny(yamlnode.Get(parameter, "valueFrom"), "jsonPath", "jqFilter") {
-			ignore(fmt.Sprintf("outputs.parameters[%s].valueFrom", yamlnode.Text(parameter, "name")), "give a path in the job's folder, or {supplied: {}} for a key of $RAYSHARE_OUTPUTS")
+			ignore(fmt.Sprintf("outputs.parameters[%s].valueFrom", yamlnode.Text(parameter, "name")),
+				"give a path in the job's folder, or {supplied: {}} for a key of $RAYSHARE_OUTPUTS")
 		}
 	}
 	return warnings
@@ -92,9 +95,10 @@ func (w warner) warn(ctx context.Context, wf *wfv1.Workflow, template *wfv1.Temp
 	w.warned[message] = true
 	now := metav1.Now()
 	if err := w.client.Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Namespace: wf.Namespace, GenerateName: wf.Name + "-"},
-		InvolvedObject: corev1.ObjectReference{APIVersion: workflow.APIVersion, Kind: workflow.WorkflowKind, Namespace: wf.Namespace, Name: wf.Name, UID: wf.UID},
-		Type:           corev1.EventTypeWarning, Reason: "FieldIgnored", Message: message,
+		ObjectMeta: metav1.ObjectMeta{Namespace: wf.Namespace, GenerateName: wf.Name + "-"},
+		InvolvedObject: corev1.ObjectReference{APIVersion: workflow.APIVersion, Kind: workflow.WorkflowKind, Namespace: wf.Namespace,
+			Name: wf.Name, UID: wf.UID},
+		Type: corev1.EventTypeWarning, Reason: "FieldIgnored", Message: message,
 		Source: corev1.EventSource{Component: "rayshare"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}); err != nil {
 		slog.Warn("could not create an Event", "run", wf.Name, "message", message, "error", err)

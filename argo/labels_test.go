@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/rayshare/rayshare/argo/variables"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 
@@ -36,10 +37,11 @@ status:
         number: {expression: "1 + 1"}
         broken: {expression: "jsonpath('{', '$')"}
 `)
-	labels, err := omittedLabels(t.Context(), testenv.API, wf)
+	labels, err := variables.OmittedLabels(t.Context(), testenv.API, wf)
 	require.NoError(t, err)
 	assert.Equal(t, map[string]string{
-		"plain": "text", "filled": "vision.ml.nightly", "dated": "2026-none", "inline": "VISION", "computed": "vision", "derived": "vision.ml.nightly-by-argo",
+		"plain": "text", "filled": "vision.ml.nightly", "dated": "2026-none", "inline": "VISION", "computed": "vision",
+		"derived": "vision.ml.nightly-by-argo",
 	}, labels)
 	assert.Len(t, wf.Labels, 1, "the cache's workflow is not changed")
 }

@@ -11,7 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -21,7 +21,8 @@ func TestArtifactGCFindsANodesArtifactsOrItsMessageSaysNot(t *testing.T) {
 	a.wf.Spec.ArtifactGC = &wfv1.WorkflowLevelArtifactGC{ArtifactGC: wfv1.ArtifactGC{Strategy: wfv1.ArtifactGCOnWorkflowDeletion}}
 	a.wf.Status.Nodes = wfv1.Nodes{"listed": {ID: "listed", Name: "train.a", TemplateName: "job", Type: wfv1.NodeTypePlugin}}
 	require.NoError(t, testenv.API.Update(t.Context(), a.wf))
-	outputs := &wfv1.Outputs{Artifacts: wfv1.Artifacts{{Name: "model", GlobalName: "best"}, {Name: "kept", ArtifactGC: &wfv1.ArtifactGC{Strategy: wfv1.ArtifactGCNever}}}}
+	outputs := &wfv1.Outputs{Artifacts: wfv1.Artifacts{{Name: "model", GlobalName: "best"},
+		{Name: "kept", ArtifactGC: &wfv1.ArtifactGC{Strategy: wfv1.ArtifactGCNever}}}}
 	results := map[string]*wfv1.NodeResult{"listed": {Outputs: outputs}, "offloaded": {Outputs: outputs}}
 	for range 2 {
 		early, err := exportOutputs(t.Context(), testenv.API, a.wf, results, nil)
@@ -48,7 +49,7 @@ func TestNodeEndsOnlyOnceArgoCanNoLongerDropItsArtifacts(t *testing.T) {
 	model := wfv1.Artifact{Name: "model", ArtifactLocation: wfv1.ArtifactLocation{S3: &wfv1.S3Artifact{Key: "model.tgz"}}}
 	holder := holderOf(a.wf, "a")
 	nodes := map[sharing.Holder]*node{holder: {
-		step: executor.Step{Holder: holder}, listed: true, status: executor.Status{Phase: executor.Succeeded},
+		step: engine.Step{Holder: holder}, listed: true, status: engine.Status{Phase: engine.Succeeded},
 		reused: &wfv1.NodeResult{Phase: wfv1.NodeSucceeded, Outputs: &wfv1.Outputs{Artifacts: wfv1.Artifacts{model}}},
 	}}
 	shown := a.wf.NodeID("train.a.artifactGC")
@@ -79,5 +80,6 @@ func TestFanOutGetsOneEventForWhatItsTemplateSaysInVain(t *testing.T) {
 	require.NoError(t, testenv.API.List(t.Context(), &events, client.InNamespace(a.wf.Namespace)))
 	require.Len(t, events.Items, 1)
 	assert.Equal(t, a.wf.UID, events.Items[0].InvolvedObject.UID)
-	assert.Regexp(t, "^template job: volumes: does not apply to a Ray step; use cluster.volumes.*archiveLogs: .*no artifact repository", events.Items[0].Message)
+	assert.Regexp(t, "^template job: volumes: does not apply to a Ray step; use cluster.volumes.*archiveLogs: .*no artifact repository",
+		events.Items[0].Message)
 }

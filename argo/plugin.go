@@ -19,8 +19,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/server"
+	"github.com/rayshare/rayshare/internal/kube"
 )
 
 const (
@@ -39,14 +40,14 @@ type Plugin struct {
 	Workflow types.NamespacedName
 	Config   *rest.Config
 	// Options are those of the steps' executor. The scheme of its Client must have Argo's types.
-	Options executor.Options
+	Options engine.Options
 
 	permitted atomic.Bool
 }
 
 // Execute answers a template.execute call. It reports only what the plugin could not report
 // through the WorkflowTaskSet: that it may not use it.
-func (p *Plugin) Execute(ctx context.Context, _ executor.Call) (executor.Reply, error) {
+func (p *Plugin) Execute(ctx context.Context, _ server.Call) (engine.Reply, error) {
 	if !p.permitted.Load() {
 		ctx, cancel := context.WithTimeout(ctx, maxRetry)
 		defer cancel()
@@ -57,12 +58,13 @@ func (p *Plugin) Execute(ctx context.Context, _ executor.Call) (executor.Reply, 
 			p.Options.Client.Status().Patch(ctx, taskSet, client.RawPatch(types.MergePatchType, []byte("{}")), client.DryRunAll),
 		)
 		if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
-			message := fmt.Sprintf("the rayshare plugin lacks a permission; install rayshare's chart for namespace %s: %v", p.Workflow.Namespace, err)
-			return executor.Reply{Node: &executor.Node{Phase: executor.Error, Message: message}}, nil
+			message := fmt.Sprintf("the rayshare plugin lacks a permission; install rayshare's chart for namespace %s: %v",
+				p.Workflow.Namespace, err)
+			return engine.Reply{Node: &engine.Node{Phase: engine.Error, Message: message}}, nil
 		}
 		p.permitted.Store(err == nil)
 	}
-	return executor.Reply{Node: &executor.Node{}}, nil
+	return engine.Reply{Node: &engine.Node{}}, nil
 }
 
 // Run drives the workflow's steps until ctx ends. It does not wait for a call: the agent does not

@@ -15,10 +15,11 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/kube"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/server"
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/ray"
+	"github.com/rayshare/rayshare/internal/ray/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -48,7 +49,7 @@ func newAgent(t *testing.T, tasks map[string]wfv1.Template) *agent {
 	require.NoError(t, testenv.API.Create(t.Context(), a.wf))
 	require.NoError(t, testenv.API.Create(t.Context(), &wfv1.WorkflowTaskSet{ObjectMeta: meta, Spec: wfv1.WorkflowTaskSetSpec{Tasks: tasks}}))
 	a.plugin = &Plugin{
-		Workflow: client.ObjectKeyFromObject(a.wf), Config: testenv.API.Config, Options: executor.Options{Client: testenv.API, Route: a.ray.Route},
+		Workflow: client.ObjectKeyFromObject(a.wf), Config: testenv.API.Config, Options: engine.Options{Client: testenv.API, Route: a.ray.Route},
 	}
 	return a
 }
@@ -113,7 +114,8 @@ func (a *agent) editWorkflow(change func(*wfv1.Workflow)) {
 }
 
 func (a *agent) removeEntry(node string) {
-	require.NoError(a, testenv.API.Patch(a.Context(), a.taskSet(), client.RawPatch(types.MergePatchType, []byte(`{"spec": {"tasks": {"`+node+`": null}}}`))))
+	require.NoError(a, testenv.API.Patch(a.Context(), a.taskSet(),
+		client.RawPatch(types.MergePatchType, []byte(`{"spec": {"tasks": {"`+node+`": null}}}`))))
 }
 
 func TestPluginDrivesItsOwnEntriesAndWakesArgo(t *testing.T) {
@@ -145,7 +147,7 @@ func TestEntryThatArgoRemovesIsStoppedAndLeavesNoStatus(t *testing.T) {
 	a.run("a")
 	a.removeEntry("a")
 	a.eventually(func(c *assert.CollectT) {
-		assert.Equal(c, rayjobs.Stopped, a.ray.Status(a.job("a")))
+		assert.Equal(c, ray.Stopped, a.ray.Status(a.job("a")))
 		assert.Empty(c, a.taskSet().Status.Nodes)
 	})
 }
@@ -166,13 +168,13 @@ func TestStopSparesExitHandlersAndLetsArgoDecideUnknownNodes(t *testing.T) {
 	a.await("main", wfv1.NodeFailed, "Stopped with strategy 'Stop'")
 	a.await("offloaded", "", "")
 	a.await("exit", wfv1.NodeRunning, "is running")
-	assert.Equal(t, []rayjobs.Status{rayjobs.Stopped, rayjobs.Running, rayjobs.Running},
-		[]rayjobs.Status{a.ray.Status(a.job("main")), a.ray.Status(a.job("exit")), a.ray.Status(a.job("offloaded"))})
+	assert.Equal(t, []ray.Status{ray.Stopped, ray.Running, ray.Running},
+		[]ray.Status{a.ray.Status(a.job("main")), a.ray.Status(a.job("exit")), a.ray.Status(a.job("offloaded"))})
 }
 
 func TestDeletedWorkflowSubmitsNothing(t *testing.T) {
 	a := newAgent(t, map[string]wfv1.Template{"a": pluginTemplate(inlineStep)})
-	a.editWorkflow(func(wf *wfv1.Workflow) { wf.Finalizers = []string{executor.Finalizer} })
+	a.editWorkflow(func(wf *wfv1.Workflow) { wf.Finalizers = []string{engine.Finalizer} })
 	require.NoError(t, testenv.API.Delete(t.Context(), a.wf))
 	a.start()
 	a.await("a", wfv1.NodeFailed, "deleted")
@@ -181,17 +183,17 @@ func TestDeletedWorkflowSubmitsNothing(t *testing.T) {
 
 func TestCallIsClaimedUnlessThePluginCannotReport(t *testing.T) {
 	a := newAgent(t, nil)
-	reply, err := a.plugin.Execute(t.Context(), executor.Call{})
+	reply, err := a.plugin.Execute(t.Context(), server.Call{})
 	require.NoError(t, err)
-	assert.Equal(t, executor.Reply{Node: &executor.Node{}}, reply)
+	assert.Equal(t, engine.Reply{Node: &engine.Node{}}, reply)
 
 	config := rest.CopyConfig(testenv.API.Config)
 	config.Impersonate.UserName = "nobody"
 	powerless, err := kube.Connect(config, wfv1.AddToScheme)
 	require.NoError(t, err)
-	reply, err = (&Plugin{Workflow: a.plugin.Workflow, Options: executor.Options{Client: powerless}}).Execute(t.Context(), executor.Call{})
+	reply, err = (&Plugin{Workflow: a.plugin.Workflow, Options: engine.Options{Client: powerless}}).Execute(t.Context(), server.Call{})
 	require.NoError(t, err)
-	assert.Equal(t, executor.Error, reply.Node.Phase)
+	assert.Equal(t, engine.Error, reply.Node.Phase)
 	assert.Contains(t, reply.Node.Message, `cannot patch resource "workflowtasksets/status"`)
 }
 

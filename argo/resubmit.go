@@ -6,6 +6,8 @@ import (
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/argo/workflows"
 )
 
 const resubmittedFromLabel = "workflows.argoproj.io/resubmitted-from-workflow"
@@ -24,7 +26,7 @@ func (r *resubmission) resultOf(ctx context.Context, wf *wfv1.Workflow, nodeID s
 	if name == "" {
 		return nil, nil
 	}
-	if err := unpack(wf); err != nil {
+	if err := workflows.Unpack(wf); err != nil {
 		return nil, err
 	}
 	node := wf.Status.Nodes[nodeID]
@@ -33,7 +35,7 @@ func (r *resubmission) resultOf(ctx context.Context, wf *wfv1.Workflow, nodeID s
 	}
 	// A step that failed has outputs too, and may have the exit code 0.
 	if r.original == nil {
-		original, err := readNodes(ctx, r.client, client.ObjectKey{Namespace: wf.Namespace, Name: name})
+		original, err := workflows.ReadNodes(ctx, r.client, client.ObjectKey{Namespace: wf.Namespace, Name: name})
 		if client.IgnoreNotFound(err) != nil {
 			return nil, err
 		}
@@ -42,5 +44,6 @@ func (r *resubmission) resultOf(ctx context.Context, wf *wfv1.Workflow, nodeID s
 	if !r.original.Status.Nodes[r.original.NodeID(name+strings.TrimPrefix(node.Name, wf.Name))].Succeeded() {
 		return nil, nil
 	}
-	return &wfv1.NodeResult{Phase: wfv1.NodeSucceeded, Message: "not run again: the job succeeded in workflow " + name, Outputs: node.Outputs}, nil
+	return &wfv1.NodeResult{Phase: wfv1.NodeSucceeded, Message: "not run again: the job succeeded in workflow " + name,
+		Outputs: node.Outputs}, nil
 }

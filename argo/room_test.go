@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -24,7 +24,7 @@ func TestStatusFitsBesideTheEntries(t *testing.T) {
 			for i := range nodeCount {
 				id := fmt.Sprint("train-", i)
 				tasks[id] = pluginTemplate(`{"rayshare": {"python": "` + strings.Repeat("x", tc.entryBytes) + `"}}`)
-				nodes[sharing.Holder{Step: id}] = &node{listed: true, status: executor.Status{Phase: executor.Pending, Message: message}}
+				nodes[sharing.Holder{Step: id}] = &node{listed: true, status: engine.Status{Phase: engine.Pending, Message: message}}
 			}
 			a, writer, now := newAgent(t, tasks), statusWriter{client: testenv.API}, time.Now()
 			_, _, err := writer.write(t.Context(), a.wf, a.taskSet(), nodes, now)
@@ -32,7 +32,7 @@ func TestStatusFitsBesideTheEntries(t *testing.T) {
 			assert.Len(t, a.taskSet().Status.Nodes["train-0"].Message, tc.messageBytes)
 
 			for _, n := range nodes {
-				n.status.Phase = executor.Failed
+				n.status.Phase = engine.Failed
 			}
 			ended, _, err := writer.write(t.Context(), a.wf, a.taskSet(), nodes, now.Add(maxInterval))
 			require.NoError(t, err)

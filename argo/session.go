@@ -17,7 +17,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/argo/artifacts"
+	"github.com/rayshare/rayshare/argo/variables"
+	"github.com/rayshare/rayshare/argo/workflows"
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/internal/artifact"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -25,8 +29,8 @@ import (
 type session struct {
 	*Plugin
 	cached client.Reader
-	// driver and uid are set by the first step, so that workflows without one cost next to nothing.
-	driver *executor.Driver
+	// runner and uid are set by the first step, so that workflows without one cost next to nothing.
+	runner *executor.Runner
 	uid    types.UID
 	nodes  map[sharing.Holder]*node
 	writer statusWriter
@@ -43,34 +47,35 @@ type session struct {
 
 // node is one of our entries in the WorkflowTaskSet.
 type node struct {
-	step    executor.Step
+	step    engine.Step
 	outputs []wfv1.Parameter
 	// reused is the result of a node that needs no job, because it succeeded before the workflow was resubmitted.
 	reused *wfv1.NodeResult
 	seen   time.Time
-	status executor.Status
+	status engine.Status
 	// listed is false once Argo has taken the entry out.
 	listed bool
 	// muted is set while a status that is not final could bring a node that Argo has ended back to life.
 	muted bool
 	// written is the phase last written, and missingSince when that status was first found removed.
-	written      executor.Phase
+	written      engine.Phase
 	missingSince time.Time
 }
 
 func newSession(p *Plugin, cached client.Reader) *session {
 	return &session{
 		Plugin: p, cached: cached, nodes: map[sharing.Holder]*node{},
-		writer: statusWriter{client: p.Options.Client}, waker: waker{client: p.Options.Client}, resubmission: resubmission{client: p.Options.Client},
-		warner: warner{client: p.Options.Client, warned: map[string]bool{}},
+		writer: statusWriter{client: p.Options.Client}, waker: waker{client: p.Options.Client},
+		resubmission: resubmission{client: p.Options.Client},
+		warner:       warner{client: p.Options.Client, warned: map[string]bool{}},
 	}
 }
 
 func (s *session) stepsChanged() <-chan struct{} {
-	if s.driver == nil {
+	if s.runner == nil {
 		return nil
 	}
-	return s.driver.Changed()
+	return s.runner.Changed()
 }
 
 // errUnconfirmed means that the cache gives a reason to cancel a step. A cancellation is for good, and
@@ -94,7 +99,7 @@ func (s *session) syncFrom(lifetime context.Context, reader client.Reader, live 
 	if err := reader.Get(ctx, s.Workflow, taskSet); client.IgnoreNotFound(err) != nil {
 		return time.Time{}, err
 	}
-	if s.driver == nil && !hasSteps(taskSet) {
+	if s.runner == nil && !hasSteps(taskSet) {
 		return time.Time{}, nil
 	}
 	wf := &wfv1.Workflow{}
@@ -107,7 +112,7 @@ func (s *session) syncFrom(lifetime context.Context, reader client.Reader, live 
 	if wf.Status.StartedAt.IsZero() {
 		return time.Time{}, nil
 	}
-	if err := s.startDriver(lifetime, wf); err != nil {
+	if err := s.startRunner(lifetime, wf); err != nil {
 		return time.Time{}, err
 	}
 	now := time.Now()
@@ -124,7 +129,7 @@ func (s *session) syncFrom(lifetime context.Context, reader client.Reader, live 
 	}
 	for _, n := range s.nodes {
 		if n.reused == nil {
-			n.status = s.driver.Drive(n.step)
+			n.status = s.runner.Run(n.step)
 		}
 	}
 	if wf.Status.Phase.Completed() || taskSet.UID == "" {
@@ -139,12 +144,12 @@ func (s *session) syncFrom(lifetime context.Context, reader client.Reader, live 
 	return earliest(limits.next, rewrite, s.waker.wake(ctx, wf, taskSet, now)), nil
 }
 
-func (s *session) startDriver(lifetime context.Context, wf *wfv1.Workflow) (err error) {
-	if s.driver == nil {
+func (s *session) startRunner(lifetime context.Context, wf *wfv1.Workflow) (err error) {
+	if s.runner == nil {
 		s.uid = wf.UID
 		options := s.Options
 		options.Engine = Engine{}
-		s.driver, err = executor.StartDriver(lifetime, s.Config, runOf(wf), options)
+		s.runner, err = executor.StartRunner(lifetime, s.Config, runOf(wf), options)
 	}
 	return err
 }
@@ -174,7 +179,7 @@ func (s *session) adopt(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Wo
 		return nil
 	}
 	if s.omitted == nil {
-		if s.omitted, err = omittedLabels(ctx, s.Options.Client, wf); err != nil {
+		if s.omitted, err = variables.OmittedLabels(ctx, s.Options.Client, wf); err != nil {
 			return err
 		}
 	}
@@ -197,7 +202,7 @@ func (s *session) adopt(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Wo
 		if n.reused, err = s.resubmission.resultOf(ctx, wf, id); err != nil {
 			return err
 		} else if n.reused != nil {
-			n.status.Phase = executor.Succeeded
+			n.status.Phase = engine.Succeeded
 		}
 		s.nodes[holder] = n
 		s.waker.sawProgress()
@@ -206,19 +211,20 @@ func (s *session) adopt(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Wo
 }
 
 // artifactsOf returns a node's artifacts, and warns of what its template says in vain.
-func (s *session) artifactsOf(ctx context.Context, wf *wfv1.Workflow, id string, template *wfv1.Template, stored func() (map[string]artifacts.Stored, error)) (*executor.Artifacts, error) {
+func (s *session) artifactsOf(ctx context.Context, wf *wfv1.Workflow, id string, template *wfv1.Template,
+	stored func() (map[string]artifacts.Stored, error)) (*artifact.Set, error) {
 	var unread error
 	n := artifacts.Node{Workflow: wf, ID: id, Template: template, FillIn: func(text string, more map[string]string) (string, error) {
 		if s.variables == nil {
-			if s.variables, unread = variablesOf(ctx, s.Options.Client, wf); unread != nil {
+			if s.variables, unread = variables.Of(ctx, s.Options.Client, wf); unread != nil {
 				return "", unread
 			}
 		}
-		variables := maps.Clone(s.variables)
+		known := maps.Clone(s.variables)
 		for name, value := range more {
-			variables[name] = value
+			known[name] = value
 		}
-		return fillIn(text, variables)
+		return variables.FillIn(text, known)
 	}}
 	if n.Moves() {
 		all, err := stored()
@@ -251,9 +257,9 @@ func (s *session) storedLocations(ctx context.Context) (entries map[string]artif
 		return cmp.Or(err, json.Unmarshal(text, into))
 	}
 	if s.repository == nil {
-		err = read(workflowState.New(), &s.repository, "status", "artifactRepositoryRef", "artifactRepository")
+		err = read(workflows.State.New(), &s.repository, "status", "artifactRepositoryRef", "artifactRepository")
 	}
-	err = cmp.Or(err, read(taskSetEntries.New(), &entries, "spec", "tasks"))
+	err = cmp.Or(err, read(workflows.TaskSetEntries.New(), &entries, "spec", "tasks"))
 	return entries, err
 }
 
@@ -267,7 +273,7 @@ func (s *session) abandon(live bool) error {
 			return errUnconfirmed
 		}
 		n.step.Cancel = deletedMessage
-		s.driver.Drive(n.step)
+		s.runner.Run(n.step)
 	}
 	return nil
 }
@@ -276,7 +282,7 @@ func (s *session) forgetFinished(taskSet *wfv1.WorkflowTaskSet) {
 	for holder, n := range s.nodes {
 		if _, hasStatus := taskSet.Status.Nodes[holder.Step]; !n.listed && !hasStatus && n.status.Phase.Final() {
 			delete(s.nodes, holder)
-			s.driver.Forget(holder)
+			s.runner.Forget(holder)
 		}
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -96,8 +96,10 @@ func TestAttemptsOfAnExitHandlerAreNotCancelled(t *testing.T) {
 }
 
 func TestMemoizedResubmitRunsOnlyWhatDidNotSucceed(t *testing.T) {
-	a := newAgent(t, map[string]wfv1.Template{"done": pluginTemplate(inlineStep), "failed": pluginTemplate(inlineStep), "fresh": pluginTemplate(inlineStep)})
-	outputs := &wfv1.Outputs{Result: new(`{"accuracy":0.9}`), ExitCode: new("0"), Parameters: []wfv1.Parameter{{Name: "accuracy", Value: wfv1.AnyStringPtr("0.9")}}}
+	a := newAgent(t, map[string]wfv1.Template{"done": pluginTemplate(inlineStep), "failed": pluginTemplate(inlineStep),
+		"fresh": pluginTemplate(inlineStep)})
+	outputs := &wfv1.Outputs{Result: new(`{"accuracy":0.9}`), ExitCode: new("0"),
+		Parameters: []wfv1.Parameter{{Name: "accuracy", Value: wfv1.AnyStringPtr("0.9")}}}
 	earlier := &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: a.wf.Namespace, Name: "first"}}
 	earlier.Status.Nodes = wfv1.Nodes{
 		earlier.NodeID("first.done"):   {Phase: wfv1.NodeSucceeded, Outputs: outputs},
@@ -118,14 +120,15 @@ func TestMemoizedResubmitRunsOnlyWhatDidNotSucceed(t *testing.T) {
 	assert.Equal(t, outputs, a.await("done", wfv1.NodeSucceeded, "workflow first").Outputs)
 	a.run("failed", "fresh")
 	assert.Len(t, a.ray.Accepted(), 2)
-	assert.Equal(t, rayjobs.Running, a.ray.Status(a.job("failed")))
+	assert.Equal(t, ray.Running, a.ray.Status(a.job("failed")))
 }
 
 func TestPostponedWorkflowSharesByItsComputedLabel(t *testing.T) {
 	a := newAgent(t, map[string]wfv1.Template{"a": pluginTemplate(inlineStep)})
 	require.NoError(t, testenv.API.Create(t.Context(), &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: a.wf.Namespace, Name: "settings", Labels: map[string]string{"workflows.argoproj.io/configmap-type": "Parameter"}},
-		Data:       map[string]string{"team": "Vision"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: a.wf.Namespace, Name: "settings",
+			Labels: map[string]string{"workflows.argoproj.io/configmap-type": "Parameter"}},
+		Data: map[string]string{"team": "Vision"},
 	}))
 	a.editWorkflow(func(wf *wfv1.Workflow) {
 		wf.Spec = wfv1.MustUnmarshalWorkflow(`

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/artifact"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -55,7 +55,8 @@ type statusPatch struct {
 
 // write sends one batch. It returns the IDs of the nodes that the batch ended, and when to call it
 // again for what it has put off.
-func (w *statusWriter) write(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.WorkflowTaskSet, nodes map[sharing.Holder]*node, now time.Time) ([]string, time.Time, error) {
+func (w *statusWriter) write(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.WorkflowTaskSet, nodes map[sharing.Holder]*node,
+	now time.Time) ([]string, time.Time, error) {
 	if taskSet.ResourceVersion == w.replaced {
 		return nil, time.Time{}, nil
 	}
@@ -78,7 +79,7 @@ func (w *statusWriter) write(ctx context.Context, wf *wfv1.Workflow, taskSet *wf
 		return nil, earliest(batch.later, due), nil
 	}
 	// These come first, so that the steps after a node find them.
-	stored := map[string][]executor.Artifact{}
+	stored := map[string][]artifact.Artifact{}
 	for _, n := range batch.reported {
 		stored[n.step.Holder.Step] = n.status.Outputs.Artifacts
 	}

@@ -2,7 +2,6 @@ package argo
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"regexp"
@@ -15,8 +14,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/argo/artifacts"
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/argo/workflows"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -24,27 +23,17 @@ import (
 // Parameter matches what Argo replaces in a template before its step runs.
 var Parameter = regexp.MustCompile(`\{\{.*?\}\}`)
 
-// stepText returns what a template has under plugin.rayshare, and whether it has that.
-func stepText(template *wfv1.Template) (json.RawMessage, bool) {
-	var plugins map[string]json.RawMessage
-	if template.Plugin == nil || json.Unmarshal(template.Plugin.Value, &plugins) != nil {
-		return nil, false
-	}
-	text, ours := plugins[executor.PluginKey]
-	return text, ours
-}
-
 func hasSteps(taskSet *wfv1.WorkflowTaskSet) bool {
 	for id := range taskSet.Spec.Tasks {
-		if _, ours := stepText(new(taskSet.Spec.Tasks[id])); ours {
+		if _, ours := workflows.StepText(new(taskSet.Spec.Tasks[id])); ours {
 			return true
 		}
 	}
 	return false
 }
 
-func stepOf(wf *wfv1.Workflow, holder sharing.Holder, template *wfv1.Template) (executor.Step, bool) {
-	text, ours := stepText(template)
+func stepOf(wf *wfv1.Workflow, holder sharing.Holder, template *wfv1.Template) (engine.Step, bool) {
+	text, ours := workflows.StepText(template)
 	var required []string
 	for _, parameter := range template.Outputs.Parameters {
 		if fallbackOf(parameter) == nil {
@@ -55,11 +44,11 @@ func stepOf(wf *wfv1.Workflow, holder sharing.Holder, template *wfv1.Template) (
 	// The submitter is part of a cluster that Kueue has admitted.
 	moverLabels := maps.Clone(pods.Labels)
 	maps.DeleteFunc(moverLabels, func(key, _ string) bool { return strings.HasPrefix(key, "kueue.x-k8s.io/") })
-	return executor.Step{
+	return engine.Step{
 		MoverMetadata:   spec.ClusterMetadata{Labels: moverLabels, Annotations: pods.Annotations},
 		RequiredOutputs: required,
 		Holder:          holder, Name: cmp.Or(template.Name, holder.Step), RunLabels: wf.Labels,
-		Source: executor.Source{Text: text, FromEngine: true}, Timeout: timeoutOf(template),
+		Source: spec.Source{Text: text, FromEngine: true}, Timeout: timeoutOf(template),
 		// "argo logs" and Argo's UI find pods by this label. Argo's controller looks only at pods
 		// that also have workflows.argoproj.io/completed, so it leaves the submitter alone.
 		SubmitterLabels: map[string]string{workflowLabel: wf.Name},
@@ -80,7 +69,7 @@ func timeoutOf(template *wfv1.Template) time.Duration {
 }
 
 // resultOf translates a status, and fills the output parameters that the template declares.
-func resultOf(status executor.Status, declared []wfv1.Parameter) *wfv1.NodeResult {
+func resultOf(status engine.Status, declared []wfv1.Parameter) *wfv1.NodeResult {
 	if !status.Phase.Final() {
 		return &wfv1.NodeResult{Phase: wfv1.NodePhase(status.Phase), Message: status.Message}
 	}
@@ -102,12 +91,12 @@ func resultOf(status executor.Status, declared []wfv1.Parameter) *wfv1.NodeResul
 		status.Message += fmt.Sprintf("\nIt has no value for the outputs %q, so they are empty.", empty)
 	}
 	// A line break would break the table of "argo get". Only a log's lines are worth that.
-	if !strings.Contains(status.Message, api.LogHeading) {
+	if !strings.Contains(status.Message, engine.LogHeading) {
 		status.Message = strings.NewReplacer(".\n", ". ", "\n", ". ").Replace(status.Message)
 	}
 	code := status.Code()
-	if status.Terminated && status.Phase == executor.Failed {
-		code = api.SignalCode(syscall.SIGTERM)
+	if status.Terminated && status.Phase == engine.Failed {
+		code = engine.SignalCode(syscall.SIGTERM)
 	}
 	outputs.ExitCode = new(strconv.Itoa(code))
 	return &wfv1.NodeResult{Phase: wfv1.NodePhase(status.Phase), Message: status.Message, Outputs: outputs}

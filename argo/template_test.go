@@ -11,13 +11,13 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 func TestDeclaredOutputsAreFilled(t *testing.T) {
-	status := executor.Status{Phase: executor.Succeeded, Outputs: executor.Outputs{
-		BuiltIn: map[string]string{executor.OutputCluster: "c"}, Object: []byte(`{"name":"a \"b\"","shards":[1,2],"lr":1e-05}`),
+	status := engine.Status{Phase: engine.Succeeded, Outputs: engine.Outputs{
+		BuiltIn: map[string]string{engine.OutputCluster: "c"}, Object: []byte(`{"name":"a \"b\"","shards":[1,2],"lr":1e-05}`),
 	}}
 	declared := []wfv1.Parameter{
 		{Name: "name", GlobalName: "model"}, {Name: "shards"}, {Name: "lr"}, {Name: "ray-cluster"},
@@ -39,9 +39,11 @@ func TestDeclaredOutputsAreFilled(t *testing.T) {
 }
 
 func TestStepThatHasNotSucceededLeavesNothingToWaitFor(t *testing.T) {
-	for phase, code := range map[executor.Phase]string{executor.Failed: "1", executor.Error: "125"} {
-		result := resultOf(executor.Status{Phase: phase, Outputs: executor.Outputs{Object: []byte(`{"score":0.4}`)}}, []wfv1.Parameter{{Name: "score"}, {Name: "model"}})
-		assert.Equal(t, []wfv1.Parameter{{Name: "score", Value: wfv1.AnyStringPtr("0.4")}, {Name: "model", Value: wfv1.AnyStringPtr("")}}, result.Outputs.Parameters)
+	for phase, code := range map[engine.Phase]string{engine.Failed: "1", engine.Error: "125"} {
+		result := resultOf(engine.Status{Phase: phase, Outputs: engine.Outputs{Object: []byte(`{"score":0.4}`)}},
+			[]wfv1.Parameter{{Name: "score"}, {Name: "model"}})
+		assert.Equal(t, []wfv1.Parameter{{Name: "score", Value: wfv1.AnyStringPtr("0.4")}, {Name: "model", Value: wfv1.AnyStringPtr("")}},
+			result.Outputs.Parameters)
 		assert.Equal(t, code, *result.Outputs.ExitCode)
 		assert.Contains(t, result.Message, `no value for the outputs ["model"]`)
 	}
@@ -58,17 +60,17 @@ var plenty = room{message: 1 << 10, finals: finalBudget}
 func TestLargeResultsGoInSeveralBatches(t *testing.T) {
 	taskSet := &wfv1.WorkflowTaskSet{Spec: wfv1.WorkflowTaskSetSpec{Tasks: map[string]wfv1.Template{}}}
 	nodes := map[sharing.Holder]*node{}
-	large := executor.Outputs{Object: []byte(`{"a":"` + strings.Repeat("x", finalBudget/2) + `"}`)}
+	large := engine.Outputs{Object: []byte(`{"a":"` + strings.Repeat("x", finalBudget/2) + `"}`)}
 	for i := range 10 {
 		taskSet.Spec.Tasks[strconv.Itoa(i)] = wfv1.Template{}
-		nodes[sharing.Holder{Step: strconv.Itoa(i)}] = &node{listed: true, status: executor.Status{Phase: executor.Succeeded, Outputs: large}}
+		nodes[sharing.Holder{Step: strconv.Itoa(i)}] = &node{listed: true, status: engine.Status{Phase: engine.Succeeded, Outputs: large}}
 	}
 	assert.Len(t, planBatch(taskSet, nodes, plenty, time.Now()).results, 2)
 }
 
 func TestStatusThatArgoRemovedIsNotWrittenBackAtOnce(t *testing.T) {
 	taskSet := &wfv1.WorkflowTaskSet{Spec: wfv1.WorkflowTaskSetSpec{Tasks: map[string]wfv1.Template{"a": {}}}}
-	nodes := map[sharing.Holder]*node{{Step: "a"}: {listed: true, written: executor.Running, status: executor.Status{Phase: executor.Running}}}
+	nodes := map[sharing.Holder]*node{{Step: "a"}: {listed: true, written: engine.Running, status: engine.Status{Phase: engine.Running}}}
 	first := planBatch(taskSet, nodes, plenty, time.Now())
 	assert.Empty(t, first.results)
 	assert.Len(t, planBatch(taskSet, nodes, plenty, first.later).results, 1)

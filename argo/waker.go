@@ -75,9 +75,11 @@ func (w *waker) wake(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Workf
 		target := &metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: wf.Namespace, Name: wf.Name}}
 		target.SetGroupVersionKind(wfv1.WorkflowSchemaGroupVersionKind)
 		// The resourceVersion keeps the patch off a workflow that has ended since, where it would conflict with "argo retry".
-		patch := fmt.Appendf(nil, `{"metadata": {"resourceVersion": %q, "annotations": {%q: %q}}}`, wf.ResourceVersion, wakeAnnotation, now.UTC().Format(time.RFC3339Nano))
+		patch := fmt.Appendf(nil, `{"metadata": {"resourceVersion": %q, "annotations": {%q: %q}}}`, wf.ResourceVersion, wakeAnnotation,
+			now.UTC().Format(time.RFC3339Nano))
 		// A conflict means that the workflow has changed, which wakes Argo too.
-		if err := w.client.Patch(ctx, target, client.RawPatch(types.MergePatchType, patch)); client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+		if err := w.client.Patch(ctx, target, client.RawPatch(types.MergePatchType, patch)); client.IgnoreNotFound(err) != nil &&
+			!apierrors.IsConflict(err) {
 			slog.Warn("could not wake Argo, which will notice on its next tick", "run", wf.Name, "error", err)
 		}
 	}

@@ -1,6 +1,5 @@
 // Package executor runs steps on Ray: it reads a step, locks its cluster, submits the job, follows it, and
-// reports the verdict. A workflow engine's package only translates to and from the types here. Those that
-// are defined in the packages below have aliases, so an engine needs no other import.
+// reports the verdict. A workflow engine's package only translates to and from the types of package engine.
 package executor
 
 import (
@@ -12,19 +11,22 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/internal/fresh"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 // Executor advances the steps of one run. Different steps may be advanced at the same time.
 type Executor struct {
-	Options
-	run          Run
+	engine.Options
+	run          engine.Run
 	clusters     *raycluster.Manager
 	jobs         *job.Manager
+	checker      *fresh.Checker
 	backoff      workqueue.TypedRateLimiter[sharing.Holder]
 	predecessors predecessors
 	finalizer    struct {
@@ -39,39 +41,36 @@ type Executor struct {
 
 // attempt is an attempt that this process drives.
 type attempt struct {
-	*job.Attempt
-	firstSeen time.Time
+	*fresh.Visitor
 	// arrival is its number among the attempts that this process has seen.
 	arrival int64
 	// givenUp is set once the engine is known to have given the attempt up. The lock of predecessors guards it.
 	givenUp bool
 	// supplied is the last cluster whose claim for sharedStorage the step has seen to.
 	supplied types.UID
-	// clearingSince is set once the step has met other runs' leftovers on its cluster, and askingSince while it asks about its own run's.
-	clearingSince, askingSince time.Time
 }
 
 // New returns an executor for the steps of run.
-func New(run Run, options Options) *Executor {
+func New(run engine.Run, options engine.Options) *Executor {
 	e := &Executor{
 		Options: options, run: run, attempts: map[sharing.Holder]*attempt{},
 		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[sharing.Holder](100*time.Millisecond, 10*time.Second),
 	}
 	e.jobs = job.NewManager(&e.Options)
-	e.clusters = e.jobs.Clusters
+	e.clusters, e.checker = e.jobs.Clusters, &fresh.Checker{Manager: e.jobs}
 	return e
 }
 
 // Advance takes step as far as it can go without waiting, and returns its status. Call it again
 // after Status.Requeue until the phase is final. It may be repeated at any time, also by a successor
 // process, but not concurrently for one step.
-func (e *Executor) Advance(ctx context.Context, step Step) Status {
+func (e *Executor) Advance(ctx context.Context, step engine.Step) engine.Status {
 	status, _ := e.advance(ctx, step)
 	return status
 }
 
 // advance also returns what would end the step's wait.
-func (e *Executor) advance(ctx context.Context, step Step) (Status, awaited) {
+func (e *Executor) advance(ctx context.Context, step engine.Step) (engine.Status, awaited) {
 	ctx, cancel := context.WithTimeout(ctx, job.ReconcileTimeout)
 	defer cancel()
 	a := e.attemptOf(step)
@@ -88,7 +87,7 @@ func (e *Executor) advance(ctx context.Context, step Step) (Status, awaited) {
 
 // heartbeat never fails a step: a sweep keeps the cluster of a live holder, renewed or not.
 func (e *Executor) heartbeat(ctx context.Context, a *attempt) {
-	if a.State() == record.Done {
+	if a.State == record.Done {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, job.ReconcileTimeout/3)
@@ -107,14 +106,14 @@ func (e *Executor) heartbeat(ctx context.Context, a *attempt) {
 	}
 }
 
-func (e *Executor) attemptOf(step Step) *attempt {
+func (e *Executor) attemptOf(step engine.Step) *attempt {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	a := e.attempts[step.Holder]
 	if a == nil {
-		a = &attempt{Attempt: &job.Attempt{}, firstSeen: e.Now(), arrival: e.predecessors.arrivals.Add(1)}
-		if step.JobLog != nil {
-			a.Log = submitter.NewLog(step.JobLog)
+		a = &attempt{Visitor: &fresh.Visitor{Attempt: &job.Attempt{}, FirstSeen: e.Now()}, arrival: e.predecessors.arrivals.Add(1)}
+		if a.Foreground = step.Foreground != nil; a.Foreground {
+			a.Log = submitter.NewLog(step.Foreground.Log)
 		}
 		e.attempts[step.Holder] = a
 	}

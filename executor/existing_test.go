@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 
@@ -15,5 +16,5 @@ func TestMalformedClusterDoesNotHideAMisspeltName(t *testing.T) {
   spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, resources: {limits: {cpu: "1e1.5"}}}]}}}}}`)[0]
 	malformed.SetNamespace(w.object.Namespace)
 	require.NoError(t, testenv.API.Create(t.Context(), malformed))
-	w.expect(w.step("a", anyJob+"cluster: {existing: standng}"), Failed, "has no RayCluster standng")
+	w.expect(w.step("a", anyJob+"cluster: {existing: standng}"), engine.Failed, "has no RayCluster standng")
 }

@@ -16,10 +16,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
+	"github.com/rayshare/rayshare/internal/ray"
+	"github.com/rayshare/rayshare/internal/ray/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -59,22 +60,22 @@ func TestJobRunsOnceWhicheverReplyIsLost(t *testing.T) {
 				w.options.Client = lossy
 				w.restart()
 				step := w.step("a", anyJob)
-				var status Status
+				var status engine.Status
 				for range 3 * writesOfAStep {
 					if status = w.executor.Advance(t.Context(), step); status.Phase.Final() {
 						break
 					}
 					w.startClusters()
-					if id := jobID(step); status.Phase == Running {
+					if id := jobID(step); status.Phase == engine.Running {
 						w.ray.Exit(id, 0)
-					} else if w.ray.Status(id) == rayjobs.Pending {
+					} else if w.ray.Status(id) == ray.Pending {
 						w.ray.Run(id, "")
 					}
 					if crash {
 						w.restart()
 					}
 				}
-				require.Equal(t, Succeeded, status.Phase, status.Message)
+				require.Equal(t, engine.Succeeded, status.Phase, status.Message)
 				assert.GreaterOrEqual(t, lossy.writes, lose, "the fault happened")
 				assert.Len(t, w.ray.Accepted(), 1)
 				assert.Len(t, w.clusters(), 1)
@@ -97,10 +98,10 @@ func (w *world) loseSubmitReply() {
 }
 
 func TestLostJobIsNeverSubmittedAgain(t *testing.T) {
-	for message, lose := range map[string]func(*world, Step){
-		"head of cluster":  func(w *world, _ Step) { w.ray.Restart() },
-		"somebody deleted": func(w *world, step Step) { w.ray.Forget(jobID(step)) },
-		"was deleted": func(w *world, _ Step) {
+	for message, lose := range map[string]func(*world, engine.Step){
+		"head of cluster":  func(w *world, _ engine.Step) { w.ray.Restart() },
+		"somebody deleted": func(w *world, step engine.Step) { w.ray.Forget(jobID(step)) },
+		"was deleted": func(w *world, _ engine.Step) {
 			require.NoError(w, testenv.API.Delete(w.Context(), w.cluster()))
 			w.ray.Refuse("/", http.StatusServiceUnavailable)
 		},
@@ -110,7 +111,7 @@ func TestLostJobIsNeverSubmittedAgain(t *testing.T) {
 			step := w.running("a", anyJob)
 			lose(w, step)
 			w.restart()
-			w.expect(step, Error, message)
+			w.expect(step, engine.Error, message)
 			assert.Len(t, w.ray.Accepted(), 1)
 			assert.False(t, w.holds(step))
 		})
@@ -120,7 +121,7 @@ func TestLostJobIsNeverSubmittedAgain(t *testing.T) {
 		w.loseSubmitReply()
 		step := w.bind(w.step("a", anyJob))
 		w.ray.Restart()
-		w.expect(step, Error, "restarted")
+		w.expect(step, engine.Error, "restarted")
 		assert.Len(t, w.ray.Accepted(), 1)
 	})
 }
@@ -128,18 +129,18 @@ func TestLostJobIsNeverSubmittedAgain(t *testing.T) {
 func TestEvictedHeadIsAnErrorEvenIfRayBlamesTheJob(t *testing.T) {
 	w := newWorld(t)
 	step := w.step("a", anyJob)
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "")
 	cluster := w.cluster()
 	cluster.Status.Head.PodName = "head"
 	require.NoError(t, testenv.API.Status().Update(t.Context(), cluster))
 	w.startClusters()
-	w.expect(step, Pending, "waiting for KubeRay to report a new head")
+	w.expect(step, engine.Pending, "waiting for KubeRay to report a new head")
 	head := w.addPod("head", nil, corev1.PodStatus{Phase: corev1.PodRunning})
 	w.bind(step)
 	head.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted", Message: "low on disk"}
 	require.NoError(t, testenv.API.Status().Update(t.Context(), head))
 	w.ray.Exit(jobID(step), 143)
-	w.expect(step, Error, "Evicted: low on disk")
+	w.expect(step, engine.Error, "Evicted: low on disk")
 }
 
 func TestOutageOfTheDashboard(t *testing.T) {
@@ -147,19 +148,19 @@ func TestOutageOfTheDashboard(t *testing.T) {
 	step := w.running("a", anyJob)
 	// A proxy's 404 is not Ray's word that the job is unknown.
 	w.ray.Refuse("/", http.StatusNotFound)
-	first := w.expect(step, Running, "does not answer").Requeue
+	first := w.expect(step, engine.Running, "does not answer").Requeue
 	w.clock.Step(unreachableTimeout - time.Second)
-	assert.Greater(t, w.expect(step, Running, "does not answer").Requeue, first)
+	assert.Greater(t, w.expect(step, engine.Running, "does not answer").Requeue, first)
 
 	w.ray.Intercept(nil)
-	w.expect(step, Running, "is running")
+	w.expect(step, engine.Running, "is running")
 
 	w.ray.Refuse("/", http.StatusServiceUnavailable)
-	w.expect(step, Running, "does not answer")
+	w.expect(step, engine.Running, "does not answer")
 	w.clock.Step(unreachableTimeout)
-	w.expect(step, Running, "does not answer")
+	w.expect(step, engine.Running, "does not answer")
 	w.clock.Step(record.StopTimeout)
-	w.expect(step, Error, "the controller keeps trying")
+	w.expect(step, engine.Error, "the controller keeps trying")
 	assert.True(t, w.holds(step), "a job that may be running keeps its lock")
 }
 
@@ -168,18 +169,18 @@ func TestDeletedRecordIsWrittenAgain(t *testing.T) {
 	step := w.running("a", anyJob)
 	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).Stored))
 	w.ray.Exit(jobID(step), 0)
-	w.expect(step, Succeeded, "")
-	assert.Equal(t, Succeeded, w.record(step).Verdict.Phase)
+	w.expect(step, engine.Succeeded, "")
+	assert.Equal(t, engine.Succeeded, w.record(step).Verdict.Phase)
 }
 
 func TestCancelStopsOnlyItsJob(t *testing.T) {
 	w := newWorld(t)
 	step, other := w.running("a", anyJob), w.running("b", anyJob)
 	step.Cancel = "the run was stopped"
-	w.expect(step, Running, "stopping job")
-	w.expect(step, Failed, "the run was stopped")
-	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
-	assert.Equal(t, rayjobs.Running, w.ray.Status(jobID(other)))
+	w.expect(step, engine.Running, "stopping job")
+	w.expect(step, engine.Failed, "the run was stopped")
+	assert.Equal(t, ray.Stopped, w.ray.Status(jobID(step)))
+	assert.Equal(t, ray.Running, w.ray.Status(jobID(other)))
 	assert.Equal(t, []bool{false, true}, []bool{w.holds(step), w.holds(other)})
 }
 
@@ -190,7 +191,7 @@ func TestCancelFencesOffASubmissionThatIsOnItsWay(t *testing.T) {
 	delayed := w.record(step).Submission(nil).Job
 	w.ray.Intercept(nil)
 	step.Cancel = "the run was stopped"
-	w.expect(step, Failed, "the run was stopped")
+	w.expect(step, engine.Failed, "the run was stopped")
 
 	require.NoError(t, w.ray.Client().Submit(t.Context(), delayed))
 	require.Len(t, w.ray.Accepted(), 1)
@@ -203,16 +204,16 @@ func TestOutputsThatCannotBeUsed(t *testing.T) {
 		step := w.running("a", anyJob)
 		w.ray.Exit(jobID(step), 0)
 		w.ray.Refuse("/api/v0/logs", http.StatusTooManyRequests)
-		w.expect(step, Running, "fetching the job's outputs")
+		w.expect(step, engine.Running, "fetching the job's outputs")
 		w.clock.Step(job.OutputsTimeout)
-		w.expect(step, Error, "outputs could not be fetched")
+		w.expect(step, engine.Error, "outputs could not be fetched")
 	})
 	t.Run("not an object", func(t *testing.T) {
 		w := newWorld(t)
 		step := w.running("a", anyJob)
 		w.ray.WriteFile(record.OutputsFile(jobID(step)), "[1]")
 		w.ray.Exit(jobID(step), 0)
-		w.expect(step, Failed, "$RAYSHARE_OUTPUTS is not a JSON object")
+		w.expect(step, engine.Failed, "$RAYSHARE_OUTPUTS is not a JSON object")
 	})
 }
 
@@ -228,47 +229,47 @@ func TestDriverFollowsItsRecordToAnotherCluster(t *testing.T) {
 	}
 	w.restart()
 	step, first := w.step("train", "entrypoint: work"), w.executor
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "")
 	w.startClusters()
-	w.expect(step, Pending, "does not answer")
+	w.expect(step, engine.Pending, "does not answer")
 
-	require.NoError(t, first.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken))
+	require.NoError(t, first.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken, ""))
 	w.restart()
 	w.bind(step)
 	fresh.Run(jobID(step), "")
 	w.executor = first
-	w.expect(step, Running, "is running on cluster")
+	w.expect(step, engine.Running, "is running on cluster")
 }
 
 func TestDriverThatMissedTheHandoverKeepsTheLockOnABrokenCluster(t *testing.T) {
 	w := newWorld(t)
 	step, first := w.step("train", "entrypoint: work"), w.executor
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "")
 	w.restart()
 	w.bind(step)
 	w.ray.Run(jobID(step), "")
-	require.NoError(t, first.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken))
+	require.NoError(t, first.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken, ""))
 	w.executor = first
-	w.expect(step, Running, "is running on cluster")
+	w.expect(step, engine.Running, "is running on cluster")
 	assert.True(t, w.holds(step))
 }
 
 func TestDriverThatMissedTheHandoverDoesNotTrustADeletedRecord(t *testing.T) {
 	w := newWorld(t)
 	step, first := w.step("train", "entrypoint: work"), w.executor
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "")
 	w.restart()
 	w.bind(step)
 	w.ray.Restart()
 	require.NoError(t, testenv.API.Delete(t.Context(), w.record(step).Stored))
 	w.executor = first
-	w.expect(step, Error, "its job may have run, and is not submitted again")
+	w.expect(step, engine.Error, "its job may have run, and is not submitted again")
 }
 
 func TestDriverThatMissedTheHandoverStopsTheJobOfADeletedRecord(t *testing.T) {
 	w := newWorld(t)
 	step := w.step("a", anyJob)
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "")
 	behind := w.executor
 	w.restart()
 	w.running("a", anyJob)
@@ -276,6 +277,6 @@ func TestDriverThatMissedTheHandoverStopsTheJobOfADeletedRecord(t *testing.T) {
 
 	w.executor, step.Cancel = behind, "enough"
 	w.executor.Advance(t.Context(), step)
-	w.expect(step, Failed, "enough")
-	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
+	w.expect(step, engine.Failed, "enough")
+	assert.Equal(t, ray.Stopped, w.ray.Status(jobID(step)))
 }

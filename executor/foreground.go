@@ -7,6 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/rest"
 
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -17,17 +19,18 @@ const CancelTimeout = 25 * time.Second
 
 // RunStep drives one step to its end, and calls progress whenever it has something new to say.
 // If ctx ends first, the step is cancelled.
-func RunStep(ctx context.Context, config *rest.Config, run Run, step Step, options Options, progress func(Status)) (Status, error) {
+func RunStep(ctx context.Context, config *rest.Config, run engine.Run, step engine.Step, options engine.Options,
+	progress func(engine.Status)) (engine.Status, error) {
 	lifetime, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	driver, err := StartDriver(lifetime, config, run, options)
+	runner, err := StartRunner(lifetime, config, run, options)
 	if err != nil {
-		return Status{}, err
+		return engine.Status{}, err
 	}
 	interrupted := ctx.Done()
 	var timedOut <-chan time.Time
-	for said := (Status{}); ; {
-		status := driver.Drive(step)
+	for said := (engine.Status{}); ; {
+		status := runner.Run(step)
 		if status.Phase.Final() {
 			return status, nil
 		}
@@ -36,18 +39,24 @@ func RunStep(ctx context.Context, config *rest.Config, run Run, step Step, optio
 			progress(status)
 		}
 		select {
-		case <-driver.Changed():
+		case <-runner.Changed():
 		case <-interrupted:
 			step.Cancel, interrupted, timedOut = "the step was interrupted", nil, time.After(CancelTimeout+status.Grace)
 		case <-timedOut:
-			return Status{Phase: Error, Message: "the step was interrupted, and its job could not be seen to stop; the controller keeps trying"}, nil
+			return engine.Status{Phase: engine.Error,
+				Message: "the step was interrupted, and its job could not be seen to stop; the controller keeps trying"}, nil
 		}
 	}
 }
 
 // TerminalRun returns a new run that has no object in Kubernetes, and the holder of its one step.
-func TerminalRun(namespace string) (Run, sharing.Holder) {
+func TerminalRun(namespace string) (engine.Run, sharing.Holder) {
 	uid := uuid.NewUUID()
-	run := Run{Kind: "Terminal", Namespace: namespace, Name: "run-" + string(uid[:8]), UID: uid}
+	run := engine.Run{Kind: "Terminal", Namespace: namespace, Name: "run-" + string(uid[:8]), UID: uid}
 	return run, sharing.Holder{Engine: record.TerminalEngine, Kind: run.Kind, Name: run.Name, UID: uid, Attempt: "0", Step: "run"}
+}
+
+// ThroughAPIServer returns an Options.Route for processes outside the Kubernetes cluster.
+func ThroughAPIServer(config *rest.Config) (engine.Route, error) {
+	return raycluster.ThroughAPIServer(config)
 }

@@ -15,10 +15,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/internal/fresh"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
-	"github.com/rayshare/rayshare/internal/lib/node"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/kuberay"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -49,7 +51,7 @@ func (w *world) answer(suffix string, reply any) {
 // leaveActor has the last job that Ray has taken leave one. The stand-in has no GCS, so it cannot be removed.
 func (w *world) leaveActor() {
 	accepted := w.ray.Accepted()
-	w.ray.HoldActors(rayjobs.Actor{Name: "model", Namespace: "app", Detached: true, Environment: string(accepted[len(accepted)-1].RuntimeEnv)})
+	w.ray.HoldActors(ray.Actor{Name: "model", Namespace: "app", Detached: true, Environment: string(accepted[len(accepted)-1].RuntimeEnv)})
 }
 
 func TestNextRunClearsUpAfterTheLastWithoutAController(t *testing.T) {
@@ -57,7 +59,7 @@ func TestNextRunClearsUpAfterTheLastWithoutAController(t *testing.T) {
 	cluster := w.used(anyJob)
 	w.endRun()
 	next := w.nextRun("next")
-	next.expect(next.step("a", anyJob), Pending, "waiting for Ray to start job")
+	next.expect(next.step("a", anyJob), engine.Pending, "waiting for Ray to start job")
 	open, ended := sharing.Visits(w.cluster())
 	assert.Empty(t, ended)
 	require.Len(t, open, 1)
@@ -74,7 +76,7 @@ func TestNextRunTakesAFreshClusterInDoubtAndSaysWhy(t *testing.T) {
 	next := w.nextRun("next")
 	step := next.running("a", anyJob)
 	w.ray.Exit(jobID(step), 0)
-	next.expect(step, Succeeded, "It did not use cluster "+cluster.Name+`: the detached actor "model" cannot be removed`)
+	next.expect(step, engine.Succeeded, "It did not use cluster "+cluster.Name+`: the detached actor "model" cannot be removed`)
 	assert.Contains(t, w.unfitness(cluster), "sharing.leftovers: keep")
 }
 
@@ -85,9 +87,9 @@ func TestNextRunWaitsOnlySoLongForAJobToStop(t *testing.T) {
 	w.endRun()
 	next := w.nextRun("next")
 	step := next.step("a", anyJob)
-	next.expect(step, Pending, "waiting for job "+jobID(stopping)+", whose run has ended, to stop")
-	w.clock.Step(clearTimeout)
-	next.expect(step, Pending, "")
+	next.expect(step, engine.Pending, "waiting for job "+jobID(stopping)+", whose run has ended, to stop")
+	w.clock.Step(fresh.ClearTimeout)
+	next.expect(step, engine.Pending, "")
 	assert.Contains(t, w.unfitness(cluster), "could not be removed in time")
 	assert.NotEqual(t, cluster, *next.record(step).Cluster)
 }
@@ -108,7 +110,7 @@ func TestRunThatHasLeftSomethingKeepsItsCluster(t *testing.T) {
 				step := w.running(name, text)
 				assert.Equal(t, cluster, *w.record(step).Cluster)
 				w.ray.Exit(jobID(step), 0)
-				w.expect(step, Succeeded, "")
+				w.expect(step, engine.Succeeded, "")
 			}
 			w.ray.HoldActors()
 			w.clock.Step(time.Hour)
@@ -120,12 +122,14 @@ func TestRunThatHasLeftSomethingKeepsItsCluster(t *testing.T) {
 
 func TestStepsShareOnlyIfTheyKeepTheSame(t *testing.T) {
 	w := newWorld(t)
-	for _, policy := range []string{"{}", "{leftovers: remove, keepPaths: [~/.cache]}", "{leftovers: keep}", "{leftovers: keep, keepPaths: [/data]}", "{keepPaths: [/data]}", "{keepPaths: []}"} {
-		w.expect(w.step(policy, anyJob+"sharing: "+policy), Pending, "")
+	for _, policy := range []string{"{}", "{leftovers: remove, keepPaths: [~/.cache]}", "{leftovers: keep}",
+		"{leftovers: keep, keepPaths: [/data]}", "{keepPaths: [/data]}", "{keepPaths: []}"} {
+		w.expect(w.step(policy, anyJob+"sharing: "+policy), engine.Pending, "")
 	}
 	assert.Len(t, w.clusters(), 4)
-	for kept, advice := range map[string]string{"cache": "must begin with / or ~/", "~root/a": "must begin with", "/tmp/*.db": "without patterns", "/": "set sharing.leftovers to keep"} {
-		status := w.expect(w.step(kept, anyJob+"sharing: {keepPaths: ['"+kept+"']}"), Failed, "sharing.keepPaths[0]")
+	for kept, advice := range map[string]string{"cache": "must begin with / or ~/", "~root/a": "must begin with",
+		"/tmp/*.db": "without patterns", "/": "set sharing.leftovers to keep"} {
+		status := w.expect(w.step(kept, anyJob+"sharing: {keepPaths: ['"+kept+"']}"), engine.Failed, "sharing.keepPaths[0]")
 		assert.Contains(t, status.Message, advice)
 	}
 }
@@ -136,10 +140,10 @@ func TestWaitForMemoryIsATurnInAQueue(t *testing.T) {
 	w.answer("/admit", node.Turn{Memory: 2 << 30})
 	step := w.step("waits", anyJob+"startTimeout: 1m\nqueueTimeout: 1h")
 	for range 2 {
-		w.expect(step, Pending, "has 2.0 GiB of memory, and runs as many jobs as fit")
+		w.expect(step, engine.Pending, "has 2.0 GiB of memory, and runs as many jobs as fit")
 		w.clock.Step(40 * time.Minute)
 	}
-	w.expect(step, Error, "queueTimeout")
+	w.expect(step, engine.Error, "queueTimeout")
 }
 
 func TestWorkerCountsOnlyIfRayHasIt(t *testing.T) {
@@ -148,9 +152,9 @@ func TestWorkerCountsOnlyIfRayHasIt(t *testing.T) {
 	cluster.Status.DesiredWorkerReplicas, cluster.Status.ReadyWorkerReplicas = 3, 3
 	require.NoError(t, testenv.API.Status().Update(t.Context(), cluster))
 	step := w.step("next", anyJob)
-	w.expect(step, Pending, "to come back: Ray has 2 of its 3 workers")
-	w.clock.Step(job.WorkersTimeout)
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "to come back: Ray has 2 of its 3 workers")
+	w.clock.Step(fresh.WorkersTimeout)
+	w.expect(step, engine.Pending, "")
 	assert.Equal(t, "Ray has 2 of its 3 workers", w.unfitness(ref))
 }
 
@@ -164,8 +168,9 @@ func TestImageThatKubernetesWouldPullAgainIsComparedOnceForEachRun(t *testing.T)
 				pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: pod.Spec.Containers[0].Name, ImageID: id}}
 				require.NoError(t, testenv.API.Status().Update(t.Context(), pod))
 			}
-			head := &corev1.Pod{ObjectMeta: w.meta("ray"), Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "ray-head", Image: "team/train"}}}}
-			head.Labels = map[string]string{raycluster.NameLabel: ref.Name}
+			head := &corev1.Pod{ObjectMeta: w.meta("ray"),
+				Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "ray-head", Image: "team/train"}}}}
+			head.Labels = map[string]string{kuberay.NameLabel: ref.Name}
 			require.NoError(t, testenv.API.Create(t.Context(), head))
 			setImageID(head, "first")
 			w.clock.SetTime(head.CreationTimestamp.Add(time.Second))
@@ -173,17 +178,18 @@ func TestImageThatKubernetesWouldPullAgainIsComparedOnceForEachRun(t *testing.T)
 			next := w.nextRun("next")
 			probes := func() []corev1.Pod {
 				var pods corev1.PodList
-				require.NoError(t, testenv.API.List(t.Context(), &pods, client.InNamespace(ref.Namespace), client.MatchingLabels{raycluster.WatchLabel: string(next.run.UID)}))
+				require.NoError(t, testenv.API.List(t.Context(), &pods, client.InNamespace(ref.Namespace),
+					client.MatchingLabels{raycluster.WatchLabel: string(next.run.UID)}))
 				return pods.Items
 			}
 			step := next.step("a", latest)
-			next.expect(step, Pending, "waiting for a pull of team/train")
+			next.expect(step, engine.Pending, "waiting for a pull of team/train")
 			setImageID(&probes()[0], pulled)
-			w.clock.Step(2 * raycluster.ProbeTimeout)
-			next.expect(step, Pending, "")
+			w.clock.Step(2 * fresh.ProbeTimeout)
+			next.expect(step, engine.Pending, "")
 			assert.Contains(t, w.unfitness(ref), unfit)
 			assert.Equal(t, unfit == "", *next.record(step).Cluster == ref)
-			next.expect(next.step("b", latest), Pending, "")
+			next.expect(next.step("b", latest), engine.Pending, "")
 			assert.Empty(t, probes())
 		})
 	}
@@ -196,16 +202,18 @@ func TestClusterWithoutTheNodeAgentRunsNoOldCode(t *testing.T) {
 	require.NoError(t, testenv.API.Create(t.Context(), standing))
 	testenv.MakeReady(t, standing)
 	const existing = "entrypoint: work\ncluster: {existing: standing}\nruntimeEnv: "
-	status := w.expect(w.step("zip", existing+"{py_modules: ['https://example.com/v2/a.zip', 'https://10.0.0.1/main.zip']}"), Failed, "runtimeEnv.py_modules[1]: could run old code")
+	status := w.expect(w.step("zip", existing+"{py_modules: ['https://example.com/v2/a.zip', 'https://10.0.0.1/main.zip']}"),
+		engine.Failed, "runtimeEnv.py_modules[1]: could run old code")
 	assert.Contains(t, status.Message, "rayshare node-agent -n")
 
 	other := w.nextRun("other")
 	for environment, pinned := range map[string]bool{
-		"{pip: [a==1]}": true, "{pip: [a]}": false, "{uv: {packages: [a]}}": false, "{conda: {dependencies: [zlib]}}": false, "{conda: {dependencies: [zlib==1]}}": true,
+		"{pip: [a==1]}": true, "{pip: [a]}": false, "{uv: {packages: [a]}}": false, "{conda: {dependencies: [zlib]}}": false,
+		"{conda: {dependencies: [zlib==1]}}": true,
 	} {
 		var sent []string
 		for i, run := range []*world{w, w, other} {
-			run.expect(run.step(environment+strings.Repeat("+", i), existing+environment), Pending, "waiting for Ray to start")
+			run.expect(run.step(environment+strings.Repeat("+", i), existing+environment), engine.Pending, "waiting for Ray to start")
 			accepted := w.ray.Accepted()
 			sent = append(sent, string(accepted[len(accepted)-1].RuntimeEnv))
 		}
@@ -215,10 +223,11 @@ func TestClusterWithoutTheNodeAgentRunsNoOldCode(t *testing.T) {
 }
 
 func TestOnlyAClusterThatIsKnownToAskForATokenStartsUnfenced(t *testing.T) {
-	for cluster, fenced := range map[string]bool{"{}": false, "{auth: none}": true, "{image: 'rayproject/ray:2.51.0'}": true, "{image: 'team/train:1'}": true} {
+	for cluster, fenced := range map[string]bool{"{}": false, "{auth: none}": true, "{image: 'rayproject/ray:2.51.0'}": true,
+		"{image: 'team/train:1'}": true} {
 		t.Run(cluster, func(t *testing.T) {
 			w := newWorld(t)
-			w.expect(w.step("a", anyJob+"cluster: "+cluster), Pending, "")
+			w.expect(w.step("a", anyJob+"cluster: "+cluster), engine.Pending, "")
 			assert.Equal(t, fenced, raycluster.Fenced(w.cluster()))
 			disabled := slices.Contains(raycluster.HeadContainer(w.cluster()).Env, corev1.EnvVar{Name: "RAY_AUTH_MODE", Value: "disabled"})
 			assert.Equal(t, cluster == "{auth: none}", disabled)
@@ -231,8 +240,8 @@ func TestStepThatWaitsForItsTurnLeavesAClusterThatIsRetired(t *testing.T) {
 	cluster := w.used(anyJob)
 	w.answer("/admit", node.Turn{Memory: 2 << 30})
 	step := w.step("waits", anyJob)
-	w.expect(step, Pending, "waiting for its turn")
-	require.NoError(t, w.executor.clusters.Pool.RetireUnfit(t.Context(), cluster, sharing.RetiredUsed, "its image has been rebuilt"))
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "waiting for its turn")
+	require.NoError(t, w.executor.clusters.Pool.Retire(t.Context(), cluster, sharing.RetiredUsed, "its image has been rebuilt"))
+	w.expect(step, engine.Pending, "")
 	assert.NotEqual(t, cluster, *w.record(step).Cluster)
 }

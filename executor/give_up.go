@@ -9,8 +9,10 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/executor/spec"
 )
 
 // unreachableTimeout is how long a head that seems to be there may leave us without an answer.
@@ -38,28 +40,32 @@ func (e *Executor) giveUp(ctx context.Context, a *attempt, err error) (result.Ve
 		// The job may be running for all we know, so startTimeout has no say.
 		if a.Unreachable.Lasted(unreachableTimeout) {
 			e.retireIfBroken(ctx, a)
-			return result.Verdict{Phase: Error, Message: fmt.Sprintf("cluster %s was lost: for %s, %v", a.Cluster.Name, Duration(unreachableTimeout), err)}, true
+			return result.Verdict{Phase: engine.Error,
+				Message: fmt.Sprintf("cluster %s was lost: for %s, %v", a.Cluster.Name, spec.Duration(unreachableTimeout), err)}, true
 		}
 	case !a.QueuedSince.IsZero():
 		if result.IsQueued(err) && a.Step.QueueTimeout.Passed(a.QueuedSince.Add(-time.Duration(a.QueuedFor)), now) {
-			return result.Verdict{Phase: Error, Message: fmt.Sprintf("the step's turn did not come within queueTimeout (%s): %s", a.Step.QueueTimeout, describe(err))}, true
+			return result.Verdict{Phase: engine.Error,
+				Message: fmt.Sprintf("the step's turn did not come within queueTimeout (%s): %s", a.Step.QueueTimeout, describe(err))}, true
 		}
-	case a.Started.IsZero() && !result.IsQueued(err) && (!a.Seen || result.Is[*result.Wait](err)) && a.Step.StartTimeout.Passed(a.StartingSince(), now):
+	case a.Started.IsZero() && !result.IsQueued(err) && (!a.Seen || result.Is[*result.Wait](err)) &&
+		a.Step.StartTimeout.Passed(a.StartingSince(), now):
 		if a.Bound.IsZero() {
 			e.retireIfBroken(ctx, a)
 		}
-		return result.Verdict{Phase: Error, Message: fmt.Sprintf("the job did not start within startTimeout (%s): %s", a.Step.StartTimeout, describe(err))}, true
+		return result.Verdict{Phase: engine.Error,
+			Message: fmt.Sprintf("the job did not start within startTimeout (%s): %s", a.Step.StartTimeout, describe(err))}, true
 	}
 	return result.Verdict{}, false
 }
 
 // cutOff returns an error if the engine wants the step to end.
-func cutOff(s Step, created, now time.Time) error {
+func cutOff(s engine.Step, created, now time.Time) error {
 	switch {
 	case s.Cancel != "":
-		return &result.End{Verdict: result.Verdict{Phase: Failed, Message: s.Cancel, Cancelled: true}}
+		return &result.End{Verdict: result.Verdict{Phase: engine.Failed, Message: s.Cancel, Cancelled: true}}
 	case s.Timeout > 0 && now.Sub(created) >= s.Timeout:
-		return result.EndAs(Failed, "the step exceeded its timeout of %s", Duration(s.Timeout))
+		return result.EndAs(engine.Failed, "the step exceeded its timeout of %s", spec.Duration(s.Timeout))
 	}
 	return nil
 }
@@ -70,14 +76,16 @@ func final(err error) (result.Verdict, bool) {
 		return ended.Verdict, true
 	}
 	switch {
-	case result.Is[*InvalidError](err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsRequestEntityTooLargeError(err):
-		return result.Verdict{Phase: Failed, Message: err.Error()}, true
+	case result.Is[*spec.InvalidError](err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err),
+		apierrors.IsRequestEntityTooLargeError(err):
+		return result.Verdict{Phase: engine.Failed, Message: err.Error()}, true
 	case result.Is[*record.UnreadableError](err):
-		return result.Verdict{Phase: Error, Message: err.Error()}, true
+		return result.Verdict{Phase: engine.Error, Message: err.Error()}, true
 	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "):
-		return result.Verdict{Phase: Error, Message: fmt.Sprintf("a permission is missing: %v; rayshare's chart has the roles to bind", err)}, true
+		return result.Verdict{Phase: engine.Error,
+			Message: fmt.Sprintf("a permission is missing: %v; rayshare's chart has the roles to bind", err)}, true
 	case apierrors.IsForbidden(err) && !result.OverQuota(err):
-		return result.Verdict{Phase: Error, Message: err.Error()}, true
+		return result.Verdict{Phase: engine.Error, Message: err.Error()}, true
 	}
 	return result.Verdict{}, false
 }
@@ -103,7 +111,8 @@ func (e *Executor) trackQueue(ctx context.Context, a *attempt, err error) {
 
 // trackQuota tells the controller that standbys have to make room. If the write fails, the next advance repeats it.
 func (e *Executor) trackQuota(ctx context.Context, a *attempt, err error) {
-	if wait, waiting := errors.AsType[*result.Wait](err); a.OverQuota || a.Standby.Hash == "" || a.Seen || !a.Active() || !result.OverQuota(err) && (!waiting || !wait.OverQuota) {
+	if wait, waiting := errors.AsType[*result.Wait](err); a.OverQuota || a.Standby.Hash == "" || a.Seen || !a.Active() ||
+		!result.OverQuota(err) && (!waiting || !wait.OverQuota) {
 		return
 	}
 	if err := a.Save(ctx, e.Client, func(r *record.Record) { r.OverQuota = true }); err != nil {

@@ -13,10 +13,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/rayshare/rayshare/internal/lib/kube"
-	"github.com/rayshare/rayshare/internal/lib/queueing"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/janitor"
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/kueue"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
+	"github.com/rayshare/rayshare/sharing/pool"
 )
 
 const (
@@ -32,21 +35,21 @@ func (w *world) reportSize(wanted, ready int32) {
 	require.NoError(w, testenv.API.Status().Update(w.Context(), cluster))
 }
 
-func (w *world) succeedsWithTwoWorkers(text string) Status {
+func (w *world) succeedsWithTwoWorkers(text string) engine.Status {
 	step := w.step("a", text)
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "")
 	w.startClusters()
 	w.reportSize(2, 2)
-	w.expect(step, Pending, "waiting for Ray to start")
+	w.expect(step, engine.Pending, "waiting for Ray to start")
 	w.ray.Exit(jobID(step), 0)
-	return w.expect(step, Succeeded, "")
+	return w.expect(step, engine.Succeeded, "")
 }
 
 // replicasAfter sweeps once that much more time has passed.
 func (w *world) replicasAfter(passed time.Duration) int32 {
 	w.clock.Step(passed)
 	swept := w.sweep()
-	require.Equal(w, []any{ActionKeep, ""}, []any{swept.Action, swept.Problem})
+	require.Equal(w, []any{janitor.ActionKeep, ""}, []any{swept.Action, swept.Problem})
 	return *w.cluster().Spec.WorkerGroupSpecs[0].Replicas
 }
 
@@ -64,19 +67,19 @@ func TestIdleClusterDropsItsWorkersAndTheNextStepWaitsForNewOnes(t *testing.T) {
 
 	// This step has no workersIdleTimeout, and shares the cluster all the same.
 	step := w.step("b", twoWorkers)
-	w.expect(step, Pending, "has dropped to go")
+	w.expect(step, engine.Pending, "has dropped to go")
 	w.reportSize(0, 1)
-	w.expect(step, Pending, "has dropped to go")
+	w.expect(step, engine.Pending, "has dropped to go")
 	w.reportSize(0, 0)
-	w.expect(step, Pending, "are starting again")
+	w.expect(step, engine.Pending, "are starting again")
 	assert.Equal(t, original, w.cluster().Spec)
 	w.reportSize(2, 1)
 	w.clock.Step(5 * time.Minute)
-	w.expect(step, Pending, "are starting again")
+	w.expect(step, engine.Pending, "are starting again")
 	w.reportSize(2, 2)
-	w.expect(step, Pending, "waiting for Ray to start")
+	w.expect(step, engine.Pending, "waiting for Ray to start")
 	w.ray.Exit(jobID(step), 0)
-	w.expect(step, Succeeded, "")
+	w.expect(step, engine.Succeeded, "")
 	assert.NotContains(t, w.cluster().Annotations, droppedNote)
 
 	assert.EqualValues(t, 2, w.replicasAfter(4*time.Minute), "the later step holds the workers for its whole idleTimeout")
@@ -103,7 +106,7 @@ func TestKeptHeadOfARunThatHasEndedDropsItsWorkersAtOnce(t *testing.T) {
 	w := newWorld(t)
 	w.succeedsWithTwoWorkers(twoWorkers + "sharing: {scope: run, idleTimeout: 8h, keep: always, keepWorkers: false}")
 	require.EqualValues(t, 2, w.replicasAfter(time.Minute))
-	require.NoError(t, w.executor.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredRunEnded))
+	require.NoError(t, w.executor.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredRunEnded, ""))
 	assert.Zero(t, w.replicasAfter(0))
 }
 
@@ -120,9 +123,9 @@ func TestAutoscalingClusterGivesUpOnlyItsMinimum(t *testing.T) {
 	require.NoError(t, testenv.API.Update(t.Context(), cluster))
 	w.reportSize(0, 2)
 	step := w.step("b", text)
-	w.expect(step, Pending, "has dropped to go")
+	w.expect(step, engine.Pending, "has dropped to go")
 	w.reportSize(0, 0)
-	w.expect(step, Pending, "are starting again")
+	w.expect(step, engine.Pending, "are starting again")
 	assert.Equal(t, original, w.cluster().Spec)
 }
 
@@ -131,8 +134,8 @@ func TestDropLosesToAStepThatHasJustCome(t *testing.T) {
 	w.succeedsWithTwoWorkers(twoWorkers + dropsWorkers)
 	idle := w.cluster()
 	w.clock.Step(time.Minute)
-	w.expect(w.step("b", twoWorkers), Pending, "waiting for Ray to start")
-	_, err := sharing.Sweeper{Pool: w.executor.clusters.Pool, Auditor: noObjection{}}.Sweep(t.Context(), idle)
+	w.expect(w.step("b", twoWorkers), engine.Pending, "waiting for Ray to start")
+	_, err := pool.Sweeper{Pool: w.executor.clusters.Pool, Auditor: noObjection{}}.Sweep(t.Context(), idle)
 	require.NoError(t, err)
 	assert.Equal(t, idle.Spec, w.cluster().Spec)
 }
@@ -141,7 +144,7 @@ func TestControllerRestoresTheWorkersThatAPrewarmCouldNot(t *testing.T) {
 	w := newWorld(t)
 	w.succeedsWithTwoWorkers(twoWorkers + dropsWorkers)
 	require.Zero(t, w.replicasAfter(time.Minute))
-	w.expect(w.step("b", "{prewarm: true, cluster: {workers: [{name: cpu, replicas: 2}]}}"), Succeeded, "")
+	w.expect(w.step("b", "{prewarm: true, cluster: {workers: [{name: cpu, replicas: 2}]}}"), engine.Succeeded, "")
 	w.reportSize(0, 0)
 	assert.EqualValues(t, 2, w.replicasAfter(0))
 }
@@ -156,7 +159,7 @@ func TestStepGetsAllWorkersOfAClusterThatSomebodyHasResized(t *testing.T) {
 		return true
 	}))
 	w.reportSize(1, 1)
-	w.expect(w.step("b", twoWorkers), Pending, "are starting again")
+	w.expect(w.step("b", twoWorkers), engine.Pending, "are starting again")
 	assert.EqualValues(t, 2, w.replicasAfter(0))
 }
 
@@ -171,28 +174,28 @@ func TestClusterWhoseSizesAreLostIsReplaced(t *testing.T) {
 		return true
 	}))
 	step := w.step("b", twoWorkers)
-	w.expect(step, Pending, "")
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "")
+	w.expect(step, engine.Pending, "")
 	assert.NotEqual(t, cluster.UID, w.record(step).Cluster.UID)
 }
 
 func TestQueuedClusterKeepsItsWorkersAndTheStepSaysSo(t *testing.T) {
 	w := newWorld(t)
-	w.expect(w.step("a", twoWorkers+dropsWorkers), Pending, "")
+	w.expect(w.step("a", twoWorkers+dropsWorkers), engine.Pending, "")
 	// Kueue's webhook does this where there is a default queue.
 	cluster := w.cluster()
 	require.NoError(t, kube.Edit(t.Context(), testenv.API, cluster, func() bool {
-		maps.Copy(cluster.Labels, queueing.Labels("default", ""))
+		maps.Copy(cluster.Labels, kueue.Labels("default", ""))
 		return true
 	}))
 	assert.Contains(t, w.succeedsWithTwoWorkers(twoWorkers+dropsWorkers).Message, "will not drop its workers: Kueue")
 	w.clock.Step(time.Minute)
-	_, err := sharing.Sweeper{Pool: w.executor.clusters.Pool, Auditor: noObjection{}}.Sweep(t.Context(), w.cluster())
+	_, err := pool.Sweeper{Pool: w.executor.clusters.Pool, Auditor: noObjection{}}.Sweep(t.Context(), w.cluster())
 	require.NoError(t, err)
 	assert.Equal(t, cluster.Spec, w.cluster().Spec)
 }
 
-type noObjection struct{ sharing.Auditor }
+type noObjection struct{ pool.Auditor }
 
 func (noObjection) Wanted(context.Context, *rayv1.RayCluster) (string, time.Duration, error) {
 	return "", 0, nil

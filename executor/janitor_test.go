@@ -11,15 +11,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/internal/lib/kube"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/executor/janitor"
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 // sweep returns the last line of a sweep's report.
-func (w *world) sweep() Swept {
+func (w *world) sweep() janitor.Swept {
 	w.Helper()
 	report, err := w.janitor().Sweep(w.Context(), w.run.Namespace, false)
 	require.NoError(w, err)
@@ -28,7 +30,7 @@ func (w *world) sweep() Swept {
 }
 
 // abandoned returns a running step whose driver has not sent a heartbeat for a day.
-func (w *world) abandoned() Step {
+func (w *world) abandoned() engine.Step {
 	step := w.running("a", anyJob+"sharing: {idleTimeout: 0s}")
 	w.clock.Step(24 * time.Hour)
 	return step
@@ -49,10 +51,10 @@ func TestSweepKeepsTheClusterOfALiveStep(t *testing.T) {
 			step := w.abandoned()
 			tc.fault(w)
 			line := w.sweep()
-			assert.Equal(t, ActionKeep, line.Action)
+			assert.Equal(t, janitor.ActionKeep, line.Action)
 			assert.Regexp(t, tc.problem, line.Problem)
 			assert.True(t, w.holds(step))
-			assert.Equal(t, rayjobs.Running, w.ray.Status(jobID(step)))
+			assert.Equal(t, ray.Running, w.ray.Status(jobID(step)))
 		})
 	}
 }
@@ -60,12 +62,12 @@ func TestSweepKeepsTheClusterOfALiveStep(t *testing.T) {
 func TestSweepFreesABrokenClusterThatALiveStepHasLeft(t *testing.T) {
 	w := newWorld(t)
 	step := w.step("a", anyJob)
-	w.expect(step, Pending, "")
-	require.NoError(t, w.executor.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken))
-	// The driver dies after its record has let go of the cluster, and before it releases the lock.
-	require.NoError(t, w.record(step).Save(t.Context(), testenv.API, func(r *record.Record) { r.Cluster = nil }))
+	w.expect(step, engine.Pending, "")
+	require.NoError(t, w.executor.clusters.Pool.Retire(t.Context(), sharing.RefTo(w.cluster()), sharing.RetiredBroken, ""))
+	// The runner dies after its record has let go of the cluster, and before it releases the lock.
+	require.NoError(t, w.record(step).Save(t.Context(), testenv.API, func(r *record.Record) { r.State, r.Cluster = record.Queued, nil }))
 	w.restart()
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "")
 	w.clock.Step(24 * time.Hour)
 	w.sweep()
 	clusters := w.clusters()
@@ -80,18 +82,20 @@ func TestSweepSavesTheVerdictBeforeTheClusterGoes(t *testing.T) {
 	step := w.abandoned()
 	w.ray.WriteFile(record.OutputsFile(jobID(step)), `{"n": 1}`)
 	w.ray.Exit(jobID(step), 0)
-	assert.Equal(t, ActionDelete, w.sweep().Action)
+	assert.Equal(t, janitor.ActionDelete, w.sweep().Action)
 
-	// The driver comes back to a dead cluster, with the record as it last knew it.
+	// The runner comes back to a dead cluster, with the record as it last knew it.
 	w.ray.Restart()
 	w.executor.Advance(t.Context(), step)
-	assert.JSONEq(t, `{"n": 1}`, w.expect(step, Succeeded, "").Outputs.JSON())
+	assert.JSONEq(t, `{"n": 1}`, w.expect(step, engine.Succeeded, "").Outputs.JSON())
 }
 
 func TestSweepStopsTheJobOfAStepThatIsOver(t *testing.T) {
-	for name, prepare := range map[string]func(*world, Step){
-		"with its record": func(*world, Step) {},
-		"without it":      func(w *world, step Step) { require.NoError(w, testenv.API.Delete(w.Context(), w.record(step).Stored)) },
+	for name, prepare := range map[string]func(*world, engine.Step){
+		"with its record": func(*world, engine.Step) {},
+		"without it": func(w *world, step engine.Step) {
+			require.NoError(w, testenv.API.Delete(w.Context(), w.record(step).Stored))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
@@ -102,12 +106,12 @@ func TestSweepStopsTheJobOfAStepThatIsOver(t *testing.T) {
 			before := w.cluster().ResourceVersion
 			report, err := w.janitor().Sweep(t.Context(), w.run.Namespace, true)
 			require.NoError(t, err)
-			assert.Equal(t, ActionDelete, report[0].Action)
+			assert.Equal(t, janitor.ActionDelete, report[0].Action)
 			require.Equal(t, before, w.cluster().ResourceVersion, "a dry run writes nothing")
-			require.Equal(t, rayjobs.Running, w.ray.Status(jobID(step)), "a dry run stops nothing")
+			require.Equal(t, ray.Running, w.ray.Status(jobID(step)), "a dry run stops nothing")
 
 			w.sweep()
-			assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
+			assert.Equal(t, ray.Stopped, w.ray.Status(jobID(step)))
 			w.sweep()
 			assert.NotNil(t, w.cluster().DeletionTimestamp)
 		})
@@ -118,9 +122,9 @@ func TestSweepDeletesTheClusterOfAJobThatItCannotStop(t *testing.T) {
 	w := newWorld(t)
 	w.engine.end(w.abandoned())
 	w.ray.Refuse("/", http.StatusBadGateway)
-	assert.Equal(t, ActionKeep, w.sweep().Action)
+	assert.Equal(t, janitor.ActionKeep, w.sweep().Action)
 	w.clock.Step(record.StopTimeout)
-	assert.Equal(t, ActionDelete, w.sweep().Action)
+	assert.Equal(t, janitor.ActionDelete, w.sweep().Action)
 }
 
 func TestSweepKeepsAClusterWhoseLockWasRemoved(t *testing.T) {
@@ -139,10 +143,10 @@ func TestSweepWaitsBrieflyForSubmittersAndThenTidiesTheirRayJobs(t *testing.T) {
 	step := w.bind(w.step("a", "{entrypoint: x, submitter: {mode: pod}, sharing: {idleTimeout: 0s}}"))
 	w.submitAsPod(step)
 	w.ray.Exit(jobID(step), 0)
-	w.expect(step, Succeeded, "")
+	w.expect(step, engine.Succeeded, "")
 	assert.Contains(t, w.sweep().Reason, "finishing its log")
 	w.clock.Step(15 * time.Second)
-	assert.Equal(t, ActionDelete, w.sweep().Action)
+	assert.Equal(t, janitor.ActionDelete, w.sweep().Action)
 
 	// The garbage collector drops the reference to an owner that is gone.
 	dropOwner := func() {
@@ -170,7 +174,7 @@ func (w *world) reconcileRun() bool {
 	return len(after.Finalizers) > 0
 }
 
-func (w *world) finishRun(steps ...Step) {
+func (w *world) finishRun(steps ...engine.Step) {
 	w.engine.end(steps...)
 	require.NoError(w, kube.Edit(w.Context(), testenv.API, w.object, func() bool {
 		w.object.Status.FinishedAt = metav1.NewTime(w.clock.Now())
@@ -185,7 +189,7 @@ func TestStepThatEndsWithoutItsDriverIsStoppedWhileTheRunGoesOn(t *testing.T) {
 	w.engine.end(over)
 	w.reconcileRun()
 	assert.True(t, w.reconcileRun())
-	assert.Equal(t, []rayjobs.Status{rayjobs.Stopped, rayjobs.Running}, []rayjobs.Status{w.ray.Status(jobID(over)), w.ray.Status(jobID(alive))})
+	assert.Equal(t, []ray.Status{ray.Stopped, ray.Running}, []ray.Status{w.ray.Status(jobID(over)), w.ray.Status(jobID(alive))})
 	assert.Equal(t, []bool{false, true}, []bool{w.holds(over), w.holds(alive)})
 }
 
@@ -195,7 +199,7 @@ func TestFinalizerHoldsARunUntilItsJobsAreStopped(t *testing.T) {
 	w.finishRun(shared, private)
 	assert.True(t, w.reconcileRun())
 	assert.False(t, w.reconcileRun())
-	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(shared)))
+	assert.Equal(t, ray.Stopped, w.ray.Status(jobID(shared)))
 
 	w.sweep()
 	for _, cluster := range w.clusters() {

@@ -11,9 +11,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/ptr"
 
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/sharing"
+	"github.com/rayshare/rayshare/sharing/pool"
 )
 
 // lock returns a cluster for the attempt, with its lock on it.
@@ -27,7 +30,7 @@ func (e *Executor) lock(ctx context.Context, a *attempt) (*rayv1.RayCluster, err
 	}
 	if err := a.Save(ctx, e.Client, func(r *record.Record) {
 		r.Cluster, r.ColdStart, r.QueuedForSlot = new(sharing.RefTo(cluster)), !sharing.Started(cluster), r.QueuedUntil(e.Now())
-		r.Locked = e.Now()
+		r.State, r.Locked = record.Locked, e.Now()
 	}); err != nil {
 		return nil, err
 	}
@@ -59,9 +62,9 @@ func (e *Executor) lockedCluster(ctx context.Context, a *attempt) (*rayv1.RayClu
 // leave takes an attempt that is not bound back to Queued, with whatever else more sets.
 func (e *Executor) leave(ctx context.Context, a *attempt, more func(*record.Record)) error {
 	ref := *a.Cluster
-	// The record goes first: another driver may have bound the step, which then needs the lock.
+	// The record goes first: another runner may have bound the step, which then needs the lock.
 	if err := a.Save(ctx, e.Client, func(r *record.Record) {
-		r.Cluster = nil
+		r.State, r.Cluster = record.Queued, nil
 		more(r)
 	}); err != nil {
 		return err
@@ -74,11 +77,11 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 	if !a.Step.Prewarm {
 		maxJobs = int(ptr.Deref(a.Step.Sharing.MaxJobs, 0))
 	}
-	stay, err := e.clusterToStayOn(ctx, a)
+	stay, err := e.checker.ClusterToStayOn(ctx, a.Visitor)
 	if err != nil {
 		return nil, err
 	}
-	cluster, err := e.clusters.Obtain(e.run.Namespace, a.Step, a.SharedStorage, a.Elastic, func(claim sharing.Claim) (*rayv1.RayCluster, error) {
+	cluster, err := e.clusters.Obtain(e.run.Namespace, a.Step, a.SharedStorage, a.Elastic, func(claim pool.Claim) (*rayv1.RayCluster, error) {
 		claim.Key, claim.Standby, claim.Lock, claim.Stay = a.Key, a.Standby, a.Lock(), stay
 		claim.MaxJobs, claim.MaxClusters = maxJobs, int(ptr.Deref(a.Step.Sharing.MaxClusters, 1))
 		if claim.Lock.Needs != nil {
@@ -86,15 +89,15 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 		}
 		return e.clusters.Pool.Acquire(ctx, claim)
 	})
-	wait, waiting := errors.AsType[*sharing.WaitError](err)
+	wait, waiting := errors.AsType[*pool.WaitError](err)
 	switch {
 	case waiting:
 		behind := wait.Queued && !a.Step.Prewarm && a.Step.Sharing.TakesTurns() && !slices.Contains(e.clusters.Pool.FirstInQueue(), a.Holder)
 		return nil, &result.Wait{Reason: "waiting for " + wait.Error(), Queued: wait.Queued, Behind: behind}
-	case result.Is[*result.End](err), result.Is[*InvalidError](err):
+	case result.Is[*result.End](err), result.Is[*spec.InvalidError](err):
 		return nil, err
 	case apierrors.IsNotFound(err):
-		return nil, result.EndAs(Error, "this Kubernetes cluster has no RayCluster resource; install KubeRay (%v)", err)
+		return nil, result.EndAs(engine.Error, "this Kubernetes cluster has no RayCluster resource; install KubeRay (%v)", err)
 	case err != nil:
 		return nil, fmt.Errorf("getting a cluster: %w", err)
 	}
@@ -104,13 +107,13 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 // useExisting notes somebody's cluster in the record. It takes no lock on it.
 func (e *Executor) useExisting(ctx context.Context, a *attempt) (*rayv1.RayCluster, error) {
 	cluster, err := e.clusters.Existing(ctx, e.run.Namespace, a.Step.Cluster.Existing)
-	if result.Is[*InvalidError](err) {
-		return nil, result.EndAs(Error, "cluster %s was deleted before the job could start", a.Step.Cluster.Existing)
+	if result.Is[*spec.InvalidError](err) {
+		return nil, result.EndAs(engine.Error, "cluster %s was deleted before the job could start", a.Step.Cluster.Existing)
 	} else if err != nil {
 		return nil, err
 	}
 	if ref := sharing.RefTo(cluster); a.Cluster == nil || *a.Cluster != ref {
-		err = a.Save(ctx, e.Client, func(r *record.Record) { r.Cluster = &ref })
+		err = a.Save(ctx, e.Client, func(r *record.Record) { r.State, r.Cluster = record.Locked, &ref })
 	}
 	return cluster, err
 }

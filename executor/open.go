@@ -6,20 +6,22 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/kube"
-	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/executor/validate"
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/kuberay"
+	"github.com/rayshare/rayshare/internal/strict"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 // open reads the attempt's record, or freezes the step in a new one. An invalid step creates nothing.
-func (e *Executor) open(ctx context.Context, a *attempt, step Step) error {
+func (e *Executor) open(ctx context.Context, a *attempt, step engine.Step) error {
 	if a.Record != nil {
 		return nil
 	}
@@ -35,25 +37,25 @@ func (e *Executor) open(ctx context.Context, a *attempt, step Step) error {
 	if err := cutOff(step, e.Now(), e.Now()); err != nil {
 		return err
 	}
-	fresh, err := e.newRecord(ctx, step)
+	created, err := e.newRecord(ctx, step)
 	if err != nil {
 		return err
 	}
 	if e.run.Ownerless() {
-		fresh.Heartbeat = fresh.Created
+		created.Heartbeat = created.Created
 	}
-	if err := fresh.RecoverFromLock(ctx, e.Cached); err != nil {
+	if err := created.RecoverFromLock(ctx, e.Cached); err != nil {
 		return err
 	}
 	e.addFinalizer(ctx)
-	if err := fresh.Create(ctx, e.Client); err != nil {
+	if err := created.Create(ctx, e.Client); err != nil {
 		return err
 	}
-	a.Record = fresh
+	a.Record = created
 	return nil
 }
 
-func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, error) {
+func (e *Executor) newRecord(ctx context.Context, step engine.Step) (*record.Record, error) {
 	platform, err := config.Load(ctx, e.Client, e.run.Namespace)
 	if err != nil {
 		return nil, err
@@ -68,22 +70,26 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, er
 	case effective.Prewarm:
 		artifacts = nil
 	case effective.NeedsKubelet(), artifacts.NeedsStore():
-		effective.Submitter.Mode = SubmitFromPod
-	case step.JobLog != nil:
-		effective.Submitter = SubmitterSpec{Mode: SubmitInline, WaitForWorkers: effective.Submitter.WaitForWorkers}
+		effective.Submitter.Mode = spec.SubmitFromPod
+	case step.Foreground != nil:
+		effective.Submitter = spec.SubmitterSpec{Mode: spec.SubmitInline, WaitForWorkers: effective.Submitter.WaitForWorkers}
 	}
-	r := &record.Record{
-		Version: record.Version, Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.Now(), Step: effective,
-		SharedStorage: platform.SharedStorage, DashboardURL: platform.DashboardURL, Artifacts: artifacts, RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels, SubmitterContainer: step.Container,
+	r := &record.Record{Version: record.Version, State: record.Queued, Request: record.Request{
+		Run: e.run, Holder: step.Holder, StepName: step.Name, Created: e.Now(), Step: effective, Artifacts: artifacts,
+		SharedStorage: platform.SharedStorage, DashboardURL: platform.DashboardURL,
+		RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels,
+	}}
+	if step.Foreground != nil {
+		r.SubmitterContainer = step.Foreground.Container
 	}
 	if artifacts.NeedsStore() {
 		r.MoverMetadata = step.MoverMetadata
 	}
-	ignored, err := r.Step.RuntimeEnv.ReadLocalFiles()
-	if err := cmp.Or(err, r.Step.CheckSurroundings()); err != nil {
+	ignored, err := validate.ReadLocalFiles(&r.Step.RuntimeEnv)
+	if err := cmp.Or(err, validate.Surroundings(&r.Step)); err != nil {
 		return nil, err
 	}
-	r.LeftOut = r.Step.Files.LeftOut(ignored)
+	r.LeftOut = validate.LeftOut(r.Step.Files, ignored)
 	if r.OnExisting() {
 		cluster, err := e.clusters.Existing(ctx, e.run.Namespace, effective.Cluster.Existing)
 		if err != nil {
@@ -95,7 +101,7 @@ func (e *Executor) newRecord(ctx context.Context, step Step) (*record.Record, er
 	if err != nil {
 		return nil, err
 	}
-	if ptr.Deref(request.Spec.EnableInTreeAutoscaling, false) {
+	if kuberay.Autoscales(&request.Spec) {
 		// KubeRay wants all pods ready at one moment. An early job could ask for one that never starts.
 		r.Step.Submitter.WaitForWorkers = nil
 	}
@@ -124,7 +130,7 @@ func (e *Executor) addFinalizer(ctx context.Context) {
 		ObjectMeta: metav1.ObjectMeta{Namespace: e.run.Namespace, Name: e.run.Name},
 	}
 	err := kube.Edit(ctx, e.Client, run, func() bool {
-		return run.UID == e.run.UID && run.DeletionTimestamp == nil && controllerutil.AddFinalizer(run, Finalizer)
+		return run.UID == e.run.UID && run.DeletionTimestamp == nil && controllerutil.AddFinalizer(run, engine.Finalizer)
 	})
 	if e.finalizer.added = err == nil; err != nil {
 		e.finalizer.nextTry = e.Now().Add(record.StopTimeout / 2)

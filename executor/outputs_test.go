@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/record"
 )
 
@@ -17,7 +18,7 @@ func TestEmptyOutputsFileMeansNoOutputs(t *testing.T) {
 			step := w.running("a", anyJob)
 			w.ray.WriteFile(record.OutputsFile(jobID(step)), text)
 			w.ray.Exit(jobID(step), 0)
-			assert.Equal(t, "{}", w.expect(step, Succeeded, "").Outputs.JSON())
+			assert.Equal(t, "{}", w.expect(step, engine.Succeeded, "").Outputs.JSON())
 		})
 	}
 }
@@ -36,7 +37,7 @@ func TestFaultOfTheLogAPIDoesNotPassForAnEmptyOutputsFile(t *testing.T) {
 			http.Error(response, "500 Internal Server Error\n\nServer got itself in trouble", http.StatusInternalServerError)
 		})
 	}
-	finished := func(w *world, outputs string) Step {
+	finished := func(w *world, outputs string) engine.Step {
 		step := w.running("a", anyJob)
 		if outputs != "" {
 			w.ray.WriteFile(record.OutputsFile(jobID(step)), outputs)
@@ -48,18 +49,18 @@ func TestFaultOfTheLogAPIDoesNotPassForAnEmptyOutputsFile(t *testing.T) {
 		w := newWorld(t)
 		step := finished(w, "")
 		failReads(w, "", -1)
-		w.expect(step, Succeeded, "")
+		w.expect(step, engine.Succeeded, "")
 	})
 	t.Run("it passes", func(t *testing.T) {
 		w := newWorld(t)
 		step := finished(w, `{"a": 1}`)
 		failReads(w, ".json", 2)
-		assert.JSONEq(t, `{"a": 1}`, w.expect(step, Succeeded, "").Outputs.JSON())
+		assert.JSONEq(t, `{"a": 1}`, w.expect(step, engine.Succeeded, "").Outputs.JSON())
 	})
 	t.Run("it hits every file", func(t *testing.T) {
 		w := newWorld(t)
 		step := finished(w, `{"a": 1}`)
 		failReads(w, "", -1)
-		w.expect(step, Running, "fetching the job's outputs")
+		w.expect(step, engine.Running, "fetching the job's outputs")
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -29,45 +30,45 @@ const (
 	kindsAwaited
 )
 
-// park sets the timer of a step that has to wait. The caller holds d.mu.
-func (d *Driver) park(holder sharing.Holder, status Status, event awaited) {
-	alike := d.parked[event].Insert(holder).Len()
+// park sets the timer of a step that has to wait. The caller holds r.mu.
+func (r *Runner) park(holder sharing.Holder, status engine.Status, event awaited) {
+	alike := r.parked[event].Insert(holder).Len()
 	// Heartbeats ride on advances.
-	d.queue.AddAfter(holder, max(status.Requeue, min(time.Duration(alike)*timerPace, d.executor.LockLifetime/6)))
+	r.queue.AddAfter(holder, max(status.Requeue, min(time.Duration(alike)*timerPace, r.executor.LockLifetime/6)))
 }
 
-// unpark is called with d.mu held.
-func (d *Driver) unpark(holder sharing.Holder) {
-	for _, steps := range d.parked {
+// unpark is called with r.mu held.
+func (r *Runner) unpark(holder sharing.Holder) {
+	for _, steps := range r.parked {
 		steps.Delete(holder)
 	}
 }
 
-// wakeFirstInQueue is called with d.mu held.
-func (d *Driver) wakeFirstInQueue() {
-	for _, first := range d.executor.clusters.Pool.FirstInQueue() {
-		if d.parked[onTurn].Has(first) {
-			d.unpark(first)
-			d.queue.Add(first)
+// wakeFirstInQueue is called with r.mu held.
+func (r *Runner) wakeFirstInQueue() {
+	for _, first := range r.executor.clusters.Pool.FirstInQueue() {
+		if r.parked[onTurn].Has(first) {
+			r.unpark(first)
+			r.queue.Add(first)
 		}
 	}
 }
 
 // wakeOnEvents advances the steps that a watch event may have helped, until ctx ends.
-func (d *Driver) wakeOnEvents(ctx context.Context) {
+func (r *Runner) wakeOnEvents(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-d.events:
+		case <-r.events:
 		}
-		d.mu.Lock()
-		d.wakes++
-		woken := d.parked[onWatch].Len()
-		for holder := range d.parked[onWatch] {
-			d.queue.Add(holder)
+		r.mu.Lock()
+		r.wakes++
+		woken := r.parked[onWatch].Len()
+		for holder := range r.parked[onWatch] {
+			r.queue.Add(holder)
 		}
-		d.mu.Unlock()
+		r.mu.Unlock()
 		select {
 		case <-ctx.Done():
 			return

@@ -8,14 +8,11 @@ import (
 	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
-	"github.com/rayshare/rayshare/internal/lib/kube"
-	"github.com/rayshare/rayshare/sharing"
+	"github.com/rayshare/rayshare/internal/kube"
 )
 
 // predecessors notes which attempts have none. One look serves all the attempts that were known before it, so a fan-out needs few.
@@ -47,10 +44,7 @@ func (e *Executor) awaitPredecessors(ctx context.Context, a *attempt) (err error
 // endPredecessors ends the attempts that the engine has given up, and fails while one may still have a job.
 func (e *Executor) endPredecessors(ctx context.Context, a *attempt, newest int64) error {
 	var records corev1.ConfigMapList
-	err := e.Client.List(ctx, &records, client.InNamespace(e.run.Namespace), client.MatchingLabels{record.StateLabel: record.Open, sharing.RunLabel: string(e.run.UID)})
-	if apierrors.IsForbidden(err) {
-		e.Log.Warn("cannot look for the jobs of earlier attempts; upgrade rayshare's chart", "run", e.run.Name, "error", err)
-	} else if err != nil {
+	if err := e.Client.List(ctx, &records, record.OpenOf(e.run.Namespace, e.run.UID)); err != nil {
 		return err
 	}
 	engineState := kube.NewReadOnce(e.Client)

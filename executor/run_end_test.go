@@ -9,13 +9,15 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/executor/janitor"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 
 // stillHeldAfter makes one janitor look at the run, and returns whether the finalizer is still there.
-func (w *world) stillHeldAfter(j *Janitor, kind RunKind) bool {
+func (w *world) stillHeldAfter(j *janitor.Janitor, kind engine.RunKind) bool {
 	key := client.ObjectKeyFromObject(w.object)
 	require.NoError(w, testenv.API.Get(w.Context(), key, w.object))
 	w.Log(j.ReconcileRun(w.Context(), kind, w.object))
@@ -57,7 +59,7 @@ func TestRunThatHasJustFinishedIsCleanedUpButNotWrittenTo(t *testing.T) {
 				require.True(t, w.stillHeldAfter(j, kind))
 			}
 			assert.Equal(t, version, w.object.ResourceVersion)
-			assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
+			assert.Equal(t, ray.Stopped, w.ray.Status(jobID(step)))
 			assert.False(t, w.holds(step))
 
 			then(w)

@@ -19,10 +19,11 @@ import (
 
 	"github.com/rayshare/rayshare/executor/config"
 	"github.com/rayshare/rayshare/executor/internal/job"
-	"github.com/rayshare/rayshare/executor/internal/raycluster"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/executor/internal/submitterpod"
+	"github.com/rayshare/rayshare/internal/kuberay"
+	"github.com/rayshare/rayshare/internal/ray"
+	"github.com/rayshare/rayshare/internal/ray/raytest"
+	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/internal/testenv/memkube"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -120,9 +121,9 @@ func (c *simCluster) serve(request *http.Request) *http.Response {
 				c.sim.note("a head is warmed up")
 			case submission.Metadata[submitter.FenceKey] != "":
 				c.sim.note("job fenced off")
-			case submission.Metadata[rayjobs.KillsKey] != "":
+			case submission.Metadata[ray.KillsKey] != "":
 				c.sim.note("pending job to be killed")
-				c.sim.checkStop(c.sim.stepOf(submission.Metadata[rayjobs.KillsKey]))
+				c.sim.checkStop(c.sim.stepOf(submission.Metadata[ray.KillsKey]))
 			default:
 				c.sim.checkSubmission(c, c.sim.stepOf(submission.ID))
 			}
@@ -140,7 +141,7 @@ func (c *simCluster) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 // jobStatus is that of the step's own job, or "" if it has none or has lost it.
-func (step *simStep) jobStatus() rayjobs.Status {
+func (step *simStep) jobStatus() ray.Status {
 	if step.ranOn == nil || !step.ranOn.up || step.jobLost {
 		return ""
 	}
@@ -169,9 +170,9 @@ func (s *sim) moveJob(step *simStep) {
 		// Only a kill ends it if what it asks for never comes.
 		if s.rarely(3, "placed") {
 			s.note("a job starts, and takes its stop", step.Name)
-			step.ranOn.ray.Update(id, func(job *rayjobs.Job) { job.Status = rayjobs.Stopped })
+			step.ranOn.ray.Update(id, func(job *ray.Job) { job.Status = ray.Stopped })
 		}
-	case step.jobStatus() == rayjobs.Pending:
+	case step.jobStatus() == ray.Pending:
 		s.note("a job starts", step.Name)
 		step.runningSince = s.clock.Now()
 		step.ranOn.ray.Run(id, "working\n")
@@ -282,7 +283,7 @@ func (s *sim) runCluster(cluster *simCluster) {
 		if cluster.up = true; cluster.headPod == "" {
 			head.Name = fmt.Sprintf("head-%s-%d", object.UID, cluster.heads)
 			cluster.headPod, head.Status.Phase = head.Name, corev1.PodRunning
-			head.Labels = map[string]string{raycluster.NameLabel: object.Name}
+			head.Labels = map[string]string{kuberay.NameLabel: object.Name}
 			head.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(object, rayv1.GroupVersion.WithKind("RayCluster"))}
 			s.must(s.api.Create(s.ctx, head))
 		}
@@ -302,7 +303,8 @@ func (s *sim) runCluster(cluster *simCluster) {
 		}
 		if object.Status.DesiredWorkerReplicas = wanted; len(conditions) > 1 && wanted > 0 && !cluster.hadWorkers {
 			s.note("a quota refuses workers", cluster.key)
-			conditions = append(conditions, metav1.Condition{Type: string(rayv1.RayClusterReplicaFailure), Status: metav1.ConditionTrue, Message: "exceeded quota"})
+			conditions = append(conditions,
+				metav1.Condition{Type: string(rayv1.RayClusterReplicaFailure), Status: metav1.ConditionTrue, Message: "exceeded quota"})
 		}
 		if object.Status.StateTransitionTimes == nil && cluster.hadWorkers {
 			object.Status.StateTransitionTimes = map[rayv1.ClusterState]*metav1.Time{rayv1.Ready: {Time: s.clock.Now()}}
@@ -319,7 +321,7 @@ func (s *sim) runRayJob(rayJob *rayv1.RayJob, ownerGone func(metav1.OwnerReferen
 		s.must(s.api.Delete(s.ctx, rayJob))
 		return
 	case len(rayJob.OwnerReferences) < owners:
-	case job.RayJobEnded(rayJob):
+	case submitterpod.RayJobEnded(rayJob):
 		return
 	case step.jobStatus().Ended():
 		*status = rayv1.JobDeploymentStatusComplete
@@ -327,10 +329,11 @@ func (s *sim) runRayJob(rayJob *rayv1.RayJob, ownerGone func(metav1.OwnerReferen
 	case rayJob.Spec.ActiveDeadlineSeconds != nil, step.submitter != nil && (step.submitter.quit || step.submitter.done && step.jobLost):
 		*status = rayv1.JobDeploymentStatusFailed
 	case step.submitter == nil:
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: rayJob.Namespace, Name: rayJob.Name, Labels: rayJob.Spec.SubmitterPodTemplate.Labels}}
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: rayJob.Namespace, Name: rayJob.Name,
+			Labels: rayJob.Spec.SubmitterPodTemplate.Labels}}
 		pod.Status.Phase = corev1.PodPending
 		s.must(s.api.Create(s.ctx, pod))
-		step.submitter = &simSubmitter{Pod: pod, owner: rayJob.UID, host: rayJob.Spec.ClusterSelector[raycluster.NameLabel] + "." + rayJob.Namespace}
+		step.submitter = &simSubmitter{Pod: pod, owner: rayJob.UID, host: rayJob.Spec.ClusterSelector[kuberay.NameLabel] + "." + rayJob.Namespace}
 		return
 	default:
 		return
@@ -352,7 +355,8 @@ type simSubmitter struct {
 }
 
 func (s *sim) runSubmitter() {
-	if step := pick(s, s.steps, func(step *simStep) bool { return step.submitter != nil && (!step.submitter.done || step.moving()) }); step != nil {
+	if step := pick(s, s.steps,
+		func(step *simStep) bool { return step.submitter != nil && (!step.submitter.done || step.moving()) }); step != nil {
 		for range s.between(1, 3, "turns") {
 			s.moveSubmitter(step)
 		}
@@ -369,7 +373,7 @@ func (s *sim) moveSubmitter(step *simStep) {
 	}
 	s.note("a submitter pod works", step.Name)
 	cluster := s.clusterAt(pod.host)
-	ray := rayjobs.Client{URL: "http://ray", HTTP: &http.Client{Transport: cluster}}
+	dashboard := ray.Client{URL: "http://ray", HTTP: &http.Client{Transport: cluster}}
 	switch {
 	case pod.order == nil:
 		pod.quit = json.Unmarshal([]byte(s.mountedSubmission(pod)), &pod.order) != nil
@@ -381,12 +385,12 @@ func (s *sim) moveSubmitter(step *simStep) {
 		pod.done, pod.quit = true, true
 		s.exitMover(step, `"unsent": true, "problem": "the store is down"`)
 	case pod.cleared == "" || pod.cleared != cluster.session():
-		_, err := submitter.Find(s.ctx, ray, pod.order.Job.ID, pod.order.Session)
-		if pod.done, pod.quit = err == nil, errors.Is(err, submitter.ErrSessionChanged); errors.Is(err, rayjobs.ErrNotFound) {
+		_, err := submitter.Find(s.ctx, dashboard, pod.order.Job.ID, pod.order.Session)
+		if pod.done, pod.quit = err == nil, errors.Is(err, submitter.ErrSessionChanged); errors.Is(err, ray.ErrNotFound) {
 			pod.cleared = cluster.session()
 		}
 	default:
-		pod.cleared, pod.done = "", ray.Submit(s.ctx, pod.order.Job) == nil
+		pod.cleared, pod.done = "", dashboard.Submit(s.ctx, pod.order.Job) == nil
 	}
 	// The kubelet reports a running container only after a while.
 	if pod.done = pod.done || pod.quit; pod.Status.Phase == corev1.PodPending && !s.rarely(2, "status lags") {
@@ -427,7 +431,7 @@ func (s *sim) meddle() {
 		s.note("somebody deletes a record", step.Name)
 		step.meddled, step.recordDeleted = true, true
 		step.run.killSecondDriver()
-		s.must(client.IgnoreNotFound(s.api.Delete(s.ctx, &corev1.ConfigMap{ObjectMeta: job.RayJobStub(step.record).ObjectMeta})))
+		s.must(client.IgnoreNotFound(s.api.Delete(s.ctx, &corev1.ConfigMap{ObjectMeta: submitterpod.RayJobStub(step.record).ObjectMeta})))
 	case step.sharing == onExisting:
 	case what == 1:
 		s.note("somebody deletes a cluster", cluster.key)

@@ -12,7 +12,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/artifact"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -35,18 +38,19 @@ func (simEngine) Alive(ctx context.Context, reader client.Reader, namespace stri
 	if err := reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: holder.Name}, run); err != nil {
 		return false, client.IgnoreNotFound(err)
 	}
-	return run.DeletionTimestamp == nil && run.Annotations[finishedAnnotation] == "" && (holder.Step == "" || run.Annotations[holder.Step] != ""), nil
+	return run.DeletionTimestamp == nil && run.Annotations[finishedAnnotation] == "" &&
+		(holder.Step == "" || run.Annotations[holder.Step] != ""), nil
 }
 
-func (simEngine) Kinds() []RunKind {
-	return []RunKind{{Run: &metav1.PartialObjectMetadata{}, Finished: func(run client.Object) time.Time {
+func (simEngine) Kinds() []engine.RunKind {
+	return []engine.RunKind{{Run: &metav1.PartialObjectMetadata{}, Finished: func(run client.Object) time.Time {
 		at, _ := time.Parse(time.RFC3339, run.GetAnnotations()[finishedAnnotation])
 		return at
 	}}}
 }
 
 type simRun struct {
-	Run
+	engine.Run
 	pool           string
 	ended, deleted bool
 	// endedBefore are the runs that had ended when this one began.
@@ -73,31 +77,38 @@ const (
 )
 
 var simSharing = []string{
-	"{idleTimeout: 0s}", "{idleTimeout: 0s}", "{idleTimeout: 2m}", "{idleTimeout: 2m}", "{idleTimeout: 0s, maxJobs: 1}", "{idleTimeout: 0s, maxJobs: 1}",
-	"{scope: run, idleTimeout: 10h}", "{scope: step}", "{idleTimeout: 0s, keep: onFailure, keepFor: 4m}", "{maxAge: 4m, idleTimeout: 2m}", onExisting, prewarming,
-	"{idleTimeout: 0s, maxJobs: 1, maxClusters: 2}", "{idleTimeout: 2m, maxJobs: 1, maxClusters: 2}", "{idleTimeout: 2m, maxJobs: 1, maxClusters: 2, priority: 1}",
-	"{idleTimeout: 12m, workersIdleTimeout: 1s}", "{idleTimeout: 12m, workersIdleTimeout: 1s}", "{idleTimeout: 0s, keep: always, keepFor: 12m, keepWorkers: false}",
-	"{idleTimeout: 2m, needs: {cpu: 1}}", "{idleTimeout: 2m, needs: {cpu: 2}}", "{idleTimeout: 2m, needs: {cpu: 3}, priority: 1}", "{idleTimeout: 0s, needs: {cpu: 2}, maxClusters: 2}",
+	"{idleTimeout: 0s}", "{idleTimeout: 0s}", "{idleTimeout: 2m}", "{idleTimeout: 2m}", "{idleTimeout: 0s, maxJobs: 1}",
+	"{idleTimeout: 0s, maxJobs: 1}",
+	"{scope: run, idleTimeout: 10h}", "{scope: step}", "{idleTimeout: 0s, keep: onFailure, keepFor: 4m}", "{maxAge: 4m, idleTimeout: 2m}",
+	onExisting, prewarming,
+	"{idleTimeout: 0s, maxJobs: 1, maxClusters: 2}", "{idleTimeout: 2m, maxJobs: 1, maxClusters: 2}",
+	"{idleTimeout: 2m, maxJobs: 1, maxClusters: 2, priority: 1}",
+	"{idleTimeout: 12m, workersIdleTimeout: 1s}", "{idleTimeout: 12m, workersIdleTimeout: 1s}",
+	"{idleTimeout: 0s, keep: always, keepFor: 12m, keepWorkers: false}",
+	"{idleTimeout: 2m, needs: {cpu: 1}}", "{idleTimeout: 2m, needs: {cpu: 2}}", "{idleTimeout: 2m, needs: {cpu: 3}, priority: 1}",
+	"{idleTimeout: 0s, needs: {cpu: 2}, maxClusters: 2}",
 	"{idleTimeout: 12m}", "{idleTimeout: 12m}", "{idleTimeout: 12m, leftovers: keep}",
 }
 
 func (p simPolicy) text() string {
-	mode := SubmitInline
+	mode := spec.SubmitInline
 	if p.pod {
-		mode = SubmitFromPod
+		mode = spec.SubmitFromPod
 	}
 	switch p.sharing {
 	case onExisting:
 		return fmt.Sprintf("{entrypoint: work, jobTimeout: 20m, submitter: {mode: %s}, cluster: {existing: %s}}", mode, handMadeName)
 	case prewarming:
-		return fmt.Sprintf("{prewarm: true, cluster: {image: %q, workers: [{rayStartParams: {num-cpus: 3}}]}, sharing: {idleTimeout: 0s}}", p.image)
+		return fmt.Sprintf("{prewarm: true, cluster: {image: %q, workers: [{rayStartParams: {num-cpus: 3}}]}, sharing: {idleTimeout: 0s}}",
+			p.image)
 	}
-	return fmt.Sprintf("{entrypoint: work, jobTimeout: 20m, submitter: {mode: %s, waitForWorkers: %t}, cluster: {image: %q, workers: [{rayStartParams: {num-cpus: 3}}]}, sharing: %s}", mode, !p.early, p.image, p.sharing)
+	return fmt.Sprintf("{entrypoint: work, jobTimeout: 20m, submitter: {mode: %s, waitForWorkers: %t}, cluster: {image: %q, workers: "+
+		"[{rayStartParams: {num-cpus: 3}}]}, sharing: %s}", mode, !p.early, p.image, p.sharing)
 }
 
 // simStep is a step, and the truth about it.
 type simStep struct {
-	Step
+	engine.Step
 	simPolicy
 	run      *simRun
 	replaces *simStep
@@ -123,7 +134,7 @@ type simStep struct {
 
 func (step *simStep) wanted() bool { return !step.over && !step.run.ended }
 
-// driven includes a step that is over, until its driver has finished with it.
+// driven includes a step that is over, until its runner has finished with it.
 func (step *simStep) driven() bool {
 	return step.wanted() || slices.ContainsFunc(step.run.drivers, func(p *process) bool { return p.adopted[step] })
 }
@@ -172,7 +183,8 @@ func (s *sim) beginStep() {
 }
 
 func (s *sim) beginRun() *simRun {
-	run := &simRun{pool: "a", Run: Run{APIVersion: "sim/v1", Kind: "Run", Namespace: simNamespaces[0], Name: "run-" + strconv.Itoa(len(s.runs))}}
+	run := &simRun{pool: "a",
+		Run: engine.Run{APIVersion: "sim/v1", Kind: "Run", Namespace: simNamespaces[0], Name: "run-" + strconv.Itoa(len(s.runs))}}
 	if s.rarely(8, "other namespace") {
 		run.Namespace = simNamespaces[1]
 	}
@@ -188,13 +200,13 @@ func (s *sim) beginRun() *simRun {
 
 func (s *sim) addStep(run *simRun, policy simPolicy) *simStep {
 	name := "step-" + strconv.Itoa(len(s.steps))
-	step := &simStep{simPolicy: policy, run: run, began: s.clock.Now(), silentSince: map[*process]time.Time{}, Step: Step{
+	step := &simStep{simPolicy: policy, run: run, began: s.clock.Now(), silentSince: map[*process]time.Time{}, Step: engine.Step{
 		Holder: sharing.Holder{Engine: simEngine{}.Name(), Kind: run.Kind, Name: run.Name, UID: run.UID, Attempt: "0", Step: name},
-		Name:   name, Source: Source{Text: []byte(policy.text())}, RunLabels: map[string]string{sharing.PoolLabel: run.pool},
+		Name:   name, Source: spec.Source{Text: []byte(policy.text())}, RunLabels: map[string]string{sharing.PoolLabel: run.pool},
 	}}
 	if policy.files {
 		step.Source.Artifacts = someArtifacts()
-		step.Source.Artifacts.Inputs = []Artifact{{Name: "data", Path: "data", Location: []byte("{}")}}
+		step.Source.Artifacts.Inputs = []artifact.Artifact{{Name: "data", Path: "data", Location: []byte("{}")}}
 	}
 	if policy.sharing == onExisting {
 		s.makeClusterByHand(run.Namespace)
@@ -216,7 +228,7 @@ func (s *sim) startSecondDriver() {
 		!slices.ContainsFunc(s.steps, func(step *simStep) bool {
 			return step.run == run && (step.meddled || step.over && step.driven() && step.record == nil)
 		}) {
-		s.note("a second driver starts", run.Name)
+		s.note("a second runner starts", run.Name)
 		s.startDriver(run)
 	}
 }
@@ -242,7 +254,7 @@ func (s *sim) advance(step *simStep) {
 		seen.Cancel = "cancelled"
 	}
 	s.note("advance", step.Name, seen.Cancel)
-	var status Status
+	var status engine.Status
 	p.advancing = step
 	p.work(func() { status = p.executor.Advance(s.ctx, seen) })
 	if p.advancing = nil; p.dead {
@@ -273,7 +285,7 @@ func (s *sim) cancelStep() {
 	}
 }
 
-// retryStep is what engines do when a step's pod fails, or when they time the step out and its driver lives on.
+// retryStep is what engines do when a step's pod fails, or when they time the step out and its runner lives on.
 func (s *sim) retryStep() {
 	if step := pick(s, s.steps, (*simStep).wanted); step != nil && len(s.steps) < maxSimSteps {
 		s.note("a step is retried", step.Name)

@@ -64,7 +64,8 @@ func (s *sim) killMover() {
 // moverRuns is as the API server has it.
 func (s *sim) moverRuns(step *simStep) bool {
 	var pod corev1.Pod
-	return step.submitter != nil && s.api.Get(s.ctx, client.ObjectKeyFromObject(step.submitter.Pod), &pod) == nil && pod.Status.Phase == corev1.PodRunning
+	return step.submitter != nil && s.api.Get(s.ctx, client.ObjectKeyFromObject(step.submitter.Pod), &pod) == nil &&
+		pod.Status.Phase == corev1.PodRunning
 }
 
 // mayStillStore reports whether a submitter could write the step's outputs, with nothing on its way to end it.

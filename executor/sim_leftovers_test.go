@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/node"
 	"github.com/rayshare/rayshare/sharing"
 )
 

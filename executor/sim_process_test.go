@@ -18,6 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/janitor"
 	"github.com/rayshare/rayshare/internal/testenv/memkube"
 )
 
@@ -42,7 +44,7 @@ type process struct {
 	client.Client
 	sim      *sim
 	executor *Executor
-	janitor  *Janitor
+	janitor  *janitor.Janitor
 	cache    memkube.Snapshot
 	skew     time.Duration
 	// adopted are the steps that a plugin has seen and not finished.
@@ -57,7 +59,7 @@ type process struct {
 	onWrite   bool
 }
 
-func (s *sim) newProcess() (*process, Options) {
+func (s *sim) newProcess() (*process, engine.Options) {
 	p := &process{sim: s, cache: maps.Clone(s.api.Snapshot), adopted: map[*simStep]bool{}}
 	if s.rarely(3, "skewed") {
 		p.skew = pick(s, []time.Duration{-maxSkew, maxSkew}, nil)
@@ -66,12 +68,13 @@ func (s *sim) newProcess() (*process, Options) {
 		// The name leads to whichever cluster has it now, as a Service's does.
 		return "http://" + cluster.Name + "." + cluster.Namespace, &http.Client{Transport: p}
 	}
-	return p, Options{Client: p, Cached: p.cache, Clock: p, Route: route, Engine: simEngine{}, Image: Image{Name: "rayshare:test"}}
+	return p, engine.Options{Client: p, Cached: p.cache, Clock: p, Route: route, Engine: simEngine{},
+		Image: engine.Image{Name: "rayshare:test"}}
 }
 
 func (s *sim) newController() *process {
 	p, options := s.newProcess()
-	p.janitor = NewJanitor(options, simEngine{})
+	p.janitor = janitor.New(options, simEngine{})
 	return p
 }
 
@@ -261,7 +264,7 @@ func (p *process) RoundTrip(request *http.Request) (response *http.Response, err
 }
 
 // withController runs the controller's code, in a new process if the last one has died.
-func (s *sim) withController(do func(*Janitor)) {
+func (s *sim) withController(do func(*janitor.Janitor)) {
 	if s.controller.dead {
 		s.controller = s.newController()
 	}
@@ -273,7 +276,7 @@ func (s *sim) withController(do func(*Janitor)) {
 
 func (s *sim) sweep() {
 	s.note("sweep")
-	s.withController(func(j *Janitor) {
+	s.withController(func(j *janitor.Janitor) {
 		report, err := j.Sweep(s.ctx, "", false)
 		s.Log(report, err)
 	})
@@ -282,7 +285,7 @@ func (s *sim) sweep() {
 func (s *sim) reconcileCluster() {
 	if cluster := pick(s, s.clusters, (*simCluster).exists); cluster != nil {
 		s.note("reconcile", cluster.key)
-		s.withController(func(j *Janitor) {
+		s.withController(func(j *janitor.Janitor) {
 			s.Log(j.ReconcileCluster(s.ctx, reconcile.Request{NamespacedName: cluster.key}))
 		})
 	}
@@ -292,7 +295,7 @@ func (s *sim) reconcileAnyRun() { s.reconcileRun(pick(s, s.runs, nil)) }
 
 func (s *sim) reconcileRun(run *simRun) {
 	s.note("reconcile a run", run.Name)
-	s.withController(func(j *Janitor) {
+	s.withController(func(j *janitor.Janitor) {
 		if cached := run.stub(); j.Cached.Get(s.ctx, client.ObjectKeyFromObject(cached), cached) == nil {
 			s.Log(j.ReconcileRun(s.ctx, simEngine{}.Kinds()[0], cached))
 		}

@@ -12,11 +12,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/internal/submitterpod"
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
+	"github.com/rayshare/rayshare/internal/ray/raytest"
 	"github.com/rayshare/rayshare/internal/testenv/memkube"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -28,7 +30,8 @@ func (s *sim) written(before, after client.Object) {
 		if before == nil {
 			ray := raytest.New()
 			ray.HoldKills()
-			s.clusters = append(s.clusters, &simCluster{sim: s, key: client.ObjectKeyFromObject(object), object: object, ray: ray, stopAsked: map[string]bool{}, agent: simAgent{visits: map[*simStep]string{}}})
+			s.clusters = append(s.clusters, &simCluster{sim: s, key: client.ObjectKeyFromObject(object), object: object, ray: ray,
+				stopAsked: map[string]bool{}, agent: simAgent{visits: map[*simStep]string{}}})
 			s.checkGrowth(object)
 		}
 		cluster := s.clusterWith(object.UID)
@@ -65,7 +68,8 @@ func (s *sim) checkGrowth(created *rayv1.RayCluster) {
 		return
 	}
 	for _, cluster := range s.clusters {
-		if cluster.exists() && !cluster.dying() && sharing.Retired(cluster.object) == "" && sharing.Describe(cluster.object, s.clock.Now()).KeyHash == key {
+		if cluster.exists() && !cluster.dying() && sharing.Retired(cluster.object) == "" &&
+			sharing.Describe(cluster.object, s.clock.Now()).KeyHash == key {
 			taking++
 		}
 	}
@@ -133,7 +137,7 @@ func (s *sim) checkRecord(configMap *corev1.ConfigMap) {
 	}
 }
 
-func (s *sim) checkStatus(step *simStep, status Status) {
+func (s *sim) checkStatus(step *simStep, status engine.Status) {
 	switch {
 	case status.Message == "":
 		s.fail("promise 4: %s is %s and does not say why", step.Name, status.Phase)
@@ -143,16 +147,16 @@ func (s *sim) checkStatus(step *simStep, status Status) {
 		s.checkVerdict(step, status.Phase, status.Message)
 	case status.Requeue <= 0:
 		s.fail("promise 4: %s would never be advanced again", step.Name)
-	case status.Phase == Running && step.runningSince.IsZero():
+	case status.Phase == engine.Running && step.runningSince.IsZero():
 		s.fail("promise 4: %s is called running, and its job never ran", step.Name)
 	}
 }
 
 // checkVerdict wants each verdict to name a cause, and that cause to be true.
-func (s *sim) checkVerdict(step *simStep, phase Phase, message string) {
+func (s *sim) checkVerdict(step *simStep, phase engine.Phase, message string) {
 	// What became of the files of a job that did not succeed is a remark, and not the cause.
 	cause, _, _ := strings.Cut(message, "\nAlso, ")
-	says := func(wanted Phase, text string) bool { return phase == wanted && strings.Contains(cause, text) }
+	says := func(wanted engine.Phase, text string) bool { return phase == wanted && strings.Contains(cause, text) }
 	past := func(since time.Time, limit time.Duration) bool {
 		return !since.IsZero() && s.clock.Since(since)+2*maxSkew >= limit
 	}
@@ -163,36 +167,38 @@ func (s *sim) checkVerdict(step *simStep, phase Phase, message string) {
 	}
 	var truthful bool
 	switch {
-	case phase == Succeeded:
+	case phase == engine.Succeeded:
 		truthful = exited(0) && (step.stored || !step.files) || step.sharing == prewarming
-	case says(Failed, "exit code 3"):
+	case says(engine.Failed, "exit code 3"):
 		truthful = exited(3)
 	case !step.wanted(), step.forgotten:
 		// Nobody hears this verdict, or nothing is left to tell the truth from.
 		truthful = true
-	case says(Failed, "cancelled"):
+	case says(engine.Failed, "cancelled"):
 		truthful = step.cancelled
-	case says(Failed, "jobTimeout"):
+	case says(engine.Failed, "jobTimeout"):
 		truthful = past(step.runningSince, 20*time.Minute)
-	case says(Error, "startTimeout"), says(Error, "could not begin"):
+	case says(engine.Error, "startTimeout"), says(engine.Error, "could not begin"):
 		truthful = past(step.began, time.Duration(spec.DefaultStartTimeout))
-	case says(Error, "the job was lost"):
+	case says(engine.Error, "the job was lost"):
 		// A verdict that the sweep has saved is lost with its record, once the cluster is on its way.
 		truthful = cluster.doomed || cluster.session() != step.record.Session || !cluster.up || cluster.dying() && step.recordDeleted
-	case says(Error, "was lost: for"):
+	case says(engine.Error, "was lost: for"):
 		truthful = step.longestSilence >= unreachableTimeout
-	case says(Error, "outputs could not be fetched"):
-		truthful = exited(0) && (step.record.Stopping != nil || step.everStopping || past(cluster.logsFailingSince, job.OutputsTimeout) || !cluster.up)
-	case says(Error, "the store is down"), says(Error, "the cluster lost the files"):
+	case says(engine.Error, "outputs could not be fetched"):
+		truthful = exited(0) &&
+			(step.record.Stopping != nil || step.everStopping || past(cluster.logsFailingSince, job.OutputsTimeout) || !cluster.up)
+	case says(engine.Error, "the store is down"), says(engine.Error, "the cluster lost the files"):
 		truthful = step.moverFault
-	case says(Error, "the submitter ended before it had stored"):
+	case says(engine.Error, "the submitter ended before it had stored"):
 		truthful = exited(0) && (step.moverFault || step.everStopping || !s.moverRuns(step))
-	case says(Error, "were not stored within"):
+	case says(engine.Error, "were not stored within"):
 		truthful = exited(0) && past(step.runningSince, job.StoreTimeout)
-	case says(Error, "the submitter failed"):
+	case says(engine.Error, "the submitter failed"):
 		truthful = step.submitter == nil || step.submitter.quit
-	case says(Error, "deleted the step's record"), says(Failed, "was stopped by somebody else"), says(Failed, "ended before its job was submitted"),
-		says(Error, "JOB_SUPERVISOR_ACTOR_DIED"):
+	case says(engine.Error, "deleted the step's record"), says(engine.Failed, "was stopped by somebody else"), says(engine.Failed,
+		"ended before its job was submitted"),
+		says(engine.Error, "JOB_SUPERVISOR_ACTOR_DIED"):
 		truthful = step.recordDeleted
 	}
 	if step.everStopping = true; !truthful {
@@ -202,7 +208,7 @@ func (s *sim) checkVerdict(step *simStep, phase Phase, message string) {
 
 func (s *sim) checkStop(step *simStep) {
 	// A stop that arrives once the step stores its files finds a job that has ended.
-	if s.note("job stopped", step.Name); step.wanted() && step.record.State() < record.Storing && !step.recordDeleted {
+	if s.note("job stopped", step.Name); step.wanted() && step.record.Active() && step.record.State != record.Storing && !step.recordDeleted {
 		s.fail("promise 4: the job of %s was stopped while its step went on", step.Name)
 	}
 }
@@ -230,9 +236,10 @@ func (s *sim) checkSubmission(cluster *simCluster, step *simStep) {
 		step.sharing != onExisting && raycluster.HeadContainer(cluster.object).Image != step.image {
 		s.fail("promise 5: %s shares cluster %s with %s", step.Name, cluster.key, cluster.first.Name)
 	}
-	if strings.Contains(step.sharing, "maxJobs: 1") && !step.meddled && !cluster.dying() && slices.ContainsFunc(s.steps, func(other *simStep) bool {
-		return other != step && other.ranOn == cluster && other.jobGoesOn() && !other.meddled
-	}) {
+	if strings.Contains(step.sharing, "maxJobs: 1") && !step.meddled && !cluster.dying() &&
+		slices.ContainsFunc(s.steps, func(other *simStep) bool {
+			return other != step && other.ranOn == cluster && other.jobGoesOn() && !other.meddled
+		}) {
 		s.fail("the job of %s exceeds maxJobs", step.Name)
 	}
 	needed := step.needs()
@@ -334,7 +341,7 @@ func (s *sim) leftover(deleted bool) string {
 		}
 	}
 	for _, rayJob := range memkube.All[*rayv1.RayJob](s.api.Snapshot) {
-		if deleted || !job.RayJobEnded(rayJob) {
+		if deleted || !submitterpod.RayJobEnded(rayJob) {
 			return "RayJob " + rayJob.Name
 		}
 	}

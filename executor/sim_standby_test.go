@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/janitor"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -22,9 +23,11 @@ func (s *sim) writeStandbyConfig(count int, image string) {
 		return
 	}
 	s.note("standbys are configured", count, image)
-	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: simNamespaces[0], Name: config.ConfigMapName}, Data: map[string]string{
-		config.ConfigMapKey: fmt.Sprintf("{standby: [{profile: ready, count: %d}], profiles: {ready: {cluster: {image: %q, workers: [{rayStartParams: {num-cpus: 3}}]}}}}", count, image),
-	}}
+	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: simNamespaces[0], Name: config.ConfigMapName},
+		Data: map[string]string{
+			config.ConfigMapKey: fmt.Sprintf("{standby: [{profile: ready, count: %d}], profiles: {ready: {cluster: {image: %q, workers: "+
+				"[{rayStartParams: {num-cpus: 3}}]}}}}", count, image),
+		}}
 	s.must(client.IgnoreNotFound(s.api.Delete(s.ctx, configMap)))
 	s.must(s.api.Create(s.ctx, configMap))
 }
@@ -32,7 +35,7 @@ func (s *sim) writeStandbyConfig(count int, image string) {
 func (s *sim) keepStandbys() {
 	if s.hasStandbys {
 		s.note("standbys are seen to")
-		s.withController(func(j *Janitor) { s.Log(j.KeepStandbys(s.ctx, simNamespaces[0])) })
+		s.withController(func(j *janitor.Janitor) { s.Log(j.KeepStandbys(s.ctx, simNamespaces[0])) })
 	}
 }
 
@@ -51,8 +54,9 @@ func (s *sim) checkClaim(before, after *rayv1.RayCluster) {
 	case was:
 		s.note("a standby is claimed", after.Name)
 		for _, other := range s.clusters {
-			if other.exists() && !other.dying() && other.object.UID != after.UID && sharing.Claimed(other.object) && keyOf(other.object) == keyOf(after) &&
-				sharing.Retired(other.object) == "" && sharing.MaxAgeOf(other.object)+sharing.MaxAgeOf(after) == 0 {
+			if other.exists() && !other.dying() && other.object.UID != after.UID && sharing.Claimed(other.object) &&
+				keyOf(other.object) == keyOf(after) &&
+				sharing.Retired(other.object) == "" && sharing.LifeOf(other.object).MaxAge+sharing.LifeOf(after).MaxAge == 0 {
 				s.fail("%s and %s were claimed for the same steps", other.key.Name, after.Name)
 			}
 		}

@@ -18,7 +18,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/internal/testenv/memkube"
 )
 
@@ -27,7 +28,8 @@ import (
 //
 // The parts: sim_process_test.go has rayshare's processes and what befalls their calls,
 // sim_engine_test.go the workflow engine, sim_cluster_test.go Kubernetes, KubeRay, Ray and people,
-// sim_files_test.go the way of artifacts, sim_standby_test.go the standbys, sim_leftovers_test.go what runs leave, and sim_promises_test.go the checks.
+// sim_files_test.go the way of artifacts, sim_standby_test.go the standbys, sim_leftovers_test.go what runs leave, and
+// sim_promises_test.go the checks.
 func TestSimulation(t *testing.T) {
 	// No other test runs meanwhile: this one is not parallel.
 	pause := kube.ConflictBackoff.Duration
@@ -50,8 +52,9 @@ func TestSimulation(t *testing.T) {
 	}
 	// Histories in which nothing gets far would pass every check. A replay is a single history.
 	if flag.Lookup("rapid.seed").Value.String() == "0" && !t.Failed() {
-		assert.Subset(t, slices.Collect(maps.Keys(seen)), []string{"verdict: Succeeded", "verdict: Failed", "verdict: Error", "job stopped", "cluster swept", "a quota refuses workers",
-			"a step stores its files", "artifacts are stored", "a standby is claimed", "a leftover is removed", "a step waits for memory"})
+		assert.Subset(t, slices.Collect(maps.Keys(seen)),
+			[]string{"verdict: Succeeded", "verdict: Failed", "verdict: Error", "job stopped", "cluster swept", "a quota refuses workers",
+				"a step stores its files", "artifacts are stored", "a standby is claimed", "a leftover is removed", "a step waits for memory"})
 	}
 }
 
@@ -84,7 +87,8 @@ func newSim(ctx context.Context, t *rapid.T, seen map[string]int) *sim {
 	s := &sim{T: t, ctx: ctx, seen: seen, clock: clocktesting.NewFakeClock(time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC))}
 	s.api = &memkube.Server{Snapshot: memkube.Snapshot{}, Clock: s.clock, Written: s.written}
 	for _, namespace := range simNamespaces {
-		s.must(s.api.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: TokenSecret}, Data: map[string][]byte{raycluster.TokenKey: {'t'}}}))
+		s.must(s.api.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: spec.TokenSecret},
+			Data: map[string][]byte{raycluster.TokenKey: {'t'}}}))
 	}
 	s.controller = s.newController()
 	if s.hasStandbys = s.rarely(3, "standbys"); s.hasStandbys {
@@ -178,7 +182,8 @@ func (s *sim) fail(format string, args ...any) {
 }
 
 func (s *sim) passTime() {
-	passed := pick(s, []time.Duration{time.Second, 30 * time.Second, 70 * time.Second, 3 * time.Minute, 3 * time.Minute, 11 * time.Minute}, nil)
+	passed := pick(s, []time.Duration{time.Second, 30 * time.Second, 70 * time.Second, 3 * time.Minute, 3 * time.Minute, 11 * time.Minute},
+		nil)
 	s.note("time passes", passed)
 	s.clock.Step(passed)
 }

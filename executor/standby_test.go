@@ -15,8 +15,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/job"
-	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/executor/janitor"
+	"github.com/rayshare/rayshare/internal/kuberay"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -56,10 +58,10 @@ func TestFirstStepClaimsAStandbyForGood(t *testing.T) {
 			standby := &w.withStandbys("[{}]")[0]
 			assert.Equal(t, sharing.StateStandby, sharing.Describe(standby, w.clock.Now()).State)
 			w.clock.Step(24 * time.Hour)
-			require.Equal(t, ActionKeep, w.sweep().Action)
+			require.Equal(t, janitor.ActionKeep, w.sweep().Action)
 
 			step := w.step("a", anyJob+"sharing: {"+policy+"}")
-			w.expect(step, Pending, "waiting for Ray to start")
+			w.expect(step, engine.Pending, "waiting for Ray to start")
 			require.Equal(t, standby.UID, w.record(step).Cluster.UID)
 			assert.False(t, w.record(step).ColdStart)
 			assert.Equal(t, standby.Spec, w.cluster().Spec)
@@ -71,7 +73,7 @@ func TestFirstStepClaimsAStandbyForGood(t *testing.T) {
 			w.reconcile(standby)
 			require.Len(t, w.standbys(), 1)
 			w.ray.Exit(jobID(step), 0)
-			w.expect(step, Succeeded, "")
+			w.expect(step, engine.Succeeded, "")
 			w.clock.Step(time.Hour)
 			w.reconcile(standby)
 			used, err := sharing.Read(t.Context(), testenv.API, sharing.RefTo(standby))
@@ -84,7 +86,7 @@ func TestFirstStepClaimsAStandbyForGood(t *testing.T) {
 func TestStepsThatStartAtOnceClaimOneStandbyForEachPool(t *testing.T) {
 	w := newWorld(t)
 	w.withStandbys("[{count: 2}, {count: 2}]")
-	var steps []Step
+	var steps []engine.Step
 	var drivers sync.WaitGroup
 	for i := range 12 {
 		step := w.step(fmt.Sprint(i), anyJob)
@@ -94,7 +96,7 @@ func TestStepsThatStartAtOnceClaimOneStandbyForEachPool(t *testing.T) {
 	}
 	drivers.Wait()
 	for _, step := range steps {
-		w.expect(step, Pending, "waiting for Ray to start")
+		w.expect(step, engine.Pending, "waiting for Ray to start")
 		cluster, err := sharing.Read(t.Context(), testenv.API, *w.record(step).Cluster)
 		require.NoError(t, err)
 		assert.Equal(t, step.RunLabels[sharing.PoolLabel], cluster.Labels[sharing.PoolLabel])
@@ -104,12 +106,13 @@ func TestStepsThatStartAtOnceClaimOneStandbyForEachPool(t *testing.T) {
 }
 
 func TestStepThatAsksForAnotherClusterLeavesTheStandby(t *testing.T) {
-	for _, text := range []string{"cluster: {image: other}", "cluster: {auth: none}", "cluster: {metadata: {labels: {a: b}}}", "sharing: {maxAge: 1m}"} {
+	for _, text := range []string{"cluster: {image: other}", "cluster: {auth: none}", "cluster: {metadata: {labels: {a: b}}}",
+		"sharing: {maxAge: 1m}"} {
 		t.Run(text, func(t *testing.T) {
 			w := newWorld(t)
 			w.withStandbys("[{}]")
 			w.clock.Step(2 * time.Minute)
-			w.expect(w.step("a", anyJob+text), Pending, "KubeRay's operator")
+			w.expect(w.step("a", anyJob+text), engine.Pending, "KubeRay's operator")
 			assert.Len(t, w.standbys(), 1)
 		})
 	}
@@ -141,7 +144,7 @@ func TestStandbyIsReplacedAtHalfOfItsMaxAge(t *testing.T) {
 	w := newWorld(t)
 	standby := &w.withStandbys("[{}]\nprofiles: {default: {sharing: {maxAge: 1h}}}")[0]
 	w.clock.Step(29 * time.Minute)
-	require.Equal(t, ActionKeep, w.sweep().Action)
+	require.Equal(t, janitor.ActionKeep, w.sweep().Action)
 	w.clock.Step(2 * time.Minute)
 	assert.Contains(t, w.sweep().Reason, "half of its maxAge")
 	assert.NotEqual(t, standby.UID, w.keepStandbys()[0].UID)
@@ -150,7 +153,7 @@ func TestStandbyIsReplacedAtHalfOfItsMaxAge(t *testing.T) {
 func TestRemovalOfAStandbyLosesToItsClaim(t *testing.T) {
 	w := newWorld(t)
 	standby := &w.withStandbys("[{}]")[0]
-	w.expect(w.step("a", anyJob), Pending, "waiting for Ray to start")
+	w.expect(w.step("a", anyJob), engine.Pending, "waiting for Ray to start")
 	dropped, err := w.executor.clusters.Pool.DropStandby(t.Context(), standby)
 	require.NoError(t, err)
 	assert.False(t, dropped)
@@ -171,18 +174,19 @@ func TestStandbyYieldsToAResourceQuotaAndStaysAway(t *testing.T) {
 	w := newWorld(t)
 	standby := &w.withStandbys("[{}]")[0]
 	step := w.step("a", anyJob+"cluster: {image: other}")
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "")
 	assert.Positive(t, w.reconcile(standby).RequeueAfter)
 	require.Len(t, w.standbys(), 1)
 	refused, err := sharing.Read(t.Context(), testenv.API, *w.record(step).Cluster)
 	require.NoError(t, err)
-	testenv.SetConditions(t, refused, metav1.Condition{Type: string(rayv1.RayClusterReplicaFailure), Status: metav1.ConditionTrue, Message: "exceeded quota: gpus"})
+	testenv.SetConditions(t, refused,
+		metav1.Condition{Type: string(rayv1.RayClusterReplicaFailure), Status: metav1.ConditionTrue, Message: "exceeded quota: gpus"})
 	w.reconcile(standby)
 	assert.Empty(t, w.keepStandbys())
-	w.expect(step, Pending, "ResourceQuota")
+	w.expect(step, engine.Pending, "ResourceQuota")
 	testenv.MakeReady(t, refused)
 	assert.Empty(t, w.keepStandbys(), "the step may yet need room for its submitter")
-	w.expect(step, Pending, "waiting for Ray to start")
+	w.expect(step, engine.Pending, "waiting for Ray to start")
 	assert.Len(t, w.keepStandbys(), 1)
 }
 
@@ -200,10 +204,10 @@ func TestStandbyThatDoesNotStartIsReportedAndReplaced(t *testing.T) {
 func TestClaimedStandbysPodsGetTheSharingLabels(t *testing.T) {
 	w := newWorld(t)
 	standby := &w.withStandbys("[{}]")[0]
-	pod := w.addPod("head", map[string]string{raycluster.NameLabel: standby.Name}, corev1.PodStatus{})
+	pod := w.addPod("head", map[string]string{kuberay.NameLabel: standby.Name}, corev1.PodStatus{})
 	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(standby, rayv1.GroupVersion.WithKind("RayCluster"))}
 	require.NoError(t, testenv.API.Update(t.Context(), pod))
-	w.expect(w.step("a", anyJob), Pending, "")
+	w.expect(w.step("a", anyJob), engine.Pending, "")
 	w.reconcile(standby)
 	require.NoError(t, testenv.API.Get(t.Context(), client.ObjectKeyFromObject(pod), pod))
 	assert.Equal(t, "test", pod.Labels[sharing.PoolLabel])

@@ -5,18 +5,17 @@ import (
 	"context"
 	"errors"
 
-	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
-
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 // handlers has the work of each state. A handler returns nil once the record is in another state, a *result.Wait
 // if the step has to wait, and a *result.End if it has to end. After any other error it is called again.
-var handlers = [...]func(*Executor, context.Context, *pass) error{
+var handlers = map[record.State]func(*Executor, context.Context, *pass) error{
 	record.Queued:    (*Executor).queued,
 	record.Locked:    (*Executor).locked,
 	record.Bound:     (*Executor).bound,
@@ -30,32 +29,32 @@ var handlers = [...]func(*Executor, context.Context, *pass) error{
 // pass is one walk through the states. It holds what has been asked already, so that no handler asks again.
 type pass struct {
 	*attempt
-	cluster  *rayv1.RayCluster
-	head     rayjobs.Version
+	head     ray.Version
 	askedRay bool
-	job      rayjobs.Job
+	job      ray.Job
 }
 
 // reconcile calls the handler of each state that the step gets to. It returns nil once the step is done.
-func (e *Executor) reconcile(ctx context.Context, a *attempt, step Step) error {
+func (e *Executor) reconcile(ctx context.Context, a *attempt, step engine.Step) error {
 	if err := e.open(ctx, a, step); err != nil {
 		return err
 	}
 	e.heartbeat(ctx, a)
+	a.RayCluster = nil
 	for p := (&pass{attempt: a}); ; {
-		state := a.State()
+		state, active := a.State, a.Active()
 		var err error
 		if a.Storing != nil && a.Storing.At.Sub(a.Created) >= step.Timeout {
 			// The job was stopped for this timeout, and what it has left is still to be stored.
 			step.Timeout = 0
 		}
-		if a.Active() {
+		if active {
 			err = cutOff(step, a.Created, e.Now())
 		}
 		if err == nil {
 			err = handlers[state](e, ctx, p)
 		}
-		if err != nil && state < record.Stopping {
+		if err != nil && active {
 			err = e.stopIfHopeless(ctx, a, err)
 		}
 		if err != nil || state == record.Done {
@@ -69,7 +68,7 @@ func (e *Executor) queued(ctx context.Context, p *pass) (err error) {
 	if err := e.awaitPredecessors(ctx, p.attempt); err != nil {
 		return err
 	}
-	p.cluster, err = e.lock(ctx, p.attempt)
+	p.RayCluster, err = e.lock(ctx, p.attempt)
 	return err
 }
 
@@ -79,30 +78,31 @@ func (e *Executor) locked(ctx context.Context, p *pass) (err error) {
 	if err := e.awaitPredecessors(ctx, p.attempt); err != nil {
 		return err
 	}
-	if p.cluster == nil {
-		if p.cluster, err = e.lockedCluster(ctx, p.attempt); p.cluster == nil || err != nil {
+	if p.RayCluster == nil {
+		if p.RayCluster, err = e.lockedCluster(ctx, p.attempt); p.RayCluster == nil || err != nil {
 			return err
 		}
 	}
-	if outdated := raycluster.Outdated(p.cluster); outdated != "" {
+	if outdated := raycluster.Outdated(p.RayCluster); outdated != "" {
 		return e.replace(ctx, p, sharing.RetiredBroken, outdated)
 	}
-	if p.cluster, err = e.clusters.Pool.RestoreWorkers(ctx, p.cluster); err != nil {
+	if p.RayCluster, err = e.clusters.Pool.RestoreWorkers(ctx, p.RayCluster); err != nil {
 		return err
 	}
-	if !sharing.Started(p.cluster) && p.supplied != p.cluster.UID {
-		if err := e.clusters.SupplyClaim(ctx, p.cluster); err != nil {
+	if !sharing.Started(p.RayCluster) && p.supplied != p.RayCluster.UID {
+		if err := e.clusters.SupplyClaim(ctx, p.RayCluster); err != nil {
 			return err
 		}
-		p.supplied = p.cluster.UID
+		p.supplied = p.RayCluster.UID
 	}
 	if p.Step.Prewarm {
-		return e.jobs.Close(ctx, p.Attempt, result.Verdict{Phase: Succeeded, Message: "cluster " + p.cluster.Name + " is held until the run ends"}, nil)
+		return e.jobs.Close(ctx, p.Attempt,
+			result.Verdict{Phase: engine.Succeeded, Message: "cluster " + p.RayCluster.Name + " is held until the run ends"}, nil)
 	}
-	if err := e.clusters.AwaitAdmission(ctx, p.cluster); err != nil {
+	if err := e.clusters.AwaitAdmission(ctx, p.RayCluster); err != nil {
 		return err
 	}
-	if err := e.clusters.AwaitPods(ctx, p.cluster, p.Early()); err != nil {
+	if err := e.clusters.AwaitPods(ctx, p.RayCluster, p.Early()); err != nil {
 		return e.clusters.RefillToken(ctx, e.run.Namespace, err)
 	}
 	if fit, err := e.awaitFit(ctx, p); !fit {
@@ -114,7 +114,7 @@ func (e *Executor) locked(ctx context.Context, p *pass) (err error) {
 // bound sees to it that the job gets to Ray, unless it is there.
 func (e *Executor) bound(ctx context.Context, p *pass) error {
 	err := e.observe(ctx, p)
-	if errors.Is(err, rayjobs.ErrNotFound) {
+	if errors.Is(err, ray.ErrNotFound) {
 		return e.jobs.Submit(ctx, p.Attempt)
 	}
 	return err
@@ -122,24 +122,24 @@ func (e *Executor) bound(ctx context.Context, p *pass) error {
 
 // submitted waits for Ray to start the job.
 func (e *Executor) submitted(ctx context.Context, p *pass) error {
-	if err := e.observe(ctx, p); err != nil || p.State() != record.Submitted {
+	if err := e.observe(ctx, p); err != nil || p.State != record.Submitted {
 		return err
 	}
 	workers, err := e.jobs.LateWorkers(ctx, p.Attempt)
-	return cmp.Or(err, e.jobs.NodeFault(ctx, p.Attempt), result.Poll(p.Bound, "waiting for Ray to start job %s on cluster %s%s%s", p.ObjectName(), p.Cluster.Name, p.Step.PendingHint(), workers))
+	return cmp.Or(err, e.jobs.NodeFault(ctx, p.Attempt), result.Poll(p.Bound, "%s%s", p.Doing(), workers))
 }
 
 // running waits for the job to end.
 func (e *Executor) running(ctx context.Context, p *pass) error {
-	if err := e.observe(ctx, p); err != nil || p.State() != record.Running {
+	if err := e.observe(ctx, p); err != nil || p.State != record.Running {
 		return err
 	}
 	workers, err := e.jobs.LateWorkers(ctx, p.Attempt)
 	if err == nil && p.Step.JobTimeout.Passed(p.Started, e.Now()) {
-		return result.EndAs(Failed, "job %s ran longer than jobTimeout (%s) and was stopped", p.ObjectName(), p.Step.JobTimeout)
+		return result.EndAs(engine.Failed, "job %s ran longer than jobTimeout (%s) and was stopped", p.ObjectName(), p.Step.JobTimeout)
 	}
 	stall, stallErr := e.jobs.Stall(ctx, p.Attempt, p.job)
-	return cmp.Or(err, e.jobs.NodeFault(ctx, p.Attempt), stallErr, result.Poll(p.Started, "job %s is running on cluster %s%s%s", p.ObjectName(), p.Cluster.Name, workers, stall))
+	return cmp.Or(err, e.jobs.NodeFault(ctx, p.Attempt), stallErr, result.Poll(p.Started, "%s%s%s", p.Doing(), workers, stall))
 }
 
 // storing waits for the job's files to get where they belong.
@@ -156,7 +156,7 @@ func (e *Executor) done(ctx context.Context, p *pass) error {
 	return nil
 }
 
-// observe brings the record up to date with Ray. It fails with rayjobs.ErrNotFound if the job may be submitted.
+// observe brings the record up to date with Ray. It fails with ray.ErrNotFound if the job may be submitted.
 func (e *Executor) observe(ctx context.Context, p *pass) error {
 	if p.askedRay {
 		return nil
@@ -164,8 +164,9 @@ func (e *Executor) observe(ctx context.Context, p *pass) error {
 	p.askedRay = true
 	found, err := e.jobs.Find(ctx, p.Attempt)
 	switch {
-	case errors.Is(err, rayjobs.ErrNotFound) && p.Session == "":
-		return result.EndAs(Error, "somebody deleted the step's record, ConfigMap %s; its job may have run, and is not submitted again", p.ObjectName())
+	case errors.Is(err, ray.ErrNotFound) && p.Session == "":
+		return result.EndAs(engine.Error,
+			"somebody deleted the step's record, ConfigMap %s; its job may have run, and is not submitted again", p.ObjectName())
 	case err != nil:
 		return err
 	}

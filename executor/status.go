@@ -8,27 +8,27 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/rayshare/rayshare/executor/api"
-	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/executor/internal/verdict"
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 const (
 	// watchedRequeue is for waits that a watch ends. It only has to notice timeouts.
 	watchedRequeue = time.Second
-	// behindRequeue is for steps that the driver wakes when they come first in their queue.
+	// behindRequeue is for steps that the runner wakes when they come first in their queue.
 	behindRequeue = 5 * time.Second
 )
 
 // waitingStatus returns the status of a step that err has stopped short, and what would end its wait.
-func (e *Executor) waitingStatus(holder sharing.Holder, a *attempt, err error) (Status, awaited) {
-	status, event := Status{Phase: Pending, Message: describe(err), Requeue: watchedRequeue}, onWatch
+func (e *Executor) waitingStatus(holder sharing.Holder, a *attempt, err error) (engine.Status, awaited) {
+	status, event := engine.Status{Phase: engine.Pending, Message: describe(err), Requeue: watchedRequeue}, onWatch
 	if a.Record != nil && !a.Started.IsZero() {
-		status.Phase, status.Grace = Running, a.Step.Grace()
+		status.Phase, status.Grace = engine.Running, a.Step.Grace()
 	}
 	waiting, found := errors.AsType[*result.Wait](err)
 	switch {
@@ -55,11 +55,11 @@ func (a *attempt) verdictFor(err error, now time.Time) (result.Verdict, bool) {
 		if verdict, found := final(err); found {
 			return verdict, true
 		}
-		return result.Verdict{Phase: Error, Message: "the step could not begin: " + err.Error()},
-			now.Sub(a.firstSeen) >= time.Duration(spec.DefaultStartTimeout)
+		return result.Verdict{Phase: engine.Error, Message: "the step could not begin: " + err.Error()},
+			now.Sub(a.FirstSeen) >= time.Duration(spec.DefaultStartTimeout)
 	case a.Verdict != nil:
 		return *a.Verdict, true
-	case a.StopOverdue(now) && now.Sub(a.firstSeen) >= record.StopTimeout:
+	case a.StopOverdue(now) && now.Sub(a.FirstSeen) >= record.StopTimeout:
 		unconfirmed := *a.Stopping
 		unconfirmed.Message += fmt.Sprintf("\nThe job could not be seen to stop (%v); the controller keeps trying.", err)
 		return unconfirmed, true
@@ -82,8 +82,8 @@ func describe(err error) string {
 }
 
 // finalStatus tells all that is known about how the step ended.
-func (a *attempt) finalStatus(verdict result.Verdict) Status {
-	status := Status{Phase: verdict.Phase, Message: verdict.Message, ExitCode: verdict.ExitCode, Terminated: verdict.Terminated}
+func (a *attempt) finalStatus(ending result.Verdict) engine.Status {
+	status := engine.Status{Phase: ending.Phase, Message: ending.Message, ExitCode: ending.ExitCode, Terminated: ending.Terminated}
 	if a.Log != nil {
 		a.Log.Close()
 	}
@@ -92,9 +92,9 @@ func (a *attempt) finalStatus(verdict result.Verdict) Status {
 	}
 	status.Outputs = a.Outputs()
 	// Where the log has been shown, its last lines would be a repeat.
-	if shown := a.Log != nil && a.Log.Started(); verdict.Phase != Succeeded && !shown {
-		if verdict.LastLines != "" {
-			status.Message += api.LogHeading + verdict.LastLines
+	if shown := a.Log != nil && a.Log.Started(); ending.Phase != engine.Succeeded && !shown {
+		if ending.LastLines != "" {
+			status.Message += engine.LogHeading + ending.LastLines
 		}
 		if a.Seen && !a.Run.Ownerless() {
 			status.Message += fmt.Sprintf("\nThe whole log: rayshare logs -n %s %s %s", a.Run.Namespace, a.Run.Name, a.ObjectName())
@@ -107,14 +107,15 @@ func (a *attempt) finalStatus(verdict result.Verdict) Status {
 		status.Message += "\n" + a.PassedOver
 	}
 	if a.RayWithoutToken != "" {
-		status.Message += fmt.Sprintf("\nCluster %s takes jobs without a token, since its Ray %s is older than %s. Use a newer image, or set cluster.auth to none.",
+		status.Message += fmt.Sprintf("\nCluster %s takes jobs without a token, since its Ray %s is older than %s. Use a newer image, "+
+			"or set cluster.auth to none.",
 			a.Cluster.Name, a.RayWithoutToken, spec.FirstTokenVersion)
 	}
 	if a.WorkersStay {
 		status.Message += fmt.Sprintf("\nCluster %s will not drop its workers: %s.", a.Cluster.Name, spec.KueueKeepsWorkers)
 	}
-	if !verdict.KeptUntil.IsZero() {
-		status.Message += "\n" + job.KeepNotice(a.Record, verdict.KeptUntil)
+	if !ending.KeptUntil.IsZero() {
+		status.Message += "\n" + verdict.KeepNotice(a.Record, ending.KeptUntil)
 	}
 	return status
 }

@@ -10,16 +10,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/rayshare/rayshare/executor/internal/job"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/internal/submitterpod"
+	"github.com/rayshare/rayshare/internal/ray"
+	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 
 const podJob = "{entrypoint: python private.py, submitter: {mode: pod}}"
 
 // submitAsPod does what the submitter pod would, with the submission in the step's record.
-func (w *world) submitAsPod(step Step) {
+func (w *world) submitAsPod(step engine.Step) {
 	var order submitter.Submission
 	require.NoError(w, json.Unmarshal([]byte(w.record(step).Stored.Data[submitter.SubmissionFile]), &order))
 	require.NoError(w, w.ray.Client().Submit(w.Context(), order.Job))
@@ -29,7 +30,7 @@ func TestPodModeLeavesSubmittingToTheRayJob(t *testing.T) {
 	w := newWorld(t)
 	step := w.bind(w.step("a", podJob))
 	w.restart()
-	w.expect(step, Pending, "waiting for the submitter pod")
+	w.expect(step, engine.Pending, "waiting for the submitter pod")
 	assert.Empty(t, w.ray.Accepted())
 	require.Len(t, w.rayJobs(), 1)
 	rayJob := w.rayJobs()[0]
@@ -41,7 +42,7 @@ func TestPodModeLeavesSubmittingToTheRayJob(t *testing.T) {
 
 	w.submitAsPod(step)
 	w.ray.Exit(jobID(step), 0)
-	w.expect(step, Succeeded, "")
+	w.expect(step, engine.Succeeded, "")
 	assert.NotContains(t, w.record(step).Stored.Data, submitter.SubmissionFile)
 	assert.Len(t, w.rayJobs(), 1, "the submitter's log stays")
 }
@@ -50,9 +51,9 @@ func TestStopFencesOffASubmitterPod(t *testing.T) {
 	w := newWorld(t)
 	step := w.bind(w.step("a", podJob))
 	late := w.record(step).Submission(nil).Job
-	w.addPod("submitter", map[string]string{job.JobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodPending})
+	w.addPod("submitter", map[string]string{submitterpod.JobLabel: jobID(step)}, corev1.PodStatus{Phase: corev1.PodPending})
 	step.Cancel = "the run was stopped"
-	w.expect(step, Failed, "the run was stopped")
+	w.expect(step, engine.Failed, "the run was stopped")
 	assert.Empty(t, w.rayJobs())
 	assert.NotContains(t, w.record(step).Stored.Data, submitter.SubmissionFile)
 
@@ -68,31 +69,32 @@ func TestStopFindsAJobThatItsSubmitterHasJustStarted(t *testing.T) {
 	w.submitAsPod(step)
 	w.ray.Run(jobID(step), "")
 	step.Cancel = "the run was stopped"
-	w.expect(step, Pending, "stopping job")
-	w.expect(step, Failed, "the run was stopped")
-	assert.Equal(t, rayjobs.Stopped, w.ray.Status(jobID(step)))
+	w.expect(step, engine.Pending, "stopping job")
+	w.expect(step, engine.Failed, "the run was stopped")
+	assert.Equal(t, ray.Stopped, w.ray.Status(jobID(step)))
 }
 
 func TestSubmitterThatFails(t *testing.T) {
 	exited := func(code int32, message string) corev1.PodStatus {
 		return corev1.PodStatus{Phase: corev1.PodFailed, ContainerStatuses: []corev1.ContainerStatus{
-			{Name: "main", State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error", Message: message}}},
+			{Name: "main", State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error",
+				Message: message}}},
 		}}
 	}
 	t.Run("because Ray rejects the job", func(t *testing.T) {
 		w := newWorld(t)
 		step := w.bind(w.step("a", podJob))
-		w.addPod("submitter", map[string]string{job.JobLabel: jobID(step)}, exited(submitter.ExitRejected, "Ray rejected the job"))
-		w.expect(step, Failed, "Ray rejected the job")
+		w.addPod("submitter", map[string]string{submitterpod.JobLabel: jobID(step)}, exited(submitter.ExitRejected, "Ray rejected the job"))
+		w.expect(step, engine.Failed, "Ray rejected the job")
 	})
 	t.Run("until KubeRay gives up", func(t *testing.T) {
 		w := newWorld(t)
 		step := w.bind(w.step("a", podJob))
-		w.addPod("submitter", map[string]string{job.JobLabel: jobID(step)}, exited(1, "no route"))
-		w.expect(step, Pending, "no route")
+		w.addPod("submitter", map[string]string{submitterpod.JobLabel: jobID(step)}, exited(1, "no route"))
+		w.expect(step, engine.Pending, "no route")
 		rayJob := w.rayJobs()[0]
 		rayJob.Status.JobDeploymentStatus = rayv1.JobDeploymentStatusFailed
 		require.NoError(t, testenv.API.Status().Update(t.Context(), &rayJob))
-		w.expect(step, Error, "no route")
+		w.expect(step, engine.Error, "no route")
 	})
 }

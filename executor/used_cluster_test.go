@@ -17,10 +17,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/inspect"
-	"github.com/rayshare/rayshare/executor/internal/job"
-	"github.com/rayshare/rayshare/executor/internal/raycluster"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/executor/internal/fresh"
+	"github.com/rayshare/rayshare/executor/janitor"
+	"github.com/rayshare/rayshare/internal/kuberay"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -29,12 +32,13 @@ import (
 func (w *world) used(text string) sharing.ClusterRef {
 	step := w.running("first", text)
 	w.ray.Exit(jobID(step), 0)
-	w.expect(step, Succeeded, "")
+	w.expect(step, engine.Succeeded, "")
 	return sharing.RefTo(w.cluster())
 }
 
-func (w *world) reconcileCluster(j *Janitor, cluster sharing.ClusterRef) {
-	_, err := j.ReconcileCluster(w.Context(), reconcile.Request{NamespacedName: client.ObjectKey{Namespace: cluster.Namespace, Name: cluster.Name}})
+func (w *world) reconcileCluster(j *janitor.Janitor, cluster sharing.ClusterRef) {
+	_, err := j.ReconcileCluster(w.Context(),
+		reconcile.Request{NamespacedName: client.ObjectKey{Namespace: cluster.Namespace, Name: cluster.Name}})
 	require.NoError(w, err)
 }
 
@@ -77,14 +81,14 @@ func TestStepWaitsForAMissingWorkerAndLeavesOnlyOneThatHasCrashed(t *testing.T) 
 			cluster.Status.DesiredWorkerReplicas, cluster.Status.ReadyWorkerReplicas = 2, 1
 			cluster.Status.StateTransitionTimes = map[rayv1.ClusterState]*metav1.Time{rayv1.Ready: new(metav1.Now())}
 			require.NoError(t, testenv.API.Status().Update(t.Context(), cluster))
-			w.addPod("worker", map[string]string{raycluster.NameLabel: ref.Name, raycluster.NodeTypeLabel: "worker"}, corev1.PodStatus{Phase: phase})
+			w.addPod("worker", map[string]string{kuberay.NameLabel: ref.Name, kuberay.NodeTypeLabel: "worker"}, corev1.PodStatus{Phase: phase})
 			next := w.step("next", anyJob)
-			w.expect(next, Pending, "to come back: 1 of 2 workers are ready")
-			w.clock.Step(job.WorkersTimeout)
+			w.expect(next, engine.Pending, "to come back: 1 of 2 workers are ready")
+			w.clock.Step(fresh.WorkersTimeout)
 			if phase == corev1.PodPending {
-				w.expect(next, Pending, "; 1 of 2 workers are ready")
+				w.expect(next, engine.Pending, "; 1 of 2 workers are ready")
 			} else {
-				w.expect(next, Pending, "")
+				w.expect(next, engine.Pending, "")
 				assert.Contains(t, w.unfitness(ref), "worker pod worker has not come back")
 			}
 		})
@@ -92,12 +96,13 @@ func TestStepWaitsForAMissingWorkerAndLeavesOnlyOneThatHasCrashed(t *testing.T) 
 }
 
 func TestFullDiskRetiresTheClusterAndIsAnErrorOnlyInTheSetUp(t *testing.T) {
-	for phase, exitCode := range map[Phase]*int{Error: nil, Failed: new(1)} {
+	for phase, exitCode := range map[engine.Phase]*int{engine.Error: nil, engine.Failed: new(1)} {
 		t.Run(string(phase), func(t *testing.T) {
 			w := newWorld(t)
 			step := w.bind(w.step("a", anyJob))
-			w.ray.Update(jobID(step), func(job *rayjobs.Job) {
-				job.Status, job.ErrorType, job.ExitCode, job.Message = rayjobs.Failed, "RUNTIME_ENV_SETUP_FAILURE", exitCode, "OSError: [Errno 28] No space left on device"
+			w.ray.Update(jobID(step), func(job *ray.Job) {
+				job.Status, job.ErrorType, job.ExitCode, job.Message = ray.Failed, "RUNTIME_ENV_SETUP_FAILURE", exitCode,
+					"OSError: [Errno 28] No space left on device"
 			})
 			w.expect(step, phase, "")
 			assert.Contains(t, w.unfitness(sharing.RefTo(w.cluster())), "disk")
@@ -121,7 +126,7 @@ func TestHeadHasABudgetOnlyWhileAStepHoldsIt(t *testing.T) {
 	j.ProtectHeads = true
 	require.NoError(t, budget())
 	w.ray.Exit(jobID(step), 0)
-	w.expect(step, Succeeded, "")
+	w.expect(step, engine.Succeeded, "")
 	assert.True(t, apierrors.IsNotFound(budget()))
 }
 
@@ -146,7 +151,7 @@ func TestNobodyGivesAJobUpWithinItsGracePeriod(t *testing.T) {
 	require.NoError(t, testenv.API.Get(t.Context(), client.ObjectKeyFromObject(w.object), w.object))
 	j := w.janitor()
 	for range 3 {
-		w.expect(step, Running, "to end (stopGracePeriod)")
+		w.expect(step, engine.Running, "to end (stopGracePeriod)")
 		require.Error(t, j.ReconcileRun(t.Context(), w.engine.Kinds()[0], w.object))
 		down.Store(true)
 		require.Error(t, j.ReconcileRun(t.Context(), w.engine.Kinds()[0], w.object))
@@ -156,7 +161,7 @@ func TestNobodyGivesAJobUpWithinItsGracePeriod(t *testing.T) {
 		assert.Nil(t, w.cluster().DeletionTimestamp)
 		w.clock.Step(4 * time.Minute)
 	}
-	w.expect(step, Failed, "could not be seen to stop")
+	w.expect(step, engine.Failed, "could not be seen to stop")
 	require.NoError(t, j.ReconcileRun(t.Context(), w.engine.Kinds()[0], w.object))
 }
 
@@ -165,19 +170,21 @@ func TestPlatformNamesTheDashboardsAddress(t *testing.T) {
 	w.configure(testConfig + "dashboardURL: https://{{cluster}}.{{namespace}}.example.com/#/jobs/{{job}}")
 	step := w.running("a", anyJob)
 	w.ray.Exit(jobID(step), 0)
-	assert.Equal(t, "https://"+w.cluster().Name+"."+w.run.Namespace+".example.com/#/jobs/"+jobID(step), w.expect(step, Succeeded, "").Outputs.BuiltIn[OutputDashboardURL])
-	_, err := ParseConfig([]byte("dashboardURL: https://example.com/{{name}}"))
+	assert.Equal(t, "https://"+w.cluster().Name+"."+w.run.Namespace+".example.com/#/jobs/"+jobID(step),
+		w.expect(step, engine.Succeeded, "").Outputs.BuiltIn[engine.OutputDashboardURL])
+	_, err := config.Parse([]byte("dashboardURL: https://example.com/{{name}}"))
 	assert.ErrorContains(t, err, "dashboardURL: must be a URL with no other variables")
 }
 
 func TestDifferencesNameEachLabelAndField(t *testing.T) {
 	w := newWorld(t)
-	a, b := w.step("a", anyJob+"cluster: {workers: [{name: gpu, replicas: 2}]}"), w.step("b", anyJob+"cluster: {workers: [{name: gpu}]}\nsharing: {maxJobs: 3, idleTimeout: 1h}")
+	a, b := w.step("a", anyJob+"cluster: {workers: [{name: gpu, replicas: 2}]}"), w.step("b",
+		anyJob+"cluster: {workers: [{name: gpu}]}\nsharing: {maxJobs: 3, idleTimeout: 1h}")
 	b.RunLabels = nil
-	var stored []StoredStep
-	for _, step := range []Step{a, b} {
-		w.expect(step, Pending, "")
-		one, err := ReadStep(w.record(step).Stored)
+	var stored []inspect.StoredStep
+	for _, step := range []engine.Step{a, b} {
+		w.expect(step, engine.Pending, "")
+		one, err := inspect.ReadStep(w.record(step).Stored)
 		require.NoError(t, err)
 		stored = append(stored, one)
 	}

@@ -16,9 +16,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/internal/lib/kube"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
+	"github.com/rayshare/rayshare/executor/janitor"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/ray/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -34,12 +37,12 @@ defaults:
 // world is a namespace with one run, on a real API server and a stand-in for Ray.
 type world struct {
 	*testing.T
-	run      Run
+	run      engine.Run
 	object   *wfv1.Workflow
 	clock    *clocktesting.FakeClock
 	ray      *raytest.Ray
 	engine   *testEngine
-	options  Options
+	options  engine.Options
 	executor *Executor
 }
 
@@ -48,8 +51,9 @@ func newWorld(t *testing.T) *world {
 	w := &world{T: t, ray: raytest.Start(t), clock: clocktesting.NewFakeClock(time.Now().UTC()), engine: &testEngine{}}
 	w.object = &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: testenv.Namespace(t), Name: "train"}}
 	require.NoError(t, testenv.API.Create(t.Context(), w.object))
-	w.run = Run{APIVersion: "argoproj.io/v1alpha1", Kind: "Workflow", Namespace: w.object.Namespace, Name: w.object.Name, UID: w.object.UID}
-	w.options = Options{Client: testenv.API, Clock: w.clock, Route: w.ray.Route, Image: Image{Name: "rayshare:test"}}
+	w.run = engine.Run{APIVersion: "argoproj.io/v1alpha1", Kind: "Workflow", Namespace: w.object.Namespace, Name: w.object.Name,
+		UID: w.object.UID}
+	w.options = engine.Options{Client: testenv.API, Clock: w.clock, Route: w.ray.Route, Image: engine.Image{Name: "rayshare:test"}}
 	w.configure(testConfig)
 	w.restart()
 	return w
@@ -58,7 +62,7 @@ func newWorld(t *testing.T) *world {
 // restart replaces the executor, as after a crash.
 func (w *world) restart() { w.executor = New(w.run, w.options) }
 
-func (w *world) janitor() *Janitor { return NewJanitor(w.options, w.engine) }
+func (w *world) janitor() *janitor.Janitor { return janitor.New(w.options, w.engine) }
 
 func (w *world) meta(name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{Namespace: w.run.Namespace, Name: name}
@@ -70,17 +74,17 @@ func (w *world) configure(text string) {
 	require.NoError(w, testenv.API.Create(w.Context(), configMap))
 }
 
-func (w *world) step(name, text string) Step {
-	return Step{
+func (w *world) step(name, text string) engine.Step {
+	return engine.Step{
 		Holder: sharing.Holder{Engine: w.engine.Name(), Kind: w.run.Kind, Name: w.run.Name, UID: w.run.UID, Attempt: "0", Step: name},
-		Name:   name, Source: Source{Text: []byte(text)}, RunLabels: map[string]string{sharing.PoolLabel: "test"},
+		Name:   name, Source: spec.Source{Text: []byte(text)}, RunLabels: map[string]string{sharing.PoolLabel: "test"},
 	}
 }
 
-func jobID(step Step) string { return record.NameOf(step.Holder) }
+func jobID(step engine.Step) string { return record.NameOf(step.Holder) }
 
 // expect advances step once, and checks its phase and that its message has text.
-func (w *world) expect(step Step, phase Phase, text string) Status {
+func (w *world) expect(step engine.Step, phase engine.Phase, text string) engine.Status {
 	w.Helper()
 	status := w.executor.Advance(w.Context(), step)
 	require.Equal(w, phase, status.Phase, status.Message)
@@ -107,37 +111,37 @@ func (w *world) startClusters() {
 }
 
 // bind takes a new step to where it is bound, and its job pending on Ray, if it is inline.
-func (w *world) bind(step Step) Step {
+func (w *world) bind(step engine.Step) engine.Step {
 	w.Helper()
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "")
 	w.startClusters()
-	w.expect(step, Pending, "")
+	w.expect(step, engine.Pending, "")
 	require.NotZero(w, w.record(step).Bound)
 	return step
 }
 
 // running takes a new inline step to where its job runs.
-func (w *world) running(name, text string) Step {
+func (w *world) running(name, text string) engine.Step {
 	w.Helper()
 	step := w.bind(w.step(name, text))
 	w.ray.Run(jobID(step), "epoch 1\n")
-	w.expect(step, Running, "is running on cluster")
+	w.expect(step, engine.Running, "is running on cluster")
 	return step
 }
 
-func (w *world) record(step Step) *record.Record {
+func (w *world) record(step engine.Step) *record.Record {
 	r, err := record.Read(w.Context(), testenv.API, w.run.Namespace, step.Holder)
 	require.NoError(w, err)
 	return r
 }
 
 // hook returns the JSON fields that tell the node agent whose a job is.
-func (w *world) hook(step Step) string {
+func (w *world) hook(step engine.Step) string {
 	visit, _ := sharing.VisitOf(w.cluster(), w.run.UID)
 	return fmt.Sprintf(`"job": %q, "run": %q, "since": %d`, jobID(step), visit.ID(), w.record(step).Created.UnixMilli())
 }
 
-func (w *world) holds(step Step) bool {
+func (w *world) holds(step engine.Step) bool {
 	for _, cluster := range w.clusters() {
 		if lock, found := sharing.LockOf(&cluster, step.Holder); found && lock.Held() {
 			return true
@@ -181,11 +185,12 @@ func (e *testEngine) Alive(_ context.Context, reader client.Reader, _ string, ho
 	return !over, e.err
 }
 
-func (*testEngine) Kinds() []RunKind {
-	return []RunKind{{Run: &wfv1.Workflow{}, Finished: func(run client.Object) time.Time { return run.(*wfv1.Workflow).Status.FinishedAt.Time }}}
+func (*testEngine) Kinds() []engine.RunKind {
+	return []engine.RunKind{{Run: &wfv1.Workflow{},
+		Finished: func(run client.Object) time.Time { return run.(*wfv1.Workflow).Status.FinishedAt.Time }}}
 }
 
-func (e *testEngine) end(steps ...Step) {
+func (e *testEngine) end(steps ...engine.Step) {
 	for _, step := range steps {
 		e.over.Store(step.Holder, true)
 	}

@@ -15,8 +15,8 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/internal/strict"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 
@@ -43,7 +43,8 @@ func TestRolesAreNarrow(t *testing.T) {
 				assert.Contains(t, []string{"rayshare-controller", "rayshare-user"}, role.Name)
 			}
 			if role.Kind == "ClusterRole" {
-				assert.Subset(t, []string{"namespaces", "workloadpriorityclasses", "clusterqueues", "cohorts", "resourceflavors", "localqueues", "workloads"}, rule.Resources)
+				assert.Subset(t, []string{"namespaces", "workloadpriorityclasses", "clusterqueues", "cohorts", "resourceflavors", "localqueues",
+					"workloads"}, rule.Resources)
 				assert.Subset(t, []string{"get", "list", "watch"}, rule.Verbs)
 			}
 		}
@@ -86,7 +87,7 @@ func TestSchemaTakesEveryFieldOfTheConfiguration(t *testing.T) {
 		Definitions map[string]struct{ Properties map[string]json.RawMessage }
 	}
 	require.NoError(t, json.Unmarshal(text, &schema))
-	assert.Equal(t, strict.FieldNames[executor.Config](), slices.Sorted(maps.Keys(schema.Definitions["config"].Properties)))
+	assert.Equal(t, strict.FieldNames[config.Config](), slices.Sorted(maps.Keys(schema.Definitions["config"].Properties)))
 }
 
 func TestEveryAccountThatDrivesStepsMayReadPriorityClasses(t *testing.T) {

@@ -25,7 +25,8 @@ func TestTeamsReleaseNeedsItsLabelAndItsAccounts(t *testing.T) {
 	}
 	install := func(accounts string) (string, error) {
 		return helm("upgrade", "--install", "rayshare", "chart", "--set",
-			"image.repository=example/rayshare,controller.enabled=false,controller.namespace=platform,networkPolicy.enabled=true,argo.serviceAccounts={"+accounts+"}")
+			"image.repository=example/rayshare,controller.enabled=false,controller.namespace=platform,"+
+				"networkPolicy.enabled=true,argo.serviceAccounts={"+accounts+"}")
 	}
 	said, err := install("runner")
 	require.Error(t, err)
@@ -37,7 +38,8 @@ func TestTeamsReleaseNeedsItsLabelAndItsAccounts(t *testing.T) {
 	require.Error(t, err)
 	assert.Contains(t, said, "there is no ServiceAccount team/runner")
 
-	require.NoError(t, testenv.API.Create(t.Context(), &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: team.Name, Name: "runner"}}))
+	require.NoError(t, testenv.API.Create(t.Context(),
+		&corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: team.Name, Name: "runner"}}))
 	said, err = install("runner")
 	require.NoError(t, err, said)
 	said, err = install("runner,gone")
@@ -54,5 +56,6 @@ func TestTeamsReleaseNeedsItsLabelAndItsAccounts(t *testing.T) {
 	}
 	hooks, err := helm("get", "hooks", "rayshare")
 	require.NoError(t, err, hooks)
-	assert.Equal(t, []int{1, 0}, []int{strings.Count(hooks, "kind: RoleBinding"), strings.Count(hooks, "kind: Cluster")}, "the team could use the clean-up's account")
+	assert.Equal(t, []int{1, 0}, []int{strings.Count(hooks, "kind: RoleBinding"), strings.Count(hooks, "kind: Cluster")},
+		"the team could use the clean-up's account")
 }

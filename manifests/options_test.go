@@ -31,10 +31,12 @@ type podSource struct {
 
 func TestEveryOptionIsAcceptedAndEveryPodIsRestricted(t *testing.T) {
 	api := testenv.Anything(t)
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "rayshare-system", Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"}}}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "rayshare-system",
+		Labels: map[string]string{"pod-security.kubernetes.io/enforce": "restricted"}}}
 	require.NoError(t, api.Create(t.Context(), namespace))
 	admit := func(spec corev1.PodSpec) error {
-		return api.Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: "pod"}, Spec: spec}, client.DryRunAll)
+		return api.Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: "pod"}, Spec: spec},
+			client.DryRunAll)
 	}
 	require.ErrorContains(t, admit(corev1.PodSpec{Containers: []corev1.Container{{Name: "plain", Image: "any"}}}), "violates PodSecurity")
 
@@ -67,13 +69,6 @@ func TestEveryOptionIsAcceptedAndEveryPodIsRestricted(t *testing.T) {
 	assert.ElementsMatch(t, []string{"Deployment", "Job", "ConfigMap", "StepAction"}, pods)
 	assert.Subset(t, kinds, []string{"PodDisruptionBudget", "NetworkPolicy", "Service", "ServiceMonitor", "PrometheusRule"})
 	assert.Contains(t, rendered, "--image-pull-secrets=registry")
-}
-
-// This is what `helm upgrade --reuse-values` gives a chart that has gained values.
-func TestValuesOfAnEarlierReleaseSuffice(t *testing.T) {
-	rendered, err := testenv.RenderChart(t, "namespaces={a},networkPolicy=null,monitoring=null,cleanup=null,image.pullSecrets=null")
-	require.NoError(t, err, rendered)
-	assert.Contains(t, rendered, "kind: Job")
 }
 
 func TestPlainYAMLIsCurrent(t *testing.T) {

@@ -33,8 +33,8 @@ func (a Amounts) Within(capacity Amounts) bool {
 	return true
 }
 
-// of returns the amounts of the resources that another has.
-func (a Amounts) of(other Amounts) Amounts {
+// Of returns the amounts of the resources that another has.
+func (a Amounts) Of(other Amounts) Amounts {
 	some := Amounts{}
 	for name := range other {
 		some[name] = a[name]

@@ -1,12 +1,11 @@
-// Package sharing decides which RayCluster a step may use, keeps the locks that protect a cluster
-// while it is used, and deletes it once every lock has expired. It knows no workflow engine.
-//
-// All state is on the RayCluster object and every change is a compare-and-swap, so any number of
-// processes can work on one cluster and any of them can be killed at any moment.
+// Package sharing says which RayCluster a step may use, which locks protect it, and what is to become of it.
+// All state is on the RayCluster object. This package reads and changes that object, and package pool stores it.
 package sharing
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"strconv"
 	"strings"
 	"time"
@@ -14,6 +13,7 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
@@ -38,6 +38,8 @@ const (
 	keyLabel           = "rayshare.dev/key"
 	keyAnnotation      = "rayshare.dev/key-hash"
 	retiredAnnotation  = "rayshare.dev/retired"
+	// retiredForAnnotation says in words why a cluster was found unfit.
+	retiredForAnnotation = "rayshare.dev/retired-for"
 )
 
 // Retirement says why a cluster takes no new steps. A retired cluster goes with its last step.
@@ -47,6 +49,8 @@ type Retirement string
 const (
 	RetiredBroken   Retirement = "broken"
 	RetiredRunEnded Retirement = "runEnded"
+	// RetiredMaxAge follows from the time, and is not stored.
+	RetiredMaxAge Retirement = "maxAge"
 	// RetiredUsed means that it differs from a fresh cluster. A run that has left something there goes on using it.
 	RetiredUsed Retirement = "used"
 )
@@ -76,7 +80,7 @@ func Read(ctx context.Context, reader client.Reader, ref ClusterRef) (*rayv1.Ray
 // Managed reports whether rayshare created cluster. Labels and annotations travel when people
 // copy a manifest, so the name has to match the key as well.
 func Managed(cluster *rayv1.RayCluster) bool {
-	_, named := generation(cluster)
+	_, named := Generation(cluster)
 	return named && cluster.Labels[ManagedByLabel] == ManagedBy
 }
 
@@ -87,7 +91,7 @@ func Retired(cluster *rayv1.RayCluster) Retirement {
 
 // TakesSteps reports whether cluster is neither retired nor past a maxAge: its own, or this one.
 func TakesSteps(cluster *rayv1.RayCluster, maxAge time.Duration, now time.Time) bool {
-	return Retired(cluster) == "" && !outlived(cluster, maxAge, now)
+	return Retired(cluster) == "" && !Life{Created: cluster.CreationTimestamp.Time, MaxAge: shorterMaxAge(cluster, maxAge)}.outlived(now)
 }
 
 // Provisioned reports whether all the pods that the cluster had have been ready at some time. Those that a quota refused do not count.
@@ -108,15 +112,6 @@ func HeadReady(cluster *rayv1.RayCluster) bool {
 	return meta.IsStatusConditionTrue(cluster.Status.Conditions, string(rayv1.HeadPodReady))
 }
 
-// outlived reports whether the cluster is past a maxAge: the given one, or that of a step that has used it.
-func outlived(cluster *rayv1.RayCluster, maxAge time.Duration, now time.Time) bool {
-	limit := shorterMaxAge(cluster, maxAge)
-	return limit > 0 && now.Sub(cluster.CreationTimestamp.Time) >= limit
-}
-
-// MaxAgeOf returns the maxAge that cluster has been given, or zero.
-func MaxAgeOf(cluster *rayv1.RayCluster) time.Duration { return shorterMaxAge(cluster, 0) }
-
 func shorterMaxAge(cluster *rayv1.RayCluster, maxAge time.Duration) time.Duration {
 	if stored, _ := time.ParseDuration(cluster.Annotations[maxAgeAnnotation]); stored > 0 && (maxAge == 0 || stored < maxAge) {
 		return stored
@@ -124,7 +119,8 @@ func shorterMaxAge(cluster *rayv1.RayCluster, maxAge time.Duration) time.Duratio
 	return maxAge
 }
 
-func generation(cluster *rayv1.RayCluster) (int, bool) {
+// Generation returns the number in a cluster's name, and whether that name is its key's.
+func Generation(cluster *rayv1.RayCluster) (int, bool) {
 	key := Key{Hash: cluster.Annotations[keyAnnotation]}
 	if len(key.Hash) < shortHashLength {
 		return 0, false
@@ -133,3 +129,26 @@ func generation(cluster *rayv1.RayCluster) (int, bool) {
 	n, err := strconv.Atoi(suffix)
 	return n, found && err == nil
 }
+
+// ErrGone means that the cluster no longer exists, though another may have taken its name.
+var ErrGone = errors.New("the cluster is gone")
+
+// LimitAge gives the cluster a maxAge, unless it has a shorter one.
+func LimitAge(cluster *rayv1.RayCluster, maxAge time.Duration) {
+	if maxAge = shorterMaxAge(cluster, maxAge); maxAge > 0 {
+		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, maxAgeAnnotation, maxAge.String())
+	}
+}
+
+// Retire keeps new steps off the cluster. unfit, if set, says what is wrong with it.
+func Retire(cluster *rayv1.RayCluster, how Retirement, unfit string) {
+	if Retired(cluster) == "" || how != RetiredUsed {
+		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, retiredAnnotation, string(how))
+	}
+	if unfit != "" {
+		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, retiredForAnnotation, cmp.Or(RetiredFor(cluster), unfit))
+	}
+}
+
+// RetiredFor says why a cluster was found unfit, if it was.
+func RetiredFor(cluster *rayv1.RayCluster) string { return cluster.Annotations[retiredForAnnotation] }

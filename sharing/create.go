@@ -1,29 +1,25 @@
 package sharing
 
 import (
-	"context"
-	"encoding/json"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/rayshare/rayshare/internal/kuberay"
 )
 
-func newCluster(name string, claim Claim) *rayv1.RayCluster {
-	cluster := claim.Template.DeepCopy()
+// NewCluster returns the cluster to create for a key.
+func NewCluster(name string, template *rayv1.RayCluster, key Key) *rayv1.RayCluster {
+	cluster := template.DeepCopy()
 	cluster.Name = name
-	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, keyAnnotation, claim.Key.Hash)
-	labelCluster(cluster, claim.Key)
-	LabelPod(&cluster.Spec.HeadGroupSpec.Template.ObjectMeta, claim.Key.Labels)
-	for i := range cluster.Spec.WorkerGroupSpecs {
-		LabelPod(&cluster.Spec.WorkerGroupSpecs[i].Template.ObjectMeta, claim.Key.Labels)
+	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, keyAnnotation, key.Hash)
+	labelCluster(cluster, key)
+	for _, pod := range kuberay.PodTemplates(&cluster.Spec) {
+		LabelPod(&pod.ObjectMeta, key.Labels)
 	}
 	return cluster
 }
@@ -46,7 +42,8 @@ func labelCluster(cluster *rayv1.RayCluster, key Key) {
 }
 
 // takenOnPods matches the labels by which KubeRay, Kueue and the engines know pods as theirs.
-var takenOnPods = regexp.MustCompile(`^(ray\.io|kueue\.x-k8s\.io)/|^app\.kubernetes\.io/(name|created-by|managed-by)$|^workflows\.argoproj\.io/workflow$`)
+var takenOnPods = regexp.MustCompile(
+	`^(ray\.io|kueue\.x-k8s\.io)/|^app\.kubernetes\.io/(name|created-by|managed-by)$|^workflows\.argoproj\.io/workflow$`)
 
 // LabelPod gives a pod or its template the sharing labels, for the cost reports that read only pods. The step's own labels win.
 func LabelPod(template *metav1.ObjectMeta, sharedBy map[string]string) {
@@ -55,40 +52,4 @@ func LabelPod(template *metav1.ObjectMeta, sharedBy map[string]string) {
 			metav1.SetMetaDataLabel(template, name, value)
 		}
 	}
-}
-
-// create has the API server refuse the fields that its CRD lacks, which it would otherwise drop.
-func (p *Pool) create(ctx context.Context, cluster *rayv1.RayCluster, additions json.RawMessage) error {
-	strictly := client.FieldValidation(metav1.FieldValidationStrict)
-	if len(additions) == 0 {
-		return p.client.Create(ctx, cluster, strictly)
-	}
-	whole, err := patched(cluster, additions)
-	if err != nil {
-		return err
-	}
-	if err := p.client.Create(ctx, whole, strictly); err != nil {
-		return err
-	}
-	return runtime.DefaultUnstructuredConverter.FromUnstructured(whole.Object, cluster)
-}
-
-func patched(cluster *rayv1.RayCluster, additions json.RawMessage) (*unstructured.Unstructured, error) {
-	patch, err := jsonpatch.DecodePatch(additions)
-	if err != nil {
-		return nil, err
-	}
-	cluster.SetGroupVersionKind(rayv1.GroupVersion.WithKind("RayCluster"))
-	text, err := json.Marshal(cluster)
-	if err != nil {
-		return nil, err
-	}
-	options := jsonpatch.NewApplyOptions()
-	// The Go type leaves out an object that has none of the fields that it knows.
-	options.EnsurePathExistsOnAdd = true
-	if text, err = patch.ApplyWithOptions(text, options); err != nil {
-		return nil, err
-	}
-	whole := &unstructured.Unstructured{}
-	return whole, whole.UnmarshalJSON(text)
 }

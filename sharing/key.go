@@ -14,6 +14,8 @@ import (
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/types"
 )
 
@@ -31,28 +33,31 @@ const (
 	ScopeStep Scope = "step"
 )
 
-// Request is everything that decides which cluster a step gets.
+// Request is everything that decides which cluster a step gets. "rayshare explain" compares the fields that have a name in JSON as
+// they are.
 type Request struct {
-	Namespace string
-	Run       types.UID
-	RunLabels map[string]string
-	Scope     Scope
-	// LabelKeys lists the labels that the run must have. If it is empty, PoolLabel is used where
-	// the run has it.
-	LabelKeys []string
+	Namespace string            `json:"namespace"`
+	Run       types.UID         `json:"-"`
+	RunLabels map[string]string `json:"-"`
+	Scope     Scope             `json:"-"`
+	// LabelKeys lists the labels that the run must have. If it is empty, PoolLabel is used where the run has it.
+	LabelKeys []string `json:"-"`
 	// StepID counts only in ScopeStep.
-	StepID               string
-	MaxJobs, MaxClusters int
-	Queue, PriorityClass string
+	StepID        string `json:"-"`
+	MaxJobs       int    `json:"sharing.maxJobs,omitempty"`
+	MaxClusters   int    `json:"sharing.maxClusters"`
+	Queue         string `json:"queue.name,omitempty"`
+	PriorityClass string `json:"queue.workloadPriorityClass,omitempty"`
 	// Removes is set if a run's leftovers are removed, but for those in KeepPaths.
-	Removes   bool
-	KeepPaths []string
-	Spec      rayv1.RayClusterSpec
+	Removes   bool                 `json:"-"`
+	KeepPaths []string             `json:"-"`
+	Spec      rayv1.RayClusterSpec `json:"cluster.spec"`
+	// Patch adds to Spec the fields that its Go type lacks.
+	Patch json.RawMessage `json:"-"`
 	// Storage describes the cluster's shared volume, if it has one.
-	Storage string
-	// Patch is the Claim's. Labels and Annotations are those that the step wants on the cluster.
-	Patch               json.RawMessage
-	Labels, Annotations map[string]string
+	Storage     string            `json:"sharedStorage,omitempty"`
+	Labels      map[string]string `json:"cluster.metadata.labels,omitempty"`
+	Annotations map[string]string `json:"cluster.metadata.annotations,omitempty"`
 }
 
 // Key identifies the steps that share a cluster.
@@ -115,7 +120,8 @@ func NewKey(request Request) (Key, error) {
 		Namespace: request.Namespace, Labels: labels, Run: key.Run, StepID: request.StepID,
 		MaxJobs: request.MaxJobs, Queue: request.Queue, PriorityClass: request.PriorityClass, Spec: spec,
 		Patch: request.Patch, GroupOrder: groupOrder, ClusterLabels: request.Labels, ClusterAnnotations: request.Annotations,
-		Storage: request.Storage, ExtraClusters: max(request.MaxClusters-1, 0), Removes: request.Removes, KeepPaths: slices.Compact(slices.Sorted(slices.Values(request.KeepPaths))),
+		Storage: request.Storage, ExtraClusters: max(request.MaxClusters-1,
+			0), Removes: request.Removes, KeepPaths: slices.Compact(slices.Sorted(slices.Values(request.KeepPaths))),
 	})
 	if err != nil {
 		return Key{}, fmt.Errorf("encoding the sharing key: %w", err)
@@ -153,7 +159,8 @@ func sharingLabels(request Request) (map[string]string, error) {
 func (k Key) short() string      { return k.Hash[:shortHashLength] }
 func (k Key) namePrefix() string { return "rayshare-" + k.short() + "-" }
 
-func (k Key) clusterName(generation int) string { return k.namePrefix() + strconv.Itoa(generation) }
+// ClusterName returns the name of one of the key's clusters.
+func (k Key) ClusterName(generation int) string { return k.namePrefix() + strconv.Itoa(generation) }
 
 // canonicalJSON encodes equal specs equally, however they were spelled.
 func canonicalJSON(original rayv1.RayClusterSpec) ([]byte, error) {
@@ -219,4 +226,15 @@ func useDecimalQuantities(v reflect.Value) {
 		}
 	default:
 	}
+}
+
+// Selector selects the key's clusters, and those of the others.
+func (k Key) Selector(others ...Key) labels.Selector {
+	values := []string{k.short()}
+	for _, other := range others {
+		values = append(values, other.short())
+	}
+	// The label is a constant, and a hash is a valid value.
+	among, _ := labels.NewRequirement(keyLabel, selection.In, values)
+	return labels.SelectorFromSet(labels.Set{ManagedByLabel: ManagedBy}).Add(*among)
 }

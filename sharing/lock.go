@@ -14,6 +14,7 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 )
 
 const (
@@ -40,7 +41,8 @@ func (h Holder) ID() string {
 	return hex.EncodeToString(sum[:])[:idLength]
 }
 
-func (h Holder) compare(other Holder) int {
+// Compare breaks a tie between turns.
+func (h Holder) Compare(other Holder) int {
 	return cmp.Or(cmp.Compare(h.UID, other.UID), cmp.Compare(h.Step, other.Step), cmp.Compare(h.Attempt, other.Attempt))
 }
 
@@ -136,7 +138,7 @@ func Locks(cluster *rayv1.RayCluster) ([]Lock, []error) {
 			locks = append(locks, lock)
 		}
 	}
-	slices.SortFunc(locks, func(a, b Lock) int { return cmp.Or(a.Acquired.Compare(b.Acquired), a.Holder.compare(b.Holder)) })
+	slices.SortFunc(locks, func(a, b Lock) int { return cmp.Or(a.Acquired.Compare(b.Acquired), a.Holder.Compare(b.Holder)) })
 	slices.SortFunc(unreadable, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
 	return locks, unreadable
 }
@@ -164,7 +166,8 @@ func decodeLock(id, value string) (Lock, error) {
 	return lock, nil
 }
 
-func putLock(cluster *rayv1.RayCluster, lock Lock) {
+// PutLock writes a lock.
+func PutLock(cluster *rayv1.RayCluster, lock Lock) {
 	lock.Version = lockVersion
 	for _, t := range []*time.Time{&lock.Acquired, &lock.Expires, &lock.Released} {
 		*t = t.UTC().Truncate(time.Millisecond)
@@ -173,12 +176,13 @@ func putLock(cluster *rayv1.RayCluster, lock Lock) {
 	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, lockPrefix+lock.Holder.ID(), string(value))
 }
 
-func removeLock(cluster *rayv1.RayCluster, holder Holder) {
+// RemoveLock takes holder's lock away.
+func RemoveLock(cluster *rayv1.RayCluster, holder Holder) {
 	delete(cluster.Annotations, lockPrefix+holder.ID())
 }
 
-// releaseLock starts the lock's idle time, or its keep if keepUntil is set, unless that has been done.
-func releaseLock(cluster *rayv1.RayCluster, holder Holder, keepUntil, now time.Time) {
+// ReleaseLock starts the lock's idle time, or its keep if keepUntil is set, unless that has been done.
+func ReleaseLock(cluster *rayv1.RayCluster, holder Holder, keepUntil, now time.Time) {
 	lock, found := LockOf(cluster, holder)
 	if !found || !lock.Held() {
 		return
@@ -187,13 +191,13 @@ func releaseLock(cluster *rayv1.RayCluster, holder Holder, keepUntil, now time.T
 	if lock.Expires = now.Add(time.Duration(lock.IdleSeconds) * time.Second); lock.Kept {
 		lock.Expires = keepUntil
 	}
-	if putLock(cluster, lock); lock.Purpose == ForWaiting {
-		removeLock(cluster, holder)
+	if PutLock(cluster, lock); lock.Purpose == ForWaiting {
+		RemoveLock(cluster, holder)
 	}
 }
 
-// tidy is the last change of every write. It reads the locks once, since there may be hundreds.
-func tidy(cluster *rayv1.RayCluster, now time.Time) {
+// Tidy is the last change of every write. It reads the locks once, since there may be hundreds.
+func Tidy(cluster *rayv1.RayCluster, now time.Time) {
 	locks, unreadable := Locks(cluster)
 	prune(cluster, locks, now)
 	if !WorkersAway(cluster) {
@@ -220,21 +224,60 @@ func prune(cluster *rayv1.RayCluster, locks []Lock, now time.Time) {
 	for i, lock := range locks {
 		switch {
 		// Its run may remove what it has left, so the cluster is looked at again once it is unused.
-		case lock.Purpose == ForLeftovers && slices.ContainsFunc(locks, func(other Lock) bool { return other.Run == lock.Run && other.Purpose == "" && other.Held() }):
-			removeLock(cluster, lock.Holder)
+		case lock.Purpose == ForLeftovers && slices.ContainsFunc(locks, func(other Lock) bool {
+			return other.Run == lock.Run && other.Purpose == "" && other.Held()
+		}):
+			RemoveLock(cluster, lock.Holder)
 		case lock.InUse(now):
 		case lock.Held() || haveLatest[lock.Kept] && i != holdsWorkers:
-			removeLock(cluster, lock.Holder)
+			RemoveLock(cluster, lock.Holder)
 		default:
 			haveLatest[lock.Kept] = true
 		}
 	}
 }
 
-func hasRoomForLock(cluster *rayv1.RayCluster) bool {
+// HasRoomForLock reports whether the cluster's annotations can take another.
+func HasRoomForLock(cluster *rayv1.RayCluster) bool {
 	size := 0
 	for name, value := range cluster.Annotations {
 		size += len(name) + len(value)
 	}
 	return size < annotationBudget
+}
+
+// Turn decides a step's place in a queue.
+type Turn struct {
+	Priority int32     `json:"priority,omitempty"`
+	Arrived  time.Time `json:"arrived"`
+}
+
+// Compare puts the earlier turn first.
+func (t Turn) Compare(other Turn) int {
+	return cmp.Or(cmp.Compare(other.Priority, t.Priority), t.Arrived.Compare(other.Arrived))
+}
+
+// Turn returns that of the lock's step.
+func (l Lock) Turn() Turn { return Turn{l.Priority, l.Acquired.UTC().Truncate(time.Millisecond)} }
+
+// Turns returns those that a queue's lock shows.
+func (l Lock) Turns() []Turn { return append([]Turn{l.Turn()}, ptr.Deref(l.Behind, nil)...) }
+
+// ByTurn orders a queue. All processes break a tie alike, or each would wait for the other.
+func ByTurn(a, b Lock) int { return cmp.Or(a.Turn().Compare(b.Turn()), a.Holder.Compare(b.Holder)) }
+
+// Users names those who depend on the cluster now.
+func Users(cluster *rayv1.RayCluster, now time.Time) []string {
+	var users []string
+	locks, unreadable := Locks(cluster)
+	for _, lock := range locks {
+		if lock.InUse(now) {
+			users = append(users, lock.Holder.Kind+" "+lock.Holder.Name)
+		}
+	}
+	if len(unreadable) > 0 {
+		users = append(users, "the holder of a lock that cannot be read")
+	}
+	slices.Sort(users)
+	return slices.Compact(users)
 }

@@ -28,17 +28,18 @@ func TestStoredLockOfAnEarlyJobOpensWhole(t *testing.T) {
 	require.NoError(t, err)
 	var cluster rayv1.RayCluster
 	assert.True(t, lock.Early)
-	putLock(&cluster, lock)
+	PutLock(&cluster, lock)
 	assert.JSONEq(t, stored, cluster.Annotations[lockPrefix+goldenID])
 }
 
 func TestStoredLockOfAQueueOpensWhole(t *testing.T) {
-	stored := strings.TrimSuffix(goldenLock(t), "}") + `,"priority":7,"behind":[{"priority":2,"arrived":"2026-01-02T03:04:05.006Z"},{"arrived":"2026-01-02T03:04:01Z"}]}`
+	stored := strings.TrimSuffix(goldenLock(t), "}") +
+		`,"priority":7,"behind":[{"priority":2,"arrived":"2026-01-02T03:04:05.006Z"},{"arrived":"2026-01-02T03:04:01Z"}]}`
 	lock, err := decodeLock(goldenID, stored)
 	require.NoError(t, err)
 	var cluster rayv1.RayCluster
-	assert.Len(t, lock.turns(), 3)
-	putLock(&cluster, lock)
+	assert.Len(t, lock.Turns(), 3)
+	PutLock(&cluster, lock)
 	assert.JSONEq(t, stored, cluster.Annotations[lockPrefix+goldenID])
 }
 
@@ -48,7 +49,7 @@ func TestStoredLockOpensWhole(t *testing.T) {
 	assert.False(t, lock.Held())
 
 	var cluster rayv1.RayCluster
-	putLock(&cluster, lock)
+	PutLock(&cluster, lock)
 	assert.Equal(t, map[string]string{"lock.rayshare.dev/" + goldenID: goldenLock(t)}, cluster.Annotations)
 }
 
@@ -76,7 +77,7 @@ func FuzzDecodeLock(f *testing.F) {
 		}
 		// Whatever is accepted must still protect its cluster after it has been written again.
 		var cluster rayv1.RayCluster
-		putLock(&cluster, lock)
+		PutLock(&cluster, lock)
 		again, found := LockOf(&cluster, lock.Holder)
 		require.True(t, found)
 		assert.Equal(t, lock.Held(), again.Held())
@@ -92,13 +93,13 @@ func TestPruningNeverChangesWhenAClusterGoes(t *testing.T) {
 		for i := range rapid.IntRange(1, 12).Draw(t, "steps") {
 			now = now.Add(time.Duration(rapid.IntRange(0, 100).Draw(t, "pause")) * time.Second)
 			lock := Lock{Holder: Holder{Step: strconv.Itoa(i)}, Expires: now.Add(time.Minute), IdleSeconds: rapid.Int64Range(0, 300).Draw(t, "idle")}
-			putLock(&cluster, lock)
+			PutLock(&cluster, lock)
 			if rapid.Bool().Draw(t, "still running") {
 				held++
 				continue
 			}
-			releaseLock(&cluster, lock.Holder, time.Time{}, now)
-			tidy(&cluster, now)
+			ReleaseLock(&cluster, lock.Holder, time.Time{}, now)
+			Tidy(&cluster, now)
 			if expiry := now.Add(time.Duration(lock.IdleSeconds) * time.Second); expiry.After(latest) {
 				latest = expiry
 			}

@@ -2,9 +2,7 @@ package sharing
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,14 +11,13 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
+
+	"github.com/rayshare/rayshare/internal/kuberay"
 )
 
 const (
 	visitPrefix  = "visit.rayshare.dev/"
 	visitVersion = 1
-	// retiredForAnnotation says in words why a cluster was found unfit.
-	retiredForAnnotation = "rayshare.dev/retired-for"
 	// uncleanAnnotation names something that a run may have left, and that could not be removed when it ended.
 	uncleanAnnotation = "rayshare.dev/unclean"
 )
@@ -68,7 +65,8 @@ func Visits(cluster *rayv1.RayCluster) (open, ended []Visit) {
 // VisitOf returns a run's visit on cluster, if it has a readable one.
 func VisitOf(cluster *rayv1.RayCluster, run types.UID) (Visit, bool) {
 	var visit Visit
-	if json.Unmarshal([]byte(cluster.Annotations[visitPrefix+string(run)]), &visit) != nil || visit.Version != visitVersion || visit.Run != run {
+	if json.Unmarshal([]byte(cluster.Annotations[visitPrefix+string(run)]), &visit) != nil || visit.Version != visitVersion ||
+		visit.Run != run {
 		return Visit{}, false
 	}
 	return visit, true
@@ -80,107 +78,53 @@ func putVisit(cluster *rayv1.RayCluster, visit Visit) {
 	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, visitPrefix+string(visit.Run), string(value))
 }
 
-// NoteVisit begins a run's visit or brings it up to date, unless its last has ended and is still there. It returns the cluster as it is then.
-func (p *Pool) NoteVisit(ctx context.Context, ref ClusterRef, visit Visit) (*rayv1.RayCluster, error) {
-	return p.edit(ctx, ref, func(cluster *rayv1.RayCluster) error {
-		if stored, _ := VisitOf(cluster, visit.Run); stored.Ended.IsZero() {
-			visit.Begun = cmp.Or(stored.Begun, p.clock.Now().UTC().Truncate(time.Millisecond))
-			visit.ImagesChecked = visit.ImagesChecked || stored.ImagesChecked && stored.Holder == visit.Holder
-			putVisit(cluster, visit)
-		}
-		return nil
-	})
+// Begin puts the visit on a cluster or brings it up to date, unless its run's last has ended and is still there.
+func (v Visit) Begin(cluster *rayv1.RayCluster, now time.Time) {
+	if stored, _ := VisitOf(cluster, v.Run); stored.Ended.IsZero() {
+		v.Begun = cmp.Or(stored.Begun, now.UTC().Truncate(time.Millisecond))
+		v.ImagesChecked = v.ImagesChecked || stored.ImagesChecked && stored.Holder == v.Holder
+		putVisit(cluster, v)
+	}
 }
 
-// EndVisit notes that the run of a visit is over, unless it has been retried.
-func (p *Pool) EndVisit(ctx context.Context, ref ClusterRef, over Visit) error {
-	return p.editIfPresent(ctx, ref, func(cluster *rayv1.RayCluster) {
-		switch visit, found := VisitOf(cluster, over.Run); {
-		case !found || !visit.Ended.IsZero() || visit.Holder != over.Holder:
-		case visit.Keeps:
-			delete(cluster.Annotations, visitPrefix+string(visit.Run))
-		default:
-			visit.Ended = p.clock.Now().UTC().Truncate(time.Millisecond)
-			putVisit(cluster, visit)
-		}
-	})
+// End notes that the visit's run is over, unless that has been retried.
+func (v Visit) End(cluster *rayv1.RayCluster, now time.Time) {
+	switch stored, found := VisitOf(cluster, v.Run); {
+	case !found || !stored.Ended.IsZero() || stored.Holder != v.Holder:
+	case stored.Keeps:
+		delete(cluster.Annotations, visitPrefix+string(v.Run))
+	default:
+		stored.Ended = now.UTC().Truncate(time.Millisecond)
+		putVisit(cluster, stored)
+	}
 }
 
 // CloseVisits removes visits that have ended. unclean names what could not be cleared. It may yet go with another
 // run, if there is one; otherwise the cluster is retired.
-func (p *Pool) CloseVisits(ctx context.Context, ref ClusterRef, ended []Visit, unclean string) (*rayv1.RayCluster, error) {
-	return p.edit(ctx, ref, func(cluster *rayv1.RayCluster) error {
-		closed := 0
-		for _, visit := range ended {
-			if stored, found := VisitOf(cluster, visit.Run); found && stored.Ended.Equal(visit.Ended) {
-				delete(cluster.Annotations, visitPrefix+string(visit.Run))
-				closed++
-			}
+func CloseVisits(cluster *rayv1.RayCluster, ended []Visit, unclean string) {
+	closed := 0
+	for _, visit := range ended {
+		if stored, found := VisitOf(cluster, visit.Run); found && stored.Ended.Equal(visit.Ended) {
+			delete(cluster.Annotations, visitPrefix+string(visit.Run))
+			closed++
 		}
-		// If somebody else has closed any, theirs may be the later word.
-		if unclean == "" && closed == len(ended) {
-			delete(cluster.Annotations, uncleanAnnotation)
+	}
+	// If somebody else has closed any, theirs may be the later word.
+	if unclean == "" && closed == len(ended) {
+		delete(cluster.Annotations, uncleanAnnotation)
+	}
+	if unclean != "" && closed > 0 {
+		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, uncleanAnnotation, unclean)
+		if open, later := Visits(cluster); len(open)+len(later) == 0 {
+			Retire(cluster, RetiredUsed, unclean)
 		}
-		if unclean != "" && closed > 0 {
-			metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, uncleanAnnotation, unclean)
-			if open, later := Visits(cluster); len(open)+len(later) == 0 {
-				retireUnfit(cluster, RetiredUsed, unclean)
-			}
-		}
-		return nil
-	})
+	}
 }
 
 // Unclean names something that an ended run may have left on cluster, as of the last run's end.
 func Unclean(cluster *rayv1.RayCluster) string { return cluster.Annotations[uncleanAnnotation] }
 
-// RetiredFor says why a cluster was found unfit, if it was.
-func RetiredFor(cluster *rayv1.RayCluster) string { return cluster.Annotations[retiredForAnnotation] }
-
-// RetireUnfit keeps the steps off a cluster that have not begun their jobs, and says why.
-func (p *Pool) RetireUnfit(ctx context.Context, ref ClusterRef, how Retirement, why string) error {
-	return p.editIfPresent(ctx, ref, func(cluster *rayv1.RayCluster) { retireUnfit(cluster, how, why) })
-}
-
-func retireUnfit(cluster *rayv1.RayCluster, how Retirement, why string) {
-	if Retired(cluster) == "" || how != RetiredUsed {
-		metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, retiredAnnotation, string(how))
-	}
-	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, retiredForAnnotation, cmp.Or(RetiredFor(cluster), why))
-}
-
 // HoldsLeftovers reports whether a run could still get at what it has left on cluster.
 func HoldsLeftovers(cluster *rayv1.RayCluster) bool {
-	return cluster.DeletionTimestamp == nil && !ptr.Deref(cluster.Spec.Suspend, false) && (Retired(cluster) == "" || Retired(cluster) == RetiredUsed)
-}
-
-// Visited returns the clusters of a key on which a run has a visit, as the cache has them and with the oldest first.
-func (p *Pool) Visited(ctx context.Context, namespace string, key Key, run types.UID) ([]*rayv1.RayCluster, error) {
-	known, err := listClusters(ctx, p.cached, namespace, key.selector())
-	return slices.DeleteFunc(slices.SortedFunc(maps.Values(known), oldestFirst), func(cluster *rayv1.RayCluster) bool {
-		_, found := VisitOf(cluster, run)
-		return !found
-	}), err
-}
-
-// holdForLeftovers locks an unused cluster for the runs that have left something there. It returns an outcome if the cluster is to stay as it is.
-func (s Sweeper) holdForLeftovers(ctx context.Context, cluster *rayv1.RayCluster) (*Outcome, error) {
-	if open, _ := Visits(cluster); len(open) == 0 || !HoldsLeftovers(cluster) || !HeadReady(cluster) {
-		return nil, nil
-	}
-	now := s.Pool.clock.Now()
-	leavers, err := s.Auditor.Leavers(ctx, cluster)
-	if err != nil {
-		return &Outcome{Reason: "could not check that no run has left something there", Recheck: now.Add(5 * time.Second)}, err
-	} else if len(leavers) == 0 {
-		return nil, nil
-	}
-	if !s.DryRun {
-		err = s.Pool.editIfPresent(ctx, RefTo(cluster), func(cluster *rayv1.RayCluster) {
-			for _, visit := range leavers {
-				putLock(cluster, Lock{Holder: visit.Holder, Run: visit.Run, Acquired: now, Expires: now.Add(s.Pool.lifetime)}.For(ForLeftovers))
-			}
-		})
-	}
-	return &Outcome{Reason: "run " + leavers[0].Holder.Name + " has left something there", Recheck: now.Add(5 * time.Second)}, err
+	return !kuberay.LosesPods(cluster) && (Retired(cluster) == "" || Retired(cluster) == RetiredUsed)
 }

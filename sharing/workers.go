@@ -1,21 +1,15 @@
 package sharing
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/kube"
-	"github.com/rayshare/rayshare/internal/lib/queueing"
+	"github.com/rayshare/rayshare/internal/kuberay"
 )
 
 const (
@@ -44,19 +38,16 @@ type groupSize struct {
 // droppedOf fails if somebody has changed the annotation or the groups.
 func droppedOf(cluster *rayv1.RayCluster) (d dropped, found bool, err error) {
 	text, found := cluster.Annotations[droppedAnnotation]
-	if found && (json.Unmarshal([]byte(text), &d) != nil || d.Version != droppedVersion || len(d.Groups) != len(cluster.Spec.WorkerGroupSpecs)) {
+	if found && (json.Unmarshal([]byte(text), &d) != nil || d.Version != droppedVersion ||
+		len(d.Groups) != len(cluster.Spec.WorkerGroupSpecs)) {
 		return dropped{}, true, fmt.Errorf("its annotation %s does not give the sizes of its worker groups", droppedAnnotation)
 	}
 	return d, found, nil
 }
 
-func autoscales(cluster *rayv1.RayCluster) bool {
-	return ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false)
-}
-
 // WantedWorkers returns how many workers a job can count on, as KubeRay last worked that out.
 func WantedWorkers(cluster *rayv1.RayCluster) int32 {
-	if autoscales(cluster) {
+	if kuberay.Autoscales(&cluster.Spec) {
 		return cluster.Status.MinWorkerReplicas
 	}
 	return cluster.Status.DesiredWorkerReplicas
@@ -77,107 +68,42 @@ func (l Lock) workersUntil() time.Time {
 	if l.WorkersSeconds > 0 {
 		seconds = min(seconds, l.WorkersSeconds)
 	}
-	if until := l.Released.Add(time.Duration(seconds) * time.Second); until.Before(l.Expires) && (l.Kept && l.KeepsHeadOnly || !l.Kept && l.WorkersSeconds > 0) {
+	if until := l.Released.Add(time.Duration(seconds) * time.Second); until.Before(l.Expires) &&
+		(l.Kept && l.KeepsHeadOnly || !l.Kept && l.WorkersSeconds > 0) {
 		return until
 	}
 	return l.Expires
 }
 
-// dropTime returns when an unused cluster drops its workers, or the zero time if it does not as things stand.
-func dropTime(cluster *rayv1.RayCluster, now time.Time) (at time.Time) {
-	// Kueue would suspend the whole cluster.
-	if WorkersDropped(cluster) || WantedWorkers(cluster) == 0 || queueing.Queued(cluster) {
-		return time.Time{}
-	}
-	locks, _ := Locks(cluster)
-	takesSteps := TakesSteps(cluster, 0, now)
-	for _, lock := range locks {
-		until := lock.workersUntil()
-		if !takesSteps && (!lock.Kept || lock.KeepsHeadOnly) {
-			until = lock.Released
-		}
-		if !lock.Held() && until.After(at) {
-			at = until
-		}
-	}
-	return at
-}
-
-// tendWorkers drops the workers of a cluster that stays unused, and restores those of one in use.
-func (s Sweeper) tendWorkers(ctx context.Context, cluster *rayv1.RayCluster, outcome Outcome) (Outcome, error) {
-	now := s.Pool.clock.Now()
-	switch {
-	case s.DryRun:
-		return outcome, nil
-	case !outcome.idle && !outcome.kept:
-		// A step does this itself, unless it is of an earlier release, or a prewarm that came too early.
-		if _, err := s.Pool.RestoreWorkers(ctx, cluster); client.IgnoreNotFound(err) != nil && !errors.Is(err, ErrGone) {
-			return outcome, fmt.Errorf("restoring its workers: %w", err)
-		}
-		return outcome, nil
-	}
-	at := dropTime(cluster, now)
-	if !at.IsZero() && !at.After(now) {
-		if held, err := s.holdForLeftovers(ctx, cluster); held != nil {
-			return *held, err
-		}
-		objection, err := s.Auditor.Objection(ctx, cluster)
-		if objection == "" && err == nil {
-			err = s.Pool.dropWorkers(ctx, cluster)
-		}
-		if err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
-			return outcome, fmt.Errorf("dropping its workers: %w", err)
-		}
-		at = now.Add(time.Second)
-	}
-	if !at.IsZero() && !at.Equal(Forever) && (outcome.Recheck.IsZero() || at.Before(outcome.Recheck)) {
-		outcome.Recheck = at
-	}
-	return outcome, nil
-}
-
-// dropWorkers loses to any lock that is newer than cluster.
-func (p *Pool) dropWorkers(ctx context.Context, cluster *rayv1.RayCluster) error {
+// DropPatch returns the JSON Patch that drops the cluster's workers. It loses to any newer lock.
+func DropPatch(cluster *rayv1.RayCluster) ([]byte, error) {
 	d := dropped{Version: droppedVersion, Workers: WantedWorkers(cluster)}
 	for _, group := range cluster.Spec.WorkerGroupSpecs {
 		d.Groups = append(d.Groups, groupSize{ptr.Deref(group.Replicas, 0), ptr.Deref(group.MinReplicas, 0)})
 	}
-	return p.resize(ctx, cluster.DeepCopy(), d, make([]groupSize, len(d.Groups)))
+	return resize(cluster, d, make([]groupSize, len(d.Groups)))
 }
 
-// RestoreWorkers asks for the workers that a cluster has dropped, and returns the cluster as it is then. It does nothing until
-// KubeRay has reported them gone: the status would else show dying workers as the new ones. It may retire the cluster.
-func (p *Pool) RestoreWorkers(ctx context.Context, cluster *rayv1.RayCluster) (*rayv1.RayCluster, error) {
-	due := func() bool {
-		// An autoscaler may still want some.
-		gone := WantedWorkers(cluster) == 0 && cluster.Status.ReadyWorkerReplicas <= cluster.Status.DesiredWorkerReplicas
-		return WorkersDropped(cluster) && (gone || resizedByHand(cluster))
+// RestorePatch returns the one that asks for them again. It fails if somebody has changed the annotation or the groups.
+func RestorePatch(cluster *rayv1.RayCluster) ([]byte, error) {
+	d, _, err := droppedOf(cluster)
+	if d.Restored = true; err != nil {
+		return nil, err
 	}
-	if !due() {
-		return cluster, nil
-	}
-	ref := RefTo(cluster)
-	err := kube.RetryOnConflict(func() (err error) {
-		if cluster, err = Read(ctx, p.client, ref); err != nil {
-			return err
-		}
-		if !due() || len(users(cluster, p.clock.Now())) == 0 {
-			return nil
-		}
-		d, _, err := droppedOf(cluster)
-		if err != nil {
-			return p.RetireUnfit(ctx, ref, RetiredBroken, err.Error())
-		}
-		d.Restored = true
-		return p.resize(ctx, cluster, d, d.Groups)
-	})
-	return cluster, err
+	return resize(cluster, d, d.Groups)
+}
+
+// MayRestore reports whether KubeRay has reported the dropped workers gone. Until then, the status would show them as the new ones.
+func MayRestore(cluster *rayv1.RayCluster) bool {
+	// An autoscaler may still want some.
+	gone := WantedWorkers(cluster) == 0 && cluster.Status.ReadyWorkerReplicas <= cluster.Status.DesiredWorkerReplicas
+	return WorkersDropped(cluster) && (gone || resizedByHand(cluster))
 }
 
 // resizedByHand reports whether a cluster that has dropped its workers asks for some, as people may have a kept one do.
 func resizedByHand(cluster *rayv1.RayCluster) bool {
 	return slices.ContainsFunc(cluster.Spec.WorkerGroupSpecs, func(group rayv1.WorkerGroupSpec) bool {
-		return ptr.Deref(group.MinReplicas, 0) > 0 || !autoscales(cluster) && ptr.Deref(group.Replicas, 0) > 0
+		return ptr.Deref(group.MinReplicas, 0) > 0 || !kuberay.Autoscales(&cluster.Spec) && ptr.Deref(group.Replicas, 0) > 0
 	})
 }
 
@@ -194,23 +120,20 @@ type patchOperation struct {
 }
 
 // resize is a compare-and-swap. A merge patch would replace the groups, and lose the fields that their Go type lacks.
-func (p *Pool) resize(ctx context.Context, cluster *rayv1.RayCluster, d dropped, sizes []groupSize) error {
+func resize(cluster *rayv1.RayCluster, d dropped, sizes []groupSize) ([]byte, error) {
 	note, err := json.Marshal(d)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	operations := []patchOperation{{"replace", "/metadata/resourceVersion", cluster.ResourceVersion}, {"add", droppedPath, string(note)}}
 	for i, size := range sizes {
 		group := fmt.Sprintf("/spec/workerGroupSpecs/%d/", i)
-		if autoscales(cluster) {
+		if kuberay.Autoscales(&cluster.Spec) {
 			// Only the autoscaler may say which of its workers go.
 			size.Replicas = max(ptr.Deref(cluster.Spec.WorkerGroupSpecs[i].Replicas, 0), size.MinReplicas)
 		}
-		operations = append(operations, patchOperation{"add", group + "minReplicas", size.MinReplicas}, patchOperation{"add", group + "replicas", size.Replicas})
+		operations = append(operations, patchOperation{"add", group + "minReplicas", size.MinReplicas},
+			patchOperation{"add", group + "replicas", size.Replicas})
 	}
-	patch, err := json.Marshal(operations)
-	if err != nil {
-		return err
-	}
-	return p.client.Patch(ctx, cluster, client.RawPatch(types.JSONPatchType, patch))
+	return json.Marshal(operations)
 }

@@ -11,7 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/spec"
 )
 
 // The StepAction puts its params into these variables.
@@ -47,11 +48,11 @@ func (a Action) runsIn(step stepContainer) bool {
 //
 // They are read from the pod's spec, and not from the environment: the kubelet turns $$ into $ and
 // expands $(NAME) there, which would change the user's command.
-func (a Action) Step(task *Task) (executor.Step, error) {
+func (a Action) Step(task *Task) (engine.Step, error) {
 	steps := stepContainers(task.pod)
 	index := slices.IndexFunc(steps, a.runsIn)
 	if index < 0 {
-		return executor.Step{}, fmt.Errorf("pod %s has no container for the step %s", task.pod.Name, a.stepName())
+		return engine.Step{}, fmt.Errorf("pod %s has no container for the step %s", task.pod.Name, a.stepName())
 	}
 	var texts [2]string
 	for i, name := range []string{stepVariable, entrypointVariable} {
@@ -62,13 +63,13 @@ func (a Action) Step(task *Task) (executor.Step, error) {
 		}
 		var err error
 		if texts[i], err = a.fillInStepResults(texts[i]); err != nil {
-			return executor.Step{}, err
+			return engine.Step{}, err
 		}
 	}
-	source := executor.Source{Text: []byte(texts[0]), Entrypoint: texts[1], LocalFiles: true}
+	source := spec.Source{Text: []byte(texts[0]), Entrypoint: texts[1], LocalFiles: true}
 	step := task.Step(steps[index].Name, a.stepName(), source)
 	step.RequiredOutputs = a.resultKeys()
-	step.Container = &executor.Container{Pod: task.pod.Name, Name: step.Holder.Step}
+	step.Foreground = &engine.Foreground{Container: &engine.Container{Pod: task.pod.Name, Name: step.Holder.Step}}
 	return step, nil
 }
 
@@ -96,7 +97,7 @@ func (a Action) fillInStepResults(text string) (string, error) {
 // pick returns one key of an object result, or one item of an array result.
 func pick(result []byte, key, index string) (string, error) {
 	if key != "" {
-		if value, found := (executor.Outputs{Object: result}).Lookup(key); found {
+		if value, found := (engine.Outputs{Object: result}).Lookup(key); found {
 			return value, nil
 		}
 		return "", errors.New("the result is no JSON object with that key")

@@ -15,8 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -41,12 +41,12 @@ var (
 // Engine is Tekton as the janitor sees it.
 type Engine struct{}
 
-var _ executor.Engine = Engine{}
+var _ engine.Engine = Engine{}
 
-// Name implements executor.Engine.
+// Name implements engine.Engine.
 func (Engine) Name() string { return "tekton" }
 
-// Alive implements executor.Engine.
+// Alive implements engine.Engine.
 func (Engine) Alive(ctx context.Context, reader client.Reader, namespace string, holder sharing.Holder) (bool, error) {
 	if holder.Kind == pipelineRunKind {
 		_, alive, err := readPipelineRun(ctx, reader, namespace, holder.Name, holder.UID)
@@ -71,9 +71,9 @@ func (Engine) Alive(ctx context.Context, reader client.Reader, namespace string,
 	return true, nil
 }
 
-// Kinds implements executor.Engine.
-func (Engine) Kinds() []executor.RunKind {
-	return []executor.RunKind{
+// Kinds implements engine.Engine.
+func (Engine) Kinds() []engine.RunKind {
+	return []engine.RunKind{
 		{Run: pipelineRunState.New(), Steps: taskRunState.New(), Finished: pipelineRunFinished, Trim: trim},
 		{Run: taskRunState.New(), Finished: taskRunFinished, Trim: trim},
 	}
@@ -91,7 +91,8 @@ func parentOf(taskRun *pipelinev1.TaskRun) *metav1.OwnerReference {
 }
 
 // readPipelineRun returns a PipelineRun's metadata and state, and whether it is still going.
-func readPipelineRun(ctx context.Context, reader client.Reader, namespace, name string, uid types.UID) (*pipelinev1.PipelineRun, bool, error) {
+func readPipelineRun(ctx context.Context, reader client.Reader, namespace, name string, uid types.UID) (*pipelinev1.PipelineRun,
+	bool, error) {
 	run := &pipelinev1.PipelineRun{}
 	if err := pipelineRunState.Get(ctx, reader, client.ObjectKey{Namespace: namespace, Name: name}, run); err != nil {
 		return run, false, client.IgnoreNotFound(err)

@@ -17,7 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
 )
 
 // DefaultResultsLimit leaves room in a container's 4 KB termination message for Tekton's own entries.
@@ -47,7 +47,7 @@ func (a Action) Check(task *Task) error {
 
 // WriteResults writes the step's outputs where Tekton collects them. It returns the status that the
 // step ends with: a success becomes a failure if Tekton would lose a result that something needs.
-func (t *Task) WriteResults(ctx context.Context, reader client.Reader, action Action, status executor.Status) (executor.Status, error) {
+func (t *Task) WriteResults(ctx context.Context, reader client.Reader, action Action, status engine.Status) (engine.Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	// "kubectl debug" may have added a container while the job ran. The pod as first read is the next best.
@@ -68,7 +68,7 @@ func (t *Task) WriteResults(ctx context.Context, reader client.Reader, action Ac
 }
 
 // WriteResults is Task.WriteResults for a step that is alone in its pod.
-func (a Action) WriteResults(status executor.Status) (executor.Status, error) {
+func (a Action) WriteResults(status engine.Status) (engine.Status, error) {
 	return resultWriter{Action: a, pod: &corev1.Pod{Spec: corev1.PodSpec{Containers: make([]corev1.Container, 1)}}}.write(status)
 }
 
@@ -90,19 +90,20 @@ func (w resultWriter) taskFolder() string {
 	return filepath.Join(filepath.Dir(w.stepsFolder()), "results")
 }
 
-func (w resultWriter) write(status executor.Status) (executor.Status, error) {
+func (w resultWriter) write(status engine.Status) (engine.Status, error) {
 	chosen, note, err := w.choose(status.Outputs)
 	if status.Message += note; err != nil {
 		chosen = results{step: maps.Clone(status.Outputs.BuiltIn)}
 		status.Message = err.Error() + "\n" + status.Message
-		if status.Phase == executor.Succeeded {
-			status.Phase = executor.Failed
+		if status.Phase == engine.Succeeded {
+			status.Phase = engine.Failed
 		}
 	}
 	w.addMessage(chosen, status)
 	for folder, values := range map[string]map[string]string{w.taskFolder(): chosen.task, filepath.Dir(w.OutputsPath): chosen.step} {
 		for name, value := range values {
-			if err := os.WriteFile(filepath.Join(folder, name), []byte(value), 0o644); err != nil { //nolint:gosec // later steps may run as other users
+			//nolint:gosec // later steps may run as other users
+			if err := os.WriteFile(filepath.Join(folder, name), []byte(value), 0o644); err != nil {
 				return status, fmt.Errorf("writing a result: %w", err)
 			}
 		}
@@ -111,8 +112,8 @@ func (w resultWriter) write(status executor.Status) (executor.Status, error) {
 }
 
 // addMessage puts the cause of a failure into the TaskRun's status, unless that would cost another result.
-func (w resultWriter) addMessage(r results, status executor.Status) {
-	if _, taken := w.taskResults(r)[errorResult]; taken || status.Phase == executor.Succeeded || r.step == nil {
+func (w resultWriter) addMessage(r results, status engine.Status) {
+	if _, taken := w.taskResults(r)[errorResult]; taken || status.Phase == engine.Succeeded || r.step == nil {
 		return
 	}
 	first, _, _ := strings.Cut(status.Message, "\n")
@@ -122,7 +123,7 @@ func (w resultWriter) addMessage(r results, status executor.Status) {
 }
 
 // choose returns the results to write, and lines for the step's message about those that will not arrive.
-func (w resultWriter) choose(outputs executor.Outputs) (results, string, error) {
+func (w resultWriter) choose(outputs engine.Outputs) (results, string, error) {
 	all := results{task: map[string]string{}, step: map[string]string{outputsResult: outputs.JSON()}}
 	maps.Copy(all.step, outputs.BuiltIn)
 	for _, key := range w.resultKeys() {
@@ -146,7 +147,8 @@ func (w resultWriter) choose(outputs executor.Outputs) (results, string, error) 
 	}
 	// Later steps read the files, so for them it does no harm if the kubelet cuts the message.
 	if (readLater || len(outputs.Object) == 0) && w.messageIsSpare(all) && w.checkSize(all, maxMessage) == nil {
-		return all, note + fmt.Sprintf("\nThis step's results will be missing from the TaskRun's status, because Tekton has room for %d bytes from each of "+
+		return all, note + fmt.Sprintf("\nThis step's results will be missing from the TaskRun's status, "+
+			"because Tekton has room for %d bytes from each of "+
 			"the pod's %d containers. Later steps still get them.", messageRoom(w.pod), containerCount(w.pod)), nil
 	}
 	return all, "", tooLarge
@@ -163,7 +165,8 @@ func (w resultWriter) dropNamesakes(r results) (note string, err error) {
 			continue
 		}
 		if w.readLater(name) || w.takenByTask(name) {
-			return "", fmt.Errorf("the Task result %q has the name of one of this step's results, and Tekton would drop it; give it another name", name)
+			return "", fmt.Errorf("the Task result %q has the name of one of this step's results, and Tekton would drop it; "+
+				"give it another name", name)
 		}
 		delete(r.step, name)
 		note += fmt.Sprintf("\nThe step result %q is left out, because Tekton would drop the Task result of that name for it.", name)
@@ -176,7 +179,8 @@ func (w resultWriter) checkSize(r results, room int) error {
 	const advice = "write less, or list only the keys that you need under results"
 	compress := slices.Contains(w.own.flags(), "-compress_termination_message=true")
 	own := slices.Concat(entries(result.TaskRunResultType, r.task), entries(result.StepResultType, r.step))
-	whole := slices.Concat(entries(result.TaskRunResultType, w.taskResults(r)), entries(result.StepResultType, r.step), tektonsEntries, w.artifacts())
+	whole := slices.Concat(entries(result.TaskRunResultType, w.taskResults(r)), entries(result.StepResultType, r.step), tektonsEntries,
+		w.artifacts())
 	if size := messageSize(whole, compress); size > room && !w.fromSidecarLogs() {
 		var share, earlier string
 		if room < maxMessage {
@@ -188,7 +192,8 @@ func (w resultWriter) checkSize(r results, room int) error {
 		return fmt.Errorf("the job's outputs take %d bytes as results%s, and Tekton has room for %d%s; %s", size, earlier, room, share, advice)
 	}
 	if size := messageSize(own, false); size > w.ResultsLimit {
-		return fmt.Errorf("the job's outputs take %d bytes as results, and Tekton has room for %d, by tekton.resultsLimit in rayshare's chart; %s", size, w.ResultsLimit, advice)
+		return fmt.Errorf("the job's outputs take %d bytes as results, and Tekton has room for %d, "+
+			"by tekton.resultsLimit in rayshare's chart; %s", size, w.ResultsLimit, advice)
 	}
 	return nil
 }

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -49,7 +49,7 @@ func (t *Task) runningContainer() string {
 
 // Engine returns Tekton as this pod sees it. When Tekton replaces a deleted pod, the scripts begin
 // again, and only the new pod can tell that the calls in the old one are over.
-func (t *Task) Engine() executor.Engine { return podEngine{task: t} }
+func (t *Task) Engine() engine.Engine { return podEngine{task: t} }
 
 type podEngine struct {
 	Engine

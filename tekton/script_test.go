@@ -8,19 +8,21 @@ import (
 	pipelinev1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 // script returns a call of rayshare run in the second of three steps.
 func (f *fixture) script() sharing.Holder {
-	f.replacePod(corev1.PodSpec{Containers: []corev1.Container{f.stepContainer("first", nil), f.stepContainer("second", nil), f.stepContainer("third", nil)}})
+	f.replacePod(corev1.PodSpec{Containers: []corev1.Container{f.stepContainer("first", nil), f.stepContainer("second", nil),
+		f.stepContainer("third", nil)}})
 	f.write("first.out", "")
-	return f.task().Step(f.task().ScriptID(), "run", executor.Source{}).Holder
+	return f.task().Step(f.task().ScriptID(), "run", spec.Source{}).Holder
 }
 
-func (f *fixture) alive(engine executor.Engine, holder sharing.Holder) bool {
+func (f *fixture) alive(engine engine.Engine, holder sharing.Holder) bool {
 	alive, err := engine.Alive(f.Context(), testenv.API, f.pod.Namespace, holder)
 	require.NoError(f, err)
 	return alive
@@ -46,5 +48,5 @@ func TestCallInAScriptEndsWhenItsPodIsReplaced(t *testing.T) {
 	earlier, later := f.script(), f.script()
 	assert.False(t, f.alive(f.task().Engine(), earlier))
 	assert.True(t, f.alive(f.task().Engine(), later))
-	assert.True(t, f.alive(f.task().Engine(), f.task().Step("sidecar/a/b", "a/b", executor.Source{}).Holder))
+	assert.True(t, f.alive(f.task().Engine(), f.task().Step("sidecar/a/b", "a/b", spec.Source{}).Holder))
 }

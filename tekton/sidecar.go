@@ -13,29 +13,32 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/server"
+	"github.com/rayshare/rayshare/executor/spec"
 )
 
 // Sidecar runs the steps that a task's containers ask for with template.execute.
 type Sidecar struct {
 	task   *Task
-	driver *executor.Driver
+	runner *executor.Runner
 	// texts holds each step's JSON by its name.
 	texts sync.Map
 }
 
 // StartSidecar returns a sidecar that works until ctx ends. If options names no image for
 // submitter pods, it is the sidecar's own.
-func StartSidecar(ctx context.Context, config *rest.Config, task *Task, options executor.Options) (*Sidecar, error) {
+func StartSidecar(ctx context.Context, config *rest.Config, task *Task, options engine.Options) (*Sidecar, error) {
 	if options.Image.Name == "" {
 		options.Image = ownImage(task.pod)
 	}
 	options.Engine = task.Engine()
-	driver, err := executor.StartDriver(ctx, config, task.Run, options)
-	return &Sidecar{task: task, driver: driver}, err
+	runner, err := executor.StartRunner(ctx, config, task.Run, options)
+	return &Sidecar{task: task, runner: runner}, err
 }
 
-func ownImage(pod *corev1.Pod) executor.Image {
-	var image executor.Image
+func ownImage(pod *corev1.Pod) engine.Image {
+	var image engine.Image
 	// Tekton may run sidecars as init containers.
 	for _, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
 		words := slices.Concat(container.Command, container.Args)
@@ -50,18 +53,19 @@ func ownImage(pod *corev1.Pod) executor.Image {
 }
 
 // Execute starts the step that the call names, unless it has, and answers with its status.
-func (s *Sidecar) Execute(ctx context.Context, call executor.Call) (executor.Reply, error) {
+func (s *Sidecar) Execute(ctx context.Context, call server.Call) (engine.Reply, error) {
 	if call.Name == "" {
-		return executor.Reply{}, fmt.Errorf("%w: template.name is required; it tells this step from the task's others", executor.ErrBadCall)
+		return engine.Reply{}, fmt.Errorf("%w: template.name is required; it tells this step from the task's others", server.ErrBadCall)
 	}
 	var text bytes.Buffer
 	if err := json.Compact(&text, call.Step); err != nil {
-		return executor.Reply{}, fmt.Errorf("%w: %w", executor.ErrBadCall, err)
+		return engine.Reply{}, fmt.Errorf("%w: %w", server.ErrBadCall, err)
 	}
 	if first, _ := s.texts.LoadOrStore(call.Name, text.String()); first != text.String() {
-		return executor.Reply{}, fmt.Errorf("%w: template.name %q has been used for another step; give each step its own", executor.ErrBadCall, call.Name)
+		return engine.Reply{}, fmt.Errorf("%w: template.name %q has been used for another step; give each step its own",
+			server.ErrBadCall, call.Name)
 	}
-	status, err := s.driver.Await(ctx, s.task.Step("sidecar/"+call.Name, call.Name, executor.Source{Text: call.Step}))
+	status, err := s.runner.Await(ctx, s.task.Step("sidecar/"+call.Name, call.Name, spec.Source{Text: call.Step}))
 	return status.Reply(), err
 }
 
@@ -69,7 +73,7 @@ func (s *Sidecar) Execute(ctx context.Context, call executor.Call) (executor.Rep
 func (s *Sidecar) Stop(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, executor.CancelTimeout)
 	defer cancel()
-	if err := s.driver.CancelAll(ctx, "the task has ended"); err != nil {
+	if err := s.runner.CancelAll(ctx, "the task has ended"); err != nil {
 		return fmt.Errorf("a job could not be seen to stop, and the controller keeps trying: %w", err)
 	}
 	return nil

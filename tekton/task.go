@@ -14,8 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -24,7 +25,7 @@ var errNoTaskRun = errors.New("this pod belongs to no TaskRun")
 // Task is the attempt of a TaskRun whose pod this process runs in.
 type Task struct {
 	// Run is the PipelineRun, or else the TaskRun.
-	Run executor.Run
+	Run engine.Run
 
 	pod       *corev1.Pod
 	taskRun   *pipelinev1.TaskRun
@@ -58,7 +59,8 @@ func identify(ctx context.Context, c client.Reader, pod client.ObjectKey) (*Task
 	if err := c.Get(ctx, client.ObjectKey{Namespace: pod.Namespace, Name: owner.Name}, t.taskRun); err != nil {
 		return nil, err
 	}
-	t.Run = executor.Run{APIVersion: pipelinev1.SchemeGroupVersion.String(), Kind: taskRunKind, Namespace: pod.Namespace, Name: owner.Name, UID: owner.UID}
+	t.Run = engine.Run{APIVersion: pipelinev1.SchemeGroupVersion.String(), Kind: taskRunKind, Namespace: pod.Namespace, Name: owner.Name,
+		UID: owner.UID}
 	t.runLabels = t.taskRun.Labels
 	// Retries keep the TaskRun's UID. A pod that is listed among them belongs to an attempt that is over.
 	retries := t.taskRun.Status.RetriesStatus
@@ -81,11 +83,11 @@ func (t *Task) attemptName() string { return strconv.Itoa(t.attempt) }
 
 // Step returns a step of this task. id must be unique within the task. If it is the name of the
 // step's container, the job is stopped as soon as that container has exited.
-func (t *Task) Step(id, name string, source executor.Source) executor.Step {
+func (t *Task) Step(id, name string, source spec.Source) engine.Step {
 	if task := t.taskRun.Labels[pipeline.PipelineTaskLabelKey]; task != "" {
 		name = task + "/" + name
 	}
-	step := executor.Step{
+	step := engine.Step{
 		Holder: sharing.Holder{
 			Engine: Engine{}.Name(), Kind: taskRunKind, Name: t.taskRun.Name, UID: t.taskRun.UID, Attempt: t.attemptName(), Step: id,
 		},

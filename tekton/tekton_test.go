@@ -13,10 +13,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/kube"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/server"
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/ray"
+	"github.com/rayshare/rayshare/internal/ray/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 
@@ -51,7 +52,8 @@ func newFixture(t *testing.T, entrypoint string) *fixture {
 	}
 	f.pipelineRun, f.taskRun = &pipelinev1.PipelineRun{}, &pipelinev1.TaskRun{}
 	f.pod = &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{
-		{Name: "step-train", Image: "any", Args: []string{"run", "--step-action=" + f.action.OutputsPath}, Env: []corev1.EnvVar{{Name: entrypointVariable, Value: entrypoint}}},
+		{Name: "step-train", Image: "any", Args: []string{"run", "--step-action=" + f.action.OutputsPath},
+			Env: []corev1.EnvVar{{Name: entrypointVariable, Value: entrypoint}}},
 		{Name: "sidecar-rayshare", Image: "rayshare:7", Args: []string{"plugin"}},
 	}}}
 	create(f.pipelineRun, "pipeline", nil, "")
@@ -66,7 +68,7 @@ func (f *fixture) task() *Task {
 	return task
 }
 
-func (f *fixture) step() executor.Step {
+func (f *fixture) step() engine.Step {
 	step, err := f.action.Step(f.task())
 	require.NoError(f, err)
 	return step
@@ -110,7 +112,8 @@ func TestAlive(t *testing.T) {
 	exit := func(container string) func(*fixture) {
 		return func(f *fixture) {
 			f.setStatus(func(status *pipelinev1.TaskRunStatus) {
-				status.Steps = []pipelinev1.StepState{{Container: container, ContainerState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}}}
+				status.Steps = []pipelinev1.StepState{{Container: container,
+					ContainerState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}}}
 			})
 		}
 	}
@@ -129,7 +132,7 @@ func TestAlive(t *testing.T) {
 		}, false},
 		"only the finalizer holds the PipelineRun": {func(f *fixture) {
 			require.NoError(f, kube.Edit(f.Context(), testenv.API, f.pipelineRun, func() bool {
-				f.pipelineRun.Finalizers = []string{executor.Finalizer}
+				f.pipelineRun.Finalizers = []string{engine.Finalizer}
 				return true
 			}))
 			require.NoError(f, testenv.API.Delete(f.Context(), f.pipelineRun))
@@ -150,24 +153,24 @@ func TestResults(t *testing.T) {
 	large := `{"n":7,"blob":"` + strings.Repeat("x", DefaultResultsLimit) + `"}`
 	for name, tc := range map[string]struct {
 		object, listed string
-		phase          executor.Phase
+		phase          engine.Phase
 		message        string
 		files          []string
 	}{
-		"all fit":             {`{"n":7}`, "n", executor.Succeeded, "^$", []string{"n", "exit-code", "outputs"}},
-		"only the listed fit": {large, "n", executor.Succeeded, "is left out", []string{"n", "exit-code"}},
-		"too large":           {large, "", executor.Failed, "Tekton has room for", []string{"exit-code"}},
+		"all fit":             {`{"n":7}`, "n", engine.Succeeded, "^$", []string{"n", "exit-code", "outputs"}},
+		"only the listed fit": {large, "n", engine.Succeeded, "is left out", []string{"n", "exit-code"}},
+		"too large":           {large, "", engine.Failed, "Tekton has room for", []string{"exit-code"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t, "x")
 			f.action.Results = []string{tc.listed}
-			status, err := f.action.WriteResults(executor.Status{Phase: executor.Succeeded, Outputs: executor.Outputs{
-				Object: []byte(tc.object), BuiltIn: map[string]string{executor.OutputExitCode: "0"},
+			status, err := f.action.WriteResults(engine.Status{Phase: engine.Succeeded, Outputs: engine.Outputs{
+				Object: []byte(tc.object), BuiltIn: map[string]string{engine.OutputExitCode: "0"},
 			}})
 			require.NoError(t, err)
 			assert.Equal(t, tc.phase, status.Phase)
 			assert.Regexp(t, tc.message, status.Message)
-			if status.Phase != executor.Succeeded {
+			if status.Phase != engine.Succeeded {
 				tc.files = append(tc.files, "ray-error")
 			}
 			assert.ElementsMatch(t, tc.files, f.written())
@@ -187,11 +190,12 @@ func TestListedResultMustBeDeclared(t *testing.T) {
 
 func TestSidecarRunsANamedStepOnceAndStopsItWithTheTask(t *testing.T) {
 	f := newFixture(t, "x")
-	ray := raytest.Start(t)
+	dashboard := raytest.Start(t)
 	assert.Equal(t, "rayshare:7", ownImage(f.pod).Name)
-	sidecar, err := StartSidecar(t.Context(), testenv.API.Config, f.task(), executor.Options{Client: testenv.API, Route: ray.Route})
+	sidecar, err := StartSidecar(t.Context(), testenv.API.Config, f.task(), engine.Options{Client: testenv.API, Route: dashboard.Route})
 	require.NoError(t, err)
-	call := executor.Call{Name: "a", Step: []byte(`{"entrypoint": "x", "cluster": {"image": "rayproject/ray:2.54.0"}, "submitter": {"mode": "inline"}}`)}
+	call := server.Call{Name: "a",
+		Step: []byte(`{"entrypoint": "x", "cluster": {"image": "rayproject/ray:2.54.0"}, "submitter": {"mode": "inline"}}`)}
 	await := func(message string) {
 		require.EventuallyWithT(t, func(c *assert.CollectT) {
 			reply, err := sidecar.Execute(t.Context(), call)
@@ -203,15 +207,15 @@ func TestSidecarRunsANamedStepOnceAndStopsItWithTheTask(t *testing.T) {
 	await("waiting for KubeRay")
 	testenv.MakeReady(t, &testenv.Clusters(t, f.pod.Namespace)[0])
 	await("waiting for Ray")
-	job := ray.Accepted()[0].ID
-	ray.Run(job, "")
+	job := dashboard.Accepted()[0].ID
+	dashboard.Run(job, "")
 	await("is running")
 
-	for _, bad := range []executor.Call{{Step: call.Step}, {Name: "a", Step: []byte(`{"entrypoint": "y"}`)}} {
+	for _, bad := range []server.Call{{Step: call.Step}, {Name: "a", Step: []byte(`{"entrypoint": "y"}`)}} {
 		_, err = sidecar.Execute(t.Context(), bad)
-		require.ErrorIs(t, err, executor.ErrBadCall)
+		require.ErrorIs(t, err, server.ErrBadCall)
 	}
 	require.NoError(t, sidecar.Stop(t.Context()))
-	assert.Equal(t, rayjobs.Stopped, ray.Status(job))
-	assert.Len(t, ray.Accepted(), 1)
+	assert.Equal(t, ray.Stopped, dashboard.Status(job))
+	assert.Len(t, dashboard.Accepted(), 1)
 }

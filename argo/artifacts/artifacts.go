@@ -13,7 +13,7 @@ import (
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	"k8s.io/utils/ptr"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/artifact"
 )
 
 // logName is the artifact that Argo's UI shows as a step's log.
@@ -68,11 +68,11 @@ func (n Node) Moves() bool {
 }
 
 // Set returns the node's artifacts, or nil. A log that has nowhere to go is left out, and noLog says why.
-func (n Node) Set() (set *executor.Artifacts, noLog error) {
-	set = &executor.Artifacts{ServiceAccount: cmp.Or(n.Template.ServiceAccountName, n.Workflow.GetExecSpec().ServiceAccountName)}
+func (n Node) Set() (set *artifact.Set, noLog error) {
+	set = &artifact.Set{ServiceAccount: cmp.Or(n.Template.ServiceAccountName, n.Workflow.GetExecSpec().ServiceAccountName)}
 	for _, parameter := range n.Template.Outputs.Parameters {
 		if path := ptr.Deref(parameter.ValueFrom, wfv1.ValueFrom{}).Path; path != "" && parameter.Value == nil {
-			set.Values = append(set.Values, executor.Artifact{Name: parameter.Name, Path: path})
+			set.Values = append(set.Values, artifact.Artifact{Name: parameter.Name, Path: path})
 		}
 	}
 	if !n.Moves() && len(set.Values) == 0 {
@@ -135,8 +135,8 @@ type placer struct {
 	credentials    credentials
 }
 
-func (p *placer) input(input wfv1.Artifact, stored json.RawMessage) executor.Artifact {
-	placed := executor.Artifact{Name: input.Name, Path: input.Path, Optional: input.Optional}
+func (p *placer) input(input wfv1.Artifact, stored json.RawMessage) artifact.Artifact {
+	placed := artifact.Artifact{Name: input.Name, Path: input.Path, Optional: input.Optional}
 	if err := checkFields[wfv1.Artifact](stored, addressingField); err != nil {
 		placed.Problem = err.Error()
 		return placed
@@ -151,13 +151,13 @@ func (p *placer) input(input wfv1.Artifact, stored json.RawMessage) executor.Art
 	if err != nil {
 		placed.Problem = err.Error()
 	} else if placed.Location = withAddressing(encode(input), stored); uriOf(whole) != "" {
-		placed.Reference = &executor.ArtifactReference{URI: uriOf(whole)}
+		placed.Reference = &artifact.Reference{URI: uriOf(whole)}
 	}
 	return placed
 }
 
-func (p *placer) output(output wfv1.Artifact, file string) executor.Artifact {
-	placed := executor.Artifact{Name: output.Name, Path: output.Path, Optional: output.Optional}
+func (p *placer) output(output wfv1.Artifact, file string) artifact.Artifact {
+	placed := artifact.Artifact{Name: output.Name, Path: output.Path, Optional: output.Optional}
 	placed.Exclusive = p.isExclusive(output)
 	placed.Listed = output.GetArchive().None != nil && output.Path != "" && isCollected(p.Workflow, output)
 	direct := *output.DeepCopy()
@@ -173,7 +173,7 @@ func (p *placer) output(output wfv1.Artifact, file string) executor.Artifact {
 	}
 	// Whether the job has written it must be known, and only these stores can be listed.
 	if placed.Location = encode(output); whole.S3 != nil || whole.GCS != nil || whole.Azure != nil || whole.OSS != nil {
-		placed.Reference = &executor.ArtifactReference{URI: uriOf(whole), Location: encode(direct)}
+		placed.Reference = &artifact.Reference{URI: uriOf(whole), Location: encode(direct)}
 	}
 	return placed
 }
@@ -275,7 +275,7 @@ func encode[T wfv1.Artifact | *wfv1.ArtifactLocation](value T) json.RawMessage {
 }
 
 // Decode returns stored artifacts as a node's outputs.
-func Decode(stored []executor.Artifact) (outputs wfv1.Artifacts) {
+func Decode(stored []artifact.Artifact) (outputs wfv1.Artifacts) {
 	for _, artifact := range stored {
 		var output wfv1.Artifact
 		if json.Unmarshal(artifact.Location, &output) == nil {

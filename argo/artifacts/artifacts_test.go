@@ -20,7 +20,8 @@ const (
 
 func nodeOf(t *testing.T, repository, spec, template string) Node {
 	n := Node{Workflow: &wfv1.Workflow{}, ID: "wf-123", Template: &wfv1.Template{}}
-	require.NoError(t, yaml.UnmarshalStrict([]byte("{metadata: {name: wf}, spec: {"+spec+"}, status: {startedAt: '1970-01-01T00:01:00Z', artifactRepositoryRef: {artifactRepository: {"+repository+"}}}}"), n.Workflow))
+	require.NoError(t, yaml.UnmarshalStrict([]byte("{metadata: {name: wf}, spec: {"+spec+"}, status: {startedAt: '1970-01-01T00:01:00Z', "+
+		"artifactRepositoryRef: {artifactRepository: {"+repository+"}}}}"), n.Workflow))
 	require.NoError(t, yaml.UnmarshalStrict([]byte("{name: train, "+template+"}"), n.Template))
 	n.FillIn = func(text string, more map[string]string) (string, error) {
 		return strings.NewReplacer("{{workflow.name}}", "wf", "{{pod.name}}", more["pod.name"]).Replace(text), nil
@@ -29,7 +30,8 @@ func nodeOf(t *testing.T, repository, spec, template string) Node {
 }
 
 func TestOutputsGetTheKeysOfAContainers(t *testing.T) {
-	set, noLog := nodeOf(t, withLogs, "serviceAccountName: team", `outputs: {artifacts: [{name: a, path: x/model}, {name: b, path: x/model/, archive: {none: {}}},
+	set, noLog := nodeOf(t, withLogs, "serviceAccountName: team",
+		`outputs: {artifacts: [{name: a, path: x/model}, {name: b, path: x/model/, archive: {none: {}}},
 		{name: c, path: ., archive: {zip: {}}}, {name: d, path: d, s3: {key: "own/{{pod.name}}"}}]}`).Set()
 	require.NoError(t, noLog)
 	var keys []string
@@ -37,17 +39,20 @@ func TestOutputsGetTheKeysOfAContainers(t *testing.T) {
 		keys = append(keys, output.S3.Key)
 		assert.Empty(t, output.S3.Bucket, "Argo too leaves the repository out")
 	}
-	assert.Equal(t, []string{"wf/wf-train-123/a.tgz", "wf/wf-train-123/model", "wf/wf-train-123/c.zip", "own/wf-train-123", "wf/wf-train-123/main.log"}, keys)
+	assert.Equal(t, []string{"wf/wf-train-123/a.tgz", "wf/wf-train-123/model", "wf/wf-train-123/c.zip", "own/wf-train-123",
+		"wf/wf-train-123/main.log"}, keys)
 	assert.Equal(t, "team", set.ServiceAccount)
 	assert.Len(t, set.Credentials, 2)
 
 	direct := set.Choose([]string{"a"}).Outputs[0]
 	assert.Equal(t, "s3://b/wf/wf-train-123/a-60", direct.Reference.URI)
-	assert.JSONEq(t, `{"name": "a", "path": "x/model", "archive": {"none": {}}, "s3": {"key": "wf/wf-train-123/a-60"}}`, string(direct.Location))
+	assert.JSONEq(t, `{"name": "a", "path": "x/model", "archive": {"none": {}}, "s3": {"key": "wf/wf-train-123/a-60"}}`,
+		string(direct.Location))
 }
 
 func TestStepWithSourcesOfItsOwnGetsOnlyTheirCredentials(t *testing.T) {
-	set, _ := nodeOf(t, inS3, "", `inputs: {artifacts: [{name: a, git: {repo: r, sshPrivateKeySecret: {name: git, key: ssh}}}, {name: b, optional: true},
+	set, _ := nodeOf(t, inS3, "",
+		`inputs: {artifacts: [{name: a, git: {repo: r, sshPrivateKeySecret: {name: git, key: ssh}}}, {name: b, optional: true},
 		{name: c, hdfs: {addresses: [h], path: /p, krbConfigConfigMap: {name: krb, key: conf}}}]}`).Set()
 	require.Len(t, set.Credentials, 2)
 	assert.Equal(t, SecretPath("git", "ssh"), set.Credentials[0].Secret.Items[0].Path)
@@ -62,7 +67,8 @@ func TestWhatCannotBePlacedSaysWhy(t *testing.T) {
 	assert.ErrorContains(t, noLog, "no artifact repository")
 	assert.Nil(t, set.Log)
 	for i, a := range append(set.Inputs, set.Outputs...) {
-		assert.Contains(t, a.Problem, []string{"was not supplied", "no artifact repository", "no artifact repository", "cannot take an output", "has a variable"}[i])
+		assert.Contains(t, a.Problem,
+			[]string{"was not supplied", "no artifact repository", "no artifact repository", "cannot take an output", "has a variable"}[i])
 	}
 }
 
@@ -71,7 +77,8 @@ func TestWhoDecidesOnTheLog(t *testing.T) {
 	for _, c := range []struct {
 		repository, workflow, template string
 		archived                       bool
-	}{{inS3, "", "", false}, {inS3, on, "", true}, {inS3, on, off, false}, {inS3, off, on, true}, {withLogs, off, off, true}, {withLogs, on, "http: {url: 'http://h/'}", false}} {
+	}{{inS3, "", "", false}, {inS3, on, "", true}, {inS3, on, off, false}, {inS3, off, on, true}, {withLogs, off, off, true}, {withLogs,
+		on, "http: {url: 'http://h/'}", false}} {
 		set, _ := nodeOf(t, c.repository, c.workflow, "archiveLocation: {"+c.template+"}").Set()
 		assert.Equal(t, c.archived, set.Stores(), c)
 	}
@@ -79,7 +86,8 @@ func TestWhoDecidesOnTheLog(t *testing.T) {
 
 func TestFieldsOfALaterArgoAreHonouredOrRefusedByName(t *testing.T) {
 	const own = `"s3": {"endpoint": "e", "bucket": "b", "key": "k", "addressingStyle": "virtual-hosted"}`
-	const template = `{"inputs": {"artifacts": [{"name": "a", "plugin": {"name": "p", "key": "k"}, "optional": true}, {"name": "b", ` + own + `}]},
+	const template = `{"inputs": {"artifacts": [{"name": "a", "plugin": {"name": "p", "key": "k"}, "optional": true}, {"name": "b", ` +
+		own + `}]},
 		"outputs": {"artifacts": [{"name": "c", "plugin": {"name": "p"}}, {"name": "d", ` + own + `}, {"name": "e"}]}}`
 	n := nodeOf(t, inS3, "", "")
 	require.NoError(t, errors.Join(json.Unmarshal([]byte(template), n.Template), json.Unmarshal([]byte(template), &n.Stored)))

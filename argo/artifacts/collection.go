@@ -10,7 +10,7 @@ import (
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/internal/artifact"
 )
 
 const collectionSuffix = ".artifactGC"
@@ -20,15 +20,17 @@ func isCollected(wf *wfv1.Workflow, output wfv1.Artifact) bool {
 	return effective.GetArtifactGCStrategy(&output) != wfv1.ArtifactGCNever
 }
 
-// ToCollect returns what artifact GC may delete of a node's outputs, and the names of those that it has to spare. stored says more of each, if the node's job has run.
-// Argo deletes all under a key that ends in a slash in S3, and under any in Azure. So unless a folder is the node's alone, it gets each file by itself.
-func ToCollect(wf *wfv1.Workflow, outputs wfv1.Artifacts, stored []executor.Artifact) (collected wfv1.Artifacts, spared []string) {
+// ToCollect returns what artifact GC may delete of a node's outputs, and the names of those that it has to spare.
+// stored says more of each, if the node's job has run.
+// Argo deletes all under a key that ends in a slash in S3, and under any in Azure.
+// So unless a folder is the node's alone, it gets each file by itself.
+func ToCollect(wf *wfv1.Workflow, outputs wfv1.Artifacts, stored []artifact.Artifact) (collected wfv1.Artifacts, spared []string) {
 	for _, output := range outputs {
 		if !isCollected(wf, output) {
 			continue
 		}
-		var known executor.Artifact
-		if i := slices.IndexFunc(stored, func(a executor.Artifact) bool { return a.Name == output.Name }); i >= 0 {
+		var known artifact.Artifact
+		if i := slices.IndexFunc(stored, func(a artifact.Artifact) bool { return a.Name == output.Name }); i >= 0 {
 			known = stored[i]
 		}
 		key, _ := output.GetKey()
@@ -89,14 +91,16 @@ func ShowToCollector(wf *wfv1.Workflow, nodeID string, collected wfv1.Artifacts)
 	}
 	name, now := parent.Name+collectionSuffix, metav1.Now()
 	id := wf.NodeID(name)
-	if shown := wf.Status.Nodes[id]; slices.Contains(parent.Children, id) && slices.EqualFunc(shown.GetOutputs().GetArtifacts(), collected, sameObject) {
+	if shown := wf.Status.Nodes[id]; slices.Contains(parent.Children, id) &&
+		slices.EqualFunc(shown.GetOutputs().GetArtifacts(), collected, sameObject) {
 		if shown.Progress == wfv1.ProgressUndefined && now.Sub(shown.StartedAt.Time) < takeTimeout {
 			return Written
 		}
 		return Taken
 	}
 	wf.Status.Nodes[id] = wfv1.NodeStatus{
-		ID: id, Name: name, DisplayName: parent.DisplayName + collectionSuffix, Type: wfv1.NodeTypePod, Phase: wfv1.NodeSkipped, BoundaryID: parent.BoundaryID,
+		ID: id, Name: name, DisplayName: parent.DisplayName +
+			collectionSuffix, Type: wfv1.NodeTypePod, Phase: wfv1.NodeSkipped, BoundaryID: parent.BoundaryID,
 		TemplateName: parent.TemplateName, TemplateRef: parent.TemplateRef, TemplateScope: parent.TemplateScope, StartedAt: now, FinishedAt: now,
 		Message: "lists the Ray step's artifacts for artifact GC", Outputs: &wfv1.Outputs{Artifacts: collected},
 	}

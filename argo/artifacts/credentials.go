@@ -30,12 +30,14 @@ func (c *credentials) find(value reflect.Value) {
 	case corev1.SecretKeySelector:
 		if selector.Name != "" {
 			source.Secret = &corev1.SecretProjection{
-				LocalObjectReference: selector.LocalObjectReference, Items: []corev1.KeyToPath{{Key: selector.Key, Path: SecretPath(selector.Name, selector.Key)}},
+				LocalObjectReference: selector.LocalObjectReference,
+				Items:                []corev1.KeyToPath{{Key: selector.Key, Path: SecretPath(selector.Name, selector.Key)}},
 			}
 		}
 	case corev1.ConfigMapKeySelector:
 		source.ConfigMap = &corev1.ConfigMapProjection{
-			LocalObjectReference: selector.LocalObjectReference, Items: []corev1.KeyToPath{{Key: selector.Key, Path: ConfigMapPath(selector.Name, selector.Key)}},
+			LocalObjectReference: selector.LocalObjectReference,
+			Items:                []corev1.KeyToPath{{Key: selector.Key, Path: ConfigMapPath(selector.Name, selector.Key)}},
 		}
 	default:
 		for field, inner := range value.Fields() {
@@ -44,7 +46,8 @@ func (c *credentials) find(value reflect.Value) {
 			}
 		}
 	}
-	if source != (corev1.VolumeProjection{}) && !slices.ContainsFunc(*c, func(other corev1.VolumeProjection) bool { return reflect.DeepEqual(other, source) }) {
+	if source != (corev1.VolumeProjection{}) &&
+		!slices.ContainsFunc(*c, func(other corev1.VolumeProjection) bool { return reflect.DeepEqual(other, source) }) {
 		*c = append(*c, source)
 	}
 }

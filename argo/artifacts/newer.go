@@ -54,7 +54,8 @@ func withAddressing(encoded, stored json.RawMessage) json.RawMessage {
 // Unsupported says that a location has a field which the mover cannot honour.
 func Unsupported(field string) string {
 	if field == addressingField {
-		return "has " + field + ", which a Ray step cannot hand on with an output; set it in the artifact repository or in archiveLocation, and give the output only a key"
+		return "has " + field + ", which a Ray step cannot hand on with an output; set it in the artifact repository or in archiveLocation, " +
+			"and give the output only a key"
 	}
 	return fmt.Sprintf("has the field %s, which rayshare does not support; use another store, or move the file in a container step", field)
 }

@@ -19,8 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	"github.com/rayshare/rayshare/internal/engines/check"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/executor/engine/check"
+	"github.com/rayshare/rayshare/internal/kube"
 )
 
 const (
@@ -29,12 +29,13 @@ const (
 	pluginTypeLabel = "workflows.argoproj.io/configmap-type"
 )
 
-var workflowController = check.Operator{Name: "Argo", Suffix: "workflow-controller", Tested: [2]string{"3.6", "4.0"}, Serves: func(d check.Deployment, namespace string) bool {
-	if managed := argoSetting(d, "managed-namespace"); managed != "" && argoNamespaced(d) {
-		return managed == namespace
-	}
-	return !argoNamespaced(d) || d.Namespace == namespace
-}}
+var workflowController = check.Operator{Name: "Argo", Suffix: "workflow-controller", Tested: [2]string{"3.6", "4.0"},
+	Serves: func(d check.Deployment, namespace string) bool {
+		if managed := argoSetting(d, "managed-namespace"); managed != "" && argoNamespaced(d) {
+			return managed == namespace
+		}
+		return !argoNamespaced(d) || d.Namespace == namespace
+	}}
 
 // argoSetting reads a flag, or else the variable that Argo takes in its place.
 func argoSetting(d check.Deployment, flag string) string {
@@ -56,9 +57,10 @@ func argoNamespaced(d check.Deployment) bool { return isTrue(argoSetting(d, "nam
 
 var (
 	taskSetStatus = check.Needs("patch", "workflowtasksets.argoproj.io/status")
-	runNeeds      = slices.Concat(check.Needs("get list watch patch", "workflows.argoproj.io"), check.Needs("get list watch", "workflowtasksets.argoproj.io"))
-	pluginNeeds   = slices.Concat(check.StepNeeds, taskSetStatus, runNeeds, check.Needs("create", "events"))
-	agentNeeds    = slices.Concat(taskSetStatus, check.Needs("list watch", "workflowtasksets.argoproj.io"))
+	runNeeds      = slices.Concat(check.Needs("get list watch patch", "workflows.argoproj.io"),
+		check.Needs("get list watch", "workflowtasksets.argoproj.io"))
+	pluginNeeds = slices.Concat(check.StepNeeds, taskSetStatus, runNeeds, check.Needs("create", "events"))
+	agentNeeds  = slices.Concat(taskSetStatus, check.Needs("list watch", "workflowtasksets.argoproj.io"))
 
 	doctor = &check.Engine{
 		Resource: "argoproj.io/v1alpha1/workflows", Role: agentRole, ControllerNeeds: runNeeds, Check: checkArgo, SmokeRun: smokeRun,
@@ -72,7 +74,8 @@ func checkArgo(ctx context.Context, e *check.Exam) []string {
 		checkPluginsEnabled(e, d)
 		checkRequeueTime(e, d)
 		e.CheckPermissions(ctx, "Argo's permissions", check.AccountOf(d), taskSetStatus, fmt.Sprintf(
-			"without it workflows stall after a step; set the chart's argo.controller.namespace=%s and argo.controller.serviceAccount=%s", d.Namespace, check.AccountOf(d).Name))
+			"without it workflows stall after a step; set the chart's argo.controller.namespace=%s and argo.controller.serviceAccount=%s",
+			d.Namespace, check.AccountOf(d).Name))
 		checkMemoize(ctx, e, check.AccountOf(d))
 	}
 	checkPlugin(ctx, e, d)
@@ -99,7 +102,8 @@ func smokeRun(object metav1.ObjectMeta, serviceAccount string, step []byte, time
 	}}
 	return run, func() check.Progress {
 		status := run.Status
-		return check.Progress{Taken: status.Phase != "", Ended: status.Phase.Completed(), Succeeded: status.Successful(), Message: cmp.Or(status.Nodes[run.Name].Message, status.Message)}
+		return check.Progress{Taken: status.Phase != "", Ended: status.Phase.Completed(), Succeeded: status.Successful(),
+			Message: cmp.Or(status.Nodes[run.Name].Message, status.Message)}
 	}
 }
 
@@ -109,7 +113,8 @@ func checkEmptyPlugins(ctx context.Context, e *check.Exam) {
 	var found []string
 	for _, kind := range []string{workflow.WorkflowTemplateKind, workflow.CronWorkflowKind, workflow.WorkflowKind} {
 		list := kube.Projection{Kind: wfv1.SchemeGroupVersion.WithKind(kind)}.NewList()
-		if err := e.List(ctx, list, client.InNamespace(e.Namespace), client.Limit(most)); client.IgnoreNotFound(err) != nil && !meta.IsNoMatchError(err) {
+		if err := e.List(ctx, list, client.InNamespace(e.Namespace), client.Limit(most)); client.IgnoreNotFound(err) != nil &&
+			!meta.IsNoMatchError(err) {
 			e.Unknown(title, err)
 			return
 		}
@@ -150,9 +155,11 @@ func checkMemoize(ctx context.Context, e *check.Exam, controller check.Account) 
 			e.Unknown(title, err)
 			return
 		case !allowed:
-			e.OK(title, fmt.Sprintf("off: account %s may not create and update ConfigMaps in its namespace, so a step with memoize runs every time; to use it: "+
+			e.OK(title, fmt.Sprintf("off: account %s may not create and update ConfigMaps in its namespace, "+
+				"so a step with memoize runs every time; to use it: "+
 				"kubectl -n %s create role memoize --verb=create,update --resource=configmaps && "+
-				"kubectl -n %[2]s create rolebinding memoize --role=memoize --serviceaccount=%[2]s:%[3]s", controller, controller.Namespace, controller.Name))
+				"kubectl -n %[2]s create rolebinding memoize --role=memoize --serviceaccount=%[2]s:%[3]s", controller, controller.Namespace,
+				controller.Name))
 			return
 		}
 	}
@@ -189,7 +196,8 @@ func checkRequeueTime(e *check.Exam, d check.Deployment) {
 		e.OK(title, tick.String())
 		return
 	}
-	e.Advise(title, fmt.Sprintf("Argo 4 looks at a workflow only every %s, unless %s comes from another object, and needs two looks after each Ray step", tick, variable),
+	e.Advise(title, fmt.Sprintf("Argo 4 looks at a workflow only every %s, unless %s comes from another object, "+
+		"and needs two looks after each Ray step", tick, variable),
 		fmt.Sprintf("kubectl -n %s set env deployment/%s %s=%s", d.Namespace, d.Name, variable, wanted))
 }
 
@@ -218,7 +226,8 @@ func listPlugins(ctx context.Context, e *check.Exam, namespaces []string) ([]sid
 			data := list.Items[i].Data
 			p := sidecar{ObjectKey: client.ObjectKeyFromObject(&list.Items[i]), hasAccount: data["sidecar.automountServiceAccountToken"] == "true"}
 			// Argo ignores one that it finds invalid.
-			if yaml.UnmarshalStrict([]byte(data["sidecar.container"]), &p.container) == nil && (spec.Sidecar{Container: p.container}).Validate() == nil {
+			if yaml.UnmarshalStrict([]byte(data["sidecar.container"]), &p.container) == nil &&
+				(spec.Sidecar{Container: p.container}).Validate() == nil {
 				plugins = append(plugins, p)
 			}
 		}
@@ -241,19 +250,22 @@ func checkPlugin(ctx context.Context, e *check.Exam, controller check.Deployment
 	own := slices.IndexFunc(plugins, func(p sidecar) bool { return p.Namespace == e.Namespace && p.Name == pluginName })
 	before := len(e.Results)
 	if own < 0 {
-		e.Problem(title, fmt.Sprintf("namespace %s has no valid ConfigMap %s with the label %s=ExecutorPlugin", e.Namespace, pluginName, pluginTypeLabel),
+		e.Problem(title, fmt.Sprintf("namespace %s has no valid ConfigMap %s with the label %s=ExecutorPlugin", e.Namespace, pluginName,
+			pluginTypeLabel),
 			check.Reinstall+"; Argo wants both requests and limits in argo.plugin.resources")
 	}
 	for i, p := range plugins {
 		remove := fmt.Sprintf("kubectl -n %s delete configmap %s", p.Namespace, p.Name)
 		switch {
 		case p.ours() && controller.Deployment != nil && p.Namespace == controller.Namespace && !argoNamespaced(controller):
-			e.Problem(title, fmt.Sprintf("ConfigMap %s is in Argo's own namespace, so Argo adds it to the agent pods of all namespaces", p.ObjectKey), remove)
+			e.Problem(title, fmt.Sprintf("ConfigMap %s is in Argo's own namespace, so Argo adds it to the agent pods of all namespaces",
+				p.ObjectKey), remove)
 		case own < 0 || i == own:
 		case p.ours():
 			e.Problem(title, fmt.Sprintf("it is installed twice: as %s and as %s", plugins[own].ObjectKey, p.ObjectKey), remove)
 		case p.port() == plugins[own].port():
-			e.Problem(title, fmt.Sprintf("the plugin %s has the same port, %d", p.ObjectKey, p.port()), "set the chart's argo.plugin.port to another")
+			e.Problem(title, fmt.Sprintf("the plugin %s has the same port, %d", p.ObjectKey, p.port()),
+				"set the chart's argo.plugin.port to another")
 		case p.hasAccount:
 			// Without its token, the whole agent pod cannot start.
 			checkAgentAccount(ctx, e, "other plugin", p.Name, nil, "")
@@ -266,12 +278,15 @@ func checkPlugin(ctx context.Context, e *check.Exam, controller check.Deployment
 
 // checkTokenSecret picks the Secret as Argo does.
 func checkTokenSecret(ctx context.Context, e *check.Exam, title string, stored *corev1.ServiceAccount) {
-	name, secret := cmp.Or(stored.Annotations["workflows.argoproj.io/service-account-token.name"], stored.Name+".service-account-token"), &corev1.Secret{}
-	create := fmt.Sprintf(`echo '{"apiVersion": "v1", "kind": "Secret", "type": "%s", "metadata": {"name": "%s", "annotations": {"%s": "%s"}}}' | kubectl -n %s create -f -`,
+	name, secret := cmp.Or(stored.Annotations["workflows.argoproj.io/service-account-token.name"],
+		stored.Name+".service-account-token"), &corev1.Secret{}
+	create := fmt.Sprintf(`echo '{"apiVersion": "v1", "kind": "Secret", "type": "%s", `+
+		`"metadata": {"name": "%s", "annotations": {"%s": "%s"}}}' | kubectl -n %s create -f -`,
 		corev1.SecretTypeServiceAccountToken, name, corev1.ServiceAccountNameKey, stored.Name, e.Namespace)
 	replace := fmt.Sprintf("kubectl -n %s delete secret %s; %s", e.Namespace, name, create)
 	if len(stored.Secrets) > 0 && stored.Secrets[0].Name != name {
-		create = fmt.Sprintf("Argo takes the first of an account's secrets for its token; put %s first: kubectl -n %s edit serviceaccount %s", name, e.Namespace, stored.Name)
+		create = fmt.Sprintf("Argo takes the first of an account's secrets for its token; put %s first: kubectl -n %s edit serviceaccount %s",
+			name, e.Namespace, stored.Name)
 		name, replace = stored.Secrets[0].Name, create
 	}
 	switch {

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
-	"github.com/rayshare/rayshare/internal/engines/check/checktest"
+	"github.com/rayshare/rayshare/executor/engine/check/checktest"
 )
 
 func TestNeedsAreWhatTheChartGrants(t *testing.T) {

@@ -11,24 +11,24 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/rayshare/rayshare/argo"
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/engines"
+	"github.com/rayshare/rayshare/executor/engine/registry"
+	"github.com/rayshare/rayshare/executor/server"
 )
 
 const tokenFile = "/var/run/argo/token" //nolint:gosec // a path, not a credential
 
 func init() {
-	engines.Register(engines.Integration{
+	registry.Register(registry.Integration{
 		Title: "Argo", Engine: argo.Engine{}, AddToScheme: wfv1.AddToScheme, Plugin: plugin, Container: newContainer,
 		NodeNames: argo.NodeNames, Manifests: manifests, Doctor: doctor,
 	})
 }
 
-func plugin(flags *pflag.FlagSet) engines.Plugin {
+func plugin(flags *pflag.FlagSet) registry.Plugin {
 	workflow := flags.String("workflow", "", "name of the Argo workflow whose agent pod this is")
-	return engines.Plugin{
+	return registry.Plugin{
 		Selected: func() bool { return *workflow != "" }, TokenFile: tokenFile,
-		Serve: func(ctx context.Context, host engines.Host, server executor.Server, listener net.Listener) error {
+		Serve: func(ctx context.Context, host registry.Host, server server.Server, listener net.Listener) error {
 			p := &argo.Plugin{Workflow: types.NamespacedName{Namespace: host.Namespace, Name: *workflow}, Config: host.Config, Options: host.Options}
 			server.Execute = p.Execute
 			group, ctx := errgroup.WithContext(ctx)

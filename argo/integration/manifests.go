@@ -10,16 +10,19 @@ import (
 
 	"github.com/rayshare/rayshare/argo"
 	"github.com/rayshare/rayshare/argo/artifacts"
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/engines"
-	"github.com/rayshare/rayshare/internal/lib/strict"
-	"github.com/rayshare/rayshare/internal/lib/yamlnode"
+	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/engine/registry"
+	"github.com/rayshare/rayshare/executor/server"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/strict"
+	"github.com/rayshare/rayshare/internal/strict/yamlnode"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 var (
 	workflowMetadata = [][]string{{"spec", "workflowMetadata"}, {"spec", "workflowSpec", "workflowMetadata"}}
-	manifests        = &engines.Manifests{
+	manifests        = &registry.Manifests{
 		Group: "argoproj.io", Embedded: true, RunMetadata: workflowMetadata, Finder: finder,
 		Warnings: func(document *yaml.Node) []string {
 			return slices.Concat(templateLabelWarnings(document), exitWarnings(document), ownPluginsWarnings(document))
@@ -30,7 +33,7 @@ var (
 // templateLabelWarnings finds a pool label on an object whose own labels Argo does not hand on to its runs.
 func templateLabelWarnings(document *yaml.Node) []string {
 	if kind := yamlnode.Text(document, "kind"); (kind == "CronWorkflow" || strings.HasSuffix(kind, "WorkflowTemplate")) &&
-		engines.HasPool(document, []string{"metadata"}) && !engines.HasPool(document, workflowMetadata...) {
+		registry.HasPool(document, []string{"metadata"}) && !registry.HasPool(document, workflowMetadata...) {
 		return []string{"metadata.labels[" + sharing.PoolLabel + "]: has no effect here; put it under spec.workflowMetadata.labels"}
 	}
 	return nil
@@ -41,23 +44,25 @@ func ownPluginsWarnings(document *yaml.Node) []string {
 	spec := cmp.Or(yamlnode.Get(document, "spec", "workflowSpec"), yamlnode.Get(document, "spec"))
 	plugins := yamlnode.Items(yamlnode.Get(spec, "executorPlugins"))
 	ours := func(plugin *yaml.Node) bool {
-		return strings.Contains(yamlnode.Text(plugin, "metadata", "name"), executor.PluginKey)
+		return strings.Contains(yamlnode.Text(plugin, "metadata", "name"), server.PluginKey)
 	}
-	if len(plugins) == 0 || slices.ContainsFunc(plugins, ours) || len(templatesWithSteps(yamlnode.Items(yamlnode.Get(spec, "templates")))) == 0 {
+	if len(plugins) == 0 || slices.ContainsFunc(plugins, ours) ||
+		len(templatesWithSteps(yamlnode.Items(yamlnode.Get(spec, "templates")))) == 0 {
 		return nil
 	}
-	return []string{"spec.executorPlugins: replaces the namespace's plugins, so none runs the Ray steps; install those plugins as ConfigMaps instead"}
+	return []string{"spec.executorPlugins: replaces the namespace's plugins, so none runs the Ray steps; " +
+		"install those plugins as ConfigMaps instead"}
 }
 
 // templateTypes are the keys that make a template do something.
 var templateTypes = []string{"plugin", "container", "containerSet", "script", "resource", "steps", "dag", "suspend", "data", "http"}
 
-var stepFields = strict.FieldNames[executor.Spec]()
+var stepFields = strict.FieldNames[spec.Spec]()
 
 // finder returns a function that finds the step in a node. It must be given parents before their children.
-func finder() func(*yaml.Node) (engines.FoundStep, bool) {
+func finder() func(*yaml.Node) (registry.FoundStep, bool) {
 	templates := map[*yaml.Node]bool{}
-	return func(node *yaml.Node) (engines.FoundStep, bool) {
+	return func(node *yaml.Node) (registry.FoundStep, bool) {
 		for _, template := range append(slices.Clone(yamlnode.Items(yamlnode.Get(node, "templates"))), yamlnode.Get(node, "inline")) {
 			if template != nil {
 				templates[template] = true
@@ -78,17 +83,17 @@ const (
 	heraCure = "with Hera, pass a subclass of hera.workflows.models.Plugin that declares the field rayshare: dict"
 )
 
-func stepIn(template *yaml.Node) (engines.FoundStep, bool) {
-	step, keys := engines.FoundStep{Draft: executor.Draft{Parameter: argo.Parameter, ParsedByEngine: true}}, 0
+func stepIn(template *yaml.Node) (registry.FoundStep, bool) {
+	step, keys := registry.FoundStep{Draft: config.Draft{Parameter: argo.Parameter, ParsedByEngine: true}}, 0
 	for key, value := range yamlnode.Entries(yamlnode.Get(template, "plugin")) {
-		if keys++; strict.IsNear(key, executor.PluginKey) {
-			if step.Draft.Node = value; key != executor.PluginKey {
-				step.Error = fmt.Sprintf("plugin.%s: did you mean %q?", key, executor.PluginKey)
+		if keys++; strict.IsNear(key, server.PluginKey) {
+			if step.Draft.Node = value; key != server.PluginKey {
+				step.Error = fmt.Sprintf("plugin.%s: did you mean %q?", key, server.PluginKey)
 			}
 		}
 	}
 	if step.Draft.Node == nil {
-		return engines.FoundStep{}, false
+		return registry.FoundStep{}, false
 	}
 	if keys > 1 {
 		step.Error = "plugin: must have one key; " + fieldsBelowKey
@@ -102,26 +107,27 @@ func stepIn(template *yaml.Node) (engines.FoundStep, bool) {
 		for _, item := range yamlnode.Items(yamlnode.Get(template, side, "artifacts")) {
 			yamlnode.Walk(item, func(node *yaml.Node) bool {
 				if artifacts.PodVariable.MatchString(node.Value) {
-					step.Error = fmt.Sprintf("%s.artifacts[%s]: Argo refuses {{pod.name}} in a plugin template; in an output's key, write %s", side, yamlnode.Text(item, "name"), artifacts.PodName)
+					step.Error = fmt.Sprintf("%s.artifacts[%s]: Argo refuses {{pod.name}} in a plugin template; in an output's key, write %s", side,
+						yamlnode.Text(item, "name"), artifacts.PodName)
 				}
 				return true
 			})
 		}
 	}
 	step.Warnings = append(step.Warnings, argo.IgnoredFields(template)...)
-	step.Draft.Artifacts = &executor.Artifacts{Inputs: declared(template, "inputs"), Outputs: declared(template, "outputs")}
+	step.Draft.Artifacts = &artifact.Set{Inputs: declared(template, "inputs"), Outputs: declared(template, "outputs")}
 	for _, item := range yamlnode.Items(yamlnode.Get(template, "outputs", "parameters")) {
 		if path := yamlnode.Text(item, "valueFrom", "path"); path != "" {
-			step.Draft.Artifacts.Values = append(step.Draft.Artifacts.Values, executor.Artifact{Name: yamlnode.Text(item, "name"), Path: path})
+			step.Draft.Artifacts.Values = append(step.Draft.Artifacts.Values, artifact.Artifact{Name: yamlnode.Text(item, "name"), Path: path})
 		}
 	}
 	return step, true
 }
 
 // declared returns a template's artifacts without their locations, which only a run knows.
-func declared(template *yaml.Node, side string) (all []executor.Artifact) {
+func declared(template *yaml.Node, side string) (all []artifact.Artifact) {
 	for _, item := range yamlnode.Items(yamlnode.Get(template, side, "artifacts")) {
-		all = append(all, executor.Artifact{Name: yamlnode.Text(item, "name"), Path: yamlnode.Text(item, "path")})
+		all = append(all, artifact.Artifact{Name: yamlnode.Text(item, "name"), Path: yamlnode.Text(item, "path")})
 		if yamlnode.Get(item, "plugin") != nil {
 			all[len(all)-1].Problem = artifacts.Unsupported("plugin")
 		}
@@ -144,9 +150,9 @@ func misplacedStep(template *yaml.Node) string {
 	}
 	for key, value := range yamlnode.Entries(template) {
 		switch {
-		case strict.IsNear(key, executor.PluginKey):
+		case strict.IsNear(key, server.PluginKey):
 			return key + `: must stand below plugin, as in "plugin: {rayshare: {entrypoint: ...}}"`
-		case strict.IsNear(key, "plugin") && yamlnode.Get(value, executor.PluginKey) != nil:
+		case strict.IsNear(key, "plugin") && yamlnode.Get(value, server.PluginKey) != nil:
 			return key + `: did you mean "plugin"?`
 		}
 	}
@@ -180,7 +186,7 @@ func templatesWithSteps(templates []*yaml.Node) map[string]bool {
 	for _, template := range templates {
 		name := yamlnode.Text(template, "name")
 		yamlnode.Walk(template, func(node *yaml.Node) bool {
-			if yamlnode.Get(node, "plugin", executor.PluginKey) != nil {
+			if yamlnode.Get(node, "plugin", server.PluginKey) != nil {
 				pending = append(pending, name)
 			}
 			if called := yamlnode.Text(node, "template"); called != "" {

@@ -13,8 +13,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/rayshare/rayshare/internal/lib/files"
-	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/files"
+	"github.com/rayshare/rayshare/internal/node"
 )
 
 // roomPoll is often enough for the reserve to last on the fastest disk.
@@ -44,7 +44,8 @@ func filling(ctx context.Context, folder string, grown func(size int64), fill fu
 	cancel(nil)
 	if watching.Wait(); errors.Is(err, syscall.ENOSPC) {
 		_, total := files.Space(folder)
-		return fmt.Errorf("there is no room on the submitter's disk at /tmp, which has %s; mount a larger volume there with submitter.podTemplate, or use files.byReference", node.Bytes(total))
+		return fmt.Errorf("there is no room on the submitter's disk at /tmp, which has %s; "+
+			"mount a larger volume there with submitter.podTemplate, or use files.byReference", node.Bytes(total))
 	}
 	return err
 }

@@ -10,15 +10,15 @@ import (
 
 	httpdriver "github.com/argoproj/argo-workflows/v3/workflow/artifacts/http"
 
-	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/submitter"
 )
 
 // openHTTP reads in parts from a server that has ranges and strong ETags. It leaves the Tree unset if the driver is to try.
-func (l loading) openHTTP(ctx context.Context, driver *httpdriver.ArtifactDriver) (artifact.Input, error) {
+func (l loading) openHTTP(ctx context.Context, driver *httpdriver.ArtifactDriver) (submitter.Input, error) {
 	location := l.whole.HTTP
 	if location == nil {
-		return artifact.Input{}, nil
+		return submitter.Input{}, nil
 	}
 	// It never sends HEAD, which a signed URL does not allow.
 	get := func(ctx context.Context, offset int64, length int) (*http.Response, error) {
@@ -39,10 +39,10 @@ func (l loading) openHTTP(ctx context.Context, driver *httpdriver.ArtifactDriver
 	}
 	first, err := get(ctx, 0, 1)
 	if err != nil {
-		return artifact.Input{}, err
+		return submitter.Input{}, err
 	}
 	if first.StatusCode == http.StatusOK {
-		return artifact.Input{Tree: l.throughDisk(ctx, func(location string) error {
+		return submitter.Input{Tree: l.throughDisk(ctx, func(location string) error {
 			defer first.Body.Close()
 			return writeFile(location, copying(first.Body))
 		})}, nil
@@ -51,7 +51,7 @@ func (l loading) openHTTP(ctx context.Context, driver *httpdriver.ArtifactDriver
 	tag := first.Header.Get("ETag")
 	size, err := strconv.ParseInt(strings.TrimPrefix(first.Header.Get("Content-Range"), "bytes 0-0/"), 10, 64)
 	if err != nil || first.StatusCode != http.StatusPartialContent || !strings.HasPrefix(tag, `"`) {
-		return artifact.Input{}, nil
+		return submitter.Input{}, nil
 	}
 	modified, _ := http.ParseTime(first.Header.Get("Last-Modified"))
 	return l.inParts(ctx, []object{{

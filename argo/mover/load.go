@@ -22,10 +22,11 @@ import (
 	s3driver "github.com/argoproj/argo-workflows/v3/workflow/artifacts/s3"
 	"github.com/klauspost/compress/gzip"
 
-	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/files"
-	"github.com/rayshare/rayshare/internal/lib/node"
-	"github.com/rayshare/rayshare/internal/lib/parts"
+	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/files"
+	"github.com/rayshare/rayshare/internal/files/parts"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/submitter"
 )
 
 // sniffed is how much of a file tells whether it is a .tgz.
@@ -47,8 +48,8 @@ type loading struct {
 	meter *node.Meter
 }
 
-// Open implements artifact.Store.
-func (s *Store) Open(ctx context.Context, input artifact.Artifact, meter *node.Meter) (opened artifact.Input, err error) {
+// Open implements submitter.Store.
+func (s *Store) Open(ctx context.Context, input artifact.Artifact, meter *node.Meter) (opened submitter.Input, err error) {
 	whole, driver, err := s.open(ctx, input)
 	if err != nil {
 		return opened, err
@@ -70,8 +71,8 @@ func (s *Store) Open(ctx context.Context, input artifact.Artifact, meter *node.M
 }
 
 // inParts returns an input that is read straight from its store, in several requests at once.
-func (l loading) inParts(ctx context.Context, objects []object) artifact.Input {
-	var input artifact.Input
+func (l loading) inParts(ctx context.Context, objects []object) submitter.Input {
+	var input submitter.Input
 	strategy, versions := l.whole.GetArchive(), sha256.New()
 	_, _ = fmt.Fprintln(versions, strategy.None != nil, strategy.Tar != nil, strategy.Zip != nil)
 	for _, o := range objects {
@@ -105,7 +106,8 @@ func (l loading) inParts(ctx context.Context, objects []object) artifact.Input {
 		return parts.Fetch(ctx, ranges, func(stream io.Reader) error {
 			stream = io.TeeReader(stream, l.meter)
 			for _, o := range objects {
-				entry := files.Entry{Name: path.Join(artifact.Top, o.name), Mode: files.FileMode, Size: o.size, ModTime: cmp.Or(o.modified, time.Now())}
+				entry := files.Entry{Name: path.Join(submitter.Top, o.name), Mode: files.FileMode, Size: o.size,
+					ModTime: cmp.Or(o.modified, time.Now())}
 				if o.name == "." {
 					return l.unarchive(entry, stream, sink)
 				}
@@ -142,7 +144,7 @@ func (l loading) throughDisk(ctx context.Context, load func(location string) err
 			return err
 		}
 		l.meter.Begin(what, files.TotalSize(entries))
-		tree := l.meter.Count(files.From(entries)).Under(artifact.Top)
+		tree := l.meter.Count(files.From(entries)).Under(submitter.Top)
 		switch {
 		case entries[0].Mode.IsDir():
 			return tree(sink)

@@ -16,8 +16,8 @@ import (
 	miniocredentials "github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/minio/minio-go/v7/pkg/encrypt"
 
-	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/submitter"
 )
 
 // bucket is an S3 bucket, reached as Argo's driver would. That one sends a single stream, and only from and to a disk.
@@ -27,7 +27,8 @@ type bucket struct {
 	options s3driver.S3ClientOpts
 }
 
-var lookups = map[string]minio.BucketLookupType{"": minio.BucketLookupAuto, "path": minio.BucketLookupPath, "virtual-hosted": minio.BucketLookupDNS}
+var lookups = map[string]minio.BucketLookupType{"": minio.BucketLookupAuto, "path": minio.BucketLookupPath,
+	"virtual-hosted": minio.BucketLookupDNS}
 
 func openBucket(ctx context.Context, driver *s3driver.ArtifactDriver, whole located) (*bucket, error) {
 	lookup, known := lookups[whole.style]
@@ -38,7 +39,8 @@ func openBucket(ctx context.Context, driver *s3driver.ArtifactDriver, whole loca
 		Endpoint: driver.Endpoint, Region: driver.Region, Secure: driver.Secure, RoleARN: driver.RoleARN, UseSDKCreds: driver.UseSDKCreds,
 		AccessKey: driver.AccessKey, SecretKey: driver.SecretKey, SessionToken: driver.SessionToken,
 		EncryptOpts: s3driver.EncryptOpts{
-			Enabled: driver.EnableEncryption, KmsKeyID: driver.KmsKeyID, KmsEncryptionContext: driver.KmsEncryptionContext, ServerSideCustomerKey: driver.ServerSideCustomerKey,
+			Enabled: driver.EnableEncryption, KmsKeyID: driver.KmsKeyID, KmsEncryptionContext: driver.KmsEncryptionContext,
+			ServerSideCustomerKey: driver.ServerSideCustomerKey,
 		},
 	}
 	if options.EncryptOpts.ServerSideCustomerKey != "" && !options.Secure {
@@ -71,7 +73,7 @@ func checkS3(ctx context.Context, driver *s3driver.ArtifactDriver, whole located
 			return object.Err
 		}
 	}
-	return cmp.Or(ctx.Err(), artifact.ErrNotFound)
+	return cmp.Or(ctx.Err(), submitter.ErrNotFound)
 }
 
 // renewing asks Argo for credentials again and again. Those of a role end after 15 minutes, and a transfer may not.

@@ -13,17 +13,17 @@ import (
 	"github.com/minio/minio-go/v7"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/rayshare/rayshare/internal/lib/artifact"
+	"github.com/rayshare/rayshare/internal/submitter"
 )
 
 // requestsAtOnce is for small objects, whose time is that of the request.
 const requestsAtOnce = 16
 
 // openS3 follows Argo: the key is an object's or, if there is none, that of a folder.
-func (l loading) openS3(ctx context.Context, driver *s3driver.ArtifactDriver) (artifact.Input, error) {
+func (l loading) openS3(ctx context.Context, driver *s3driver.ArtifactDriver) (submitter.Input, error) {
 	b, err := openBucket(ctx, driver, l.whole)
 	if err != nil {
-		return artifact.Input{}, err
+		return submitter.Input{}, err
 	}
 	key := l.whole.S3.Key
 	if key != "" && !strings.HasSuffix(key, "/") {
@@ -31,7 +31,7 @@ func (l loading) openS3(ctx context.Context, driver *s3driver.ArtifactDriver) (a
 		if err == nil {
 			return l.inParts(ctx, []object{b.object(".", info)}), nil
 		} else if !s3driver.IsS3ErrCode(err, minio.NoSuchKey) {
-			return artifact.Input{}, b.explain(ctx, key, err)
+			return submitter.Input{}, b.explain(ctx, key, err)
 		}
 	}
 	var objects []object
@@ -39,16 +39,16 @@ func (l loading) openS3(ctx context.Context, driver *s3driver.ArtifactDriver) (a
 	for info := range b.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: prefix, Recursive: true}) {
 		switch name := strings.TrimPrefix(info.Key, prefix); {
 		case info.Err != nil:
-			return artifact.Input{}, info.Err
+			return submitter.Input{}, info.Err
 		case strings.HasSuffix(info.Key, "/"):
 		case !filepath.IsLocal(name) || path.Clean(name) == ".":
-			return artifact.Input{}, fmt.Errorf("the key %q is no path within the folder", info.Key)
+			return submitter.Input{}, fmt.Errorf("the key %q is no path within the folder", info.Key)
 		default:
 			objects = append(objects, b.object(name, info))
 		}
 	}
 	if err := ctx.Err(); err != nil || len(objects) == 0 {
-		return artifact.Input{}, cmp.Or(err, artifact.ErrNotFound)
+		return submitter.Input{}, cmp.Or(err, submitter.ErrNotFound)
 	}
 	input := l.inParts(ctx, objects)
 	// The right to list is not the right to read.

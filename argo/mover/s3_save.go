@@ -20,9 +20,9 @@ import (
 	"github.com/minio/minio-go/v7"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/rayshare/rayshare/internal/lib/files"
-	"github.com/rayshare/rayshare/internal/lib/node"
-	"github.com/rayshare/rayshare/internal/lib/parts"
+	"github.com/rayshare/rayshare/internal/files"
+	"github.com/rayshare/rayshare/internal/files/parts"
+	"github.com/rayshare/rayshare/internal/node"
 )
 
 const (
@@ -116,7 +116,8 @@ func (b *bucket) put(ctx context.Context, key, name string, size int64, write fu
 		return err
 	}
 	if slices.SortFunc(sent, func(a, b minio.CompletePart) int { return a.PartNumber - b.PartNumber }); err == nil {
-		_, err = b.CompleteMultipartUpload(ctx, b.name, key, upload, sent, minio.PutObjectOptions{ServerSideEncryption: options.ServerSideEncryption})
+		_, err = b.CompleteMultipartUpload(ctx, b.name, key, upload, sent,
+			minio.PutObjectOptions{ServerSideEncryption: options.ServerSideEncryption})
 	}
 	if err != nil {
 		// The parts would else be paid for until somebody finds them.

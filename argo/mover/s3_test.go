@@ -21,9 +21,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/files"
-	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/files"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/submitter"
 )
 
 // fakeS3 is for what the lab's real server cannot be made to do. It has one bucket, and one upload at a time.
@@ -44,7 +45,8 @@ func newFakeS3(t *testing.T) *fakeS3 {
 }
 
 func (f *fakeS3) artifact(t *testing.T, key, fields string) artifact.Artifact {
-	return artifactOf(t, fmt.Sprintf("%s s3: {endpoint: '%s', region: here, insecure: true, bucket: bucket, key: %s, accessKeySecret: %s, secretKeySecret: %[4]s}", fields, f.endpoint, key, secret))
+	return artifactOf(t, fmt.Sprintf("%s s3: {endpoint: '%s', region: here, insecure: true, bucket: bucket, key: %s, accessKeySecret: %s, "+
+		"secretKeySecret: %[4]s}", fields, f.endpoint, key, secret))
 }
 
 func (f *fakeS3) ServeHTTP(w http.ResponseWriter, request *http.Request) {
@@ -58,7 +60,8 @@ func (f *fakeS3) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 		_, _ = io.WriteString(w, "<ListBucketResult>")
 		for _, key := range slices.Sorted(maps.Keys(f.objects)) {
 			if strings.HasPrefix(key, query.Get("prefix")) {
-				_, _ = fmt.Fprintf(w, "<Contents><Key>%s</Key><Size>%d</Size><ETag>%s</ETag></Contents>", key, len(f.objects[key]), tagOf(f.objects[key]))
+				_, _ = fmt.Fprintf(w, "<Contents><Key>%s</Key><Size>%d</Size><ETag>%s</ETag></Contents>", key, len(f.objects[key]),
+					tagOf(f.objects[key]))
 			}
 		}
 		_, _ = io.WriteString(w, "</ListBucketResult>")
@@ -112,11 +115,12 @@ func TestLargeArchiveIsAnOrdinaryOneAndIsStoredWholeOrNotAtAll(t *testing.T) {
 
 func TestFolderOfObjectsGoesBothWaysAndEachStepShowsItsRightToIt(t *testing.T) {
 	s3, store, folder := newFakeS3(t), newStore(t), t.TempDir()
-	require.NoError(t, errors.Join(os.Mkdir(folder+"/sub", 0o750), os.WriteFile(folder+"/sub/a", []byte("a"), 0o600), os.WriteFile(folder+"/empty", nil, 0o600)))
+	require.NoError(t, errors.Join(os.Mkdir(folder+"/sub", 0o750), os.WriteFile(folder+"/sub/a", []byte("a"), 0o600),
+		os.WriteFile(folder+"/empty", nil, 0o600)))
 	s3.objects["model-2/other"] = nil
 	model := s3.artifact(t, "model", "archive: {none: {}},")
 	_, _, err := load(t, store, model)
-	require.ErrorIs(t, err, artifact.ErrNotFound)
+	require.ErrorIs(t, err, submitter.ErrNotFound)
 
 	require.NoError(t, store.Save(t.Context(), model, treeIn(t, folder), 1<<20))
 	path, first, err := load(t, store, model)

@@ -14,14 +14,14 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/argo/artifacts"
-	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/files"
+	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/files"
 )
 
 // gzipBlock and maxGzipThreads bound the memory for compressing.
 const gzipBlock, maxGzipThreads = 512 << 10, 8
 
-// Save implements artifact.Store.
+// Save implements submitter.Store.
 func (s *Store) Save(ctx context.Context, output artifact.Artifact, tree files.Source, size int64) error {
 	whole, driver, err := s.open(ctx, output)
 	if err != nil {
@@ -79,7 +79,8 @@ func archiver(strategy *wfv1.ArchiveStrategy, name string, tree files.Source) (s
 	}
 	return name + ".tgz", func(w io.Writer) error {
 		// Its blocks are compressed side by side, and make one ordinary gzip stream.
-		compressor, err := pgzip.NewWriterLevel(w, int(ptr.Deref(ptr.Deref(strategy.Tar, wfv1.TarStrategy{}).CompressionLevel, pgzip.DefaultCompression)))
+		compressor, err := pgzip.NewWriterLevel(w,
+			int(ptr.Deref(ptr.Deref(strategy.Tar, wfv1.TarStrategy{}).CompressionLevel, pgzip.DefaultCompression)))
 		if err != nil {
 			return err
 		}

@@ -19,10 +19,11 @@ import (
 	s3driver "github.com/argoproj/argo-workflows/v3/workflow/artifacts/s3"
 
 	"github.com/rayshare/rayshare/argo/artifacts"
-	"github.com/rayshare/rayshare/internal/lib/artifact"
+	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/submitter"
 )
 
-// Store implements artifact.Store.
+// Store implements submitter.Store.
 type Store struct {
 	repository *wfv1.ArtifactLocation
 	// style is how the repository's bucket is addressed.
@@ -92,13 +93,13 @@ func call(ctx context.Context, do func() error) error {
 		return context.Cause(ctx)
 	case err := <-done:
 		if argoerrors.IsCode(argoerrors.CodeNotFound, err) {
-			return fmt.Errorf("%w: %w", artifact.ErrNotFound, err)
+			return fmt.Errorf("%w: %w", submitter.ErrNotFound, err)
 		}
 		return err
 	}
 }
 
-// Check implements artifact.Store.
+// Check implements submitter.Store.
 func (s *Store) Check(ctx context.Context, output artifact.Artifact) error {
 	whole, driver, err := s.open(ctx, output)
 	if err != nil {
@@ -112,7 +113,7 @@ func (s *Store) Check(ctx context.Context, output artifact.Artifact) error {
 		names, err := driver.ListObjects(whole.Artifact)
 		key, _ := whole.GetKey()
 		if key = strings.Trim(key, "/"); err == nil && !slices.ContainsFunc(names, func(name string) bool { return atOrBelow(name, key) }) {
-			return artifact.ErrNotFound
+			return submitter.ErrNotFound
 		}
 		return err
 	})

@@ -19,10 +19,11 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/rayshare/rayshare/argo/artifacts"
-	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/files"
-	"github.com/rayshare/rayshare/internal/lib/node"
-	"github.com/rayshare/rayshare/internal/lib/parts"
+	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/files"
+	"github.com/rayshare/rayshare/internal/files/parts"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/submitter"
 )
 
 // shelf is a store that speaks HTTP, and wants a password.
@@ -86,7 +87,8 @@ func artifactOf(t *testing.T, fields string) artifact.Artifact {
 }
 
 func (s *shelf) artifact(fields string) artifact.Artifact {
-	return artifactOf(s.T, fields+"http: {url: '"+s.url+"/model', auth: {basicAuth: {usernameSecret: "+secret+", passwordSecret: "+secret+"}}}")
+	return artifactOf(s.T, fields+"http: {url: '"+s.url+"/model', auth: {basicAuth: {usernameSecret: "+
+		""+secret+", passwordSecret: "+secret+"}}}")
 }
 
 func treeIn(t *testing.T, folder string) files.Source {
@@ -149,7 +151,7 @@ func TestDamagedOrMissingInputIsNoInput(t *testing.T) {
 	for _, tagged := range []bool{false, true} {
 		s := newShelf(t, tagged)
 		_, err := s.load("")
-		assert.ErrorIs(t, err, artifact.ErrNotFound)
+		assert.ErrorIs(t, err, submitter.ErrNotFound)
 
 		s.save("")
 		stored, _ := s.files.Load("/model")

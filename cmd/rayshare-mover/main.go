@@ -17,8 +17,8 @@ import (
 	_ "golang.org/x/crypto/x509roots/fallback"
 
 	"github.com/rayshare/rayshare/argo/mover"
-	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/submitter"
 )
 
 func main() {
@@ -29,9 +29,10 @@ func main() {
 	// Most of its memory is buffers for parts.
 	debug.SetGCPercent(50)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := submitter.RunInPod(ctx, *submissionPath, os.Stdout, os.Stderr, func(set *artifact.Set, around submitter.Surroundings) (artifact.Store, error) {
-		return mover.Open(set, artifact.CredentialsFolder, around.Scratch, around.Note)
-	})
+	err := submitter.RunInPod(ctx, *submissionPath, os.Stdout, os.Stderr,
+		func(set *artifact.Set, around submitter.Surroundings) (submitter.Store, error) {
+			return mover.Open(set, artifact.CredentialsFolder, around.Scratch, around.Note)
+		})
 	if stop(); err != nil {
 		fmt.Fprintln(os.Stderr, "rayshare:", err)
 		os.Exit(submitter.ExitCode(err))

@@ -12,7 +12,8 @@ import (
 	"runtime/debug"
 	"strconv"
 
-	"github.com/rayshare/rayshare/internal/lib/node/agent"
+	"github.com/rayshare/rayshare/internal/node/agent"
+	"github.com/rayshare/rayshare/internal/node/install"
 )
 
 const usage = `usage: rayshare-node install FOLDER        copy itself there, in an init container
@@ -35,7 +36,7 @@ func run(ctx context.Context, args []string) (int, error) {
 	}
 	switch folder := filepath.Dir(self); {
 	case args[0] == "install" && len(args) == 2:
-		return 0, agent.Install(args[1])
+		return 0, install.Into(args[1])
 	case args[0] == "run":
 		// It shares the container's memory and CPUs with jobs.
 		debug.SetGCPercent(50)

@@ -3,18 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	rbacv1client "k8s.io/client-go/kubernetes/typed/rbac/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/cli"
-	"github.com/rayshare/rayshare/internal/controller"
-	"github.com/rayshare/rayshare/internal/engines"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/controller"
 )
 
 func newCleanupCommand() *cobra.Command {
@@ -42,13 +36,13 @@ func newCleanupCommand() *cobra.Command {
 			ctx, cancel := context.WithTimeout(command.Context(), 4*time.Minute)
 			defer cancel()
 			for _, namespace := range namespaces {
-				if served := checkNotServed(ctx, t, namespace); served != nil {
+				if served := controller.CheckNotServed(ctx, t.Config, namespace); served != nil {
 					return errors.Join(err, served)
 				}
 				err = errors.Join(err, cli.CleanUp(ctx, command.OutOrStdout(), t.Client, namespace))
 			}
 			if controllerNamespace != "" {
-				err = errors.Join(err, deleteLease(ctx, t, controllerNamespace))
+				err = errors.Join(err, controller.DeleteLease(ctx, t.Config, controllerNamespace))
 			}
 			return err
 		},
@@ -56,24 +50,4 @@ func newCleanupCommand() *cobra.Command {
 	kubernetes.addTo(command.Flags())
 	command.Flags().StringVar(&controllerNamespace, "controller-namespace", "", "where the controller ran, to delete its Lease")
 	return command
-}
-
-func checkNotServed(ctx context.Context, t engines.Host, namespace string) error {
-	rbac, err := rbacv1client.NewForConfig(t.Config)
-	if err != nil {
-		return err
-	}
-	// An empty name, which elsewhere stands for all namespaces, is refused here.
-	if _, err = rbac.Roles(namespace).Get(ctx, controller.Name, metav1.GetOptions{}); err == nil {
-		return fmt.Errorf("rayshare is still installed for namespace %s; uninstall it first, or use `rayshare sweep`", namespace)
-	}
-	return client.IgnoreNotFound(err)
-}
-
-func deleteLease(ctx context.Context, t engines.Host, namespace string) error {
-	coordination, err := coordinationv1client.NewForConfig(t.Config)
-	if err != nil {
-		return err
-	}
-	return client.IgnoreNotFound(coordination.Leases(namespace).Delete(ctx, controller.Name, metav1.DeleteOptions{}))
 }

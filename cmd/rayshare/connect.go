@@ -11,8 +11,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/engines"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/executor/engine/registry"
+	"github.com/rayshare/rayshare/internal/kube"
 )
 
 // kubeFlags are kubectl's flags for choosing a Kubernetes cluster, a user and a namespace.
@@ -43,7 +43,7 @@ func (f *kubeFlags) given() (args []string) {
 	return args
 }
 
-func (f *kubeFlags) connect() (host engines.Host, err error) {
+func (f *kubeFlags) connect() (host registry.Host, err error) {
 	loader := f.ToRawKubeConfigLoader()
 	config, err := loader.ClientConfig()
 	if err != nil {
@@ -57,7 +57,7 @@ func (f *kubeFlags) connect() (host engines.Host, err error) {
 	if host.Namespace, _, err = loader.Namespace(); err != nil {
 		return host, fmt.Errorf("finding the namespace: %w", err)
 	}
-	if host.Connection, err = kube.Connect(config, engines.AddToScheme); err != nil {
+	if host.Connection, err = kube.Connect(config, registry.AddToScheme); err != nil {
 		return host, err
 	}
 	if host.Options.Client, host.InCluster = host.Client, inCluster(config); !host.InCluster {

@@ -12,10 +12,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/controller"
-	"github.com/rayshare/rayshare/internal/engines"
-	"github.com/rayshare/rayshare/internal/telemetry"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/controller"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/telemetry"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/engine/registry"
 )
 
 var controllerMetrics = sync.OnceValue(func() *telemetry.Metrics { return telemetry.NewMetrics(metrics.Registry) })
@@ -58,7 +58,8 @@ func newControllerCommand() *cobra.Command {
 				return fmt.Errorf("starting the controller: %w", err)
 			}
 			work := controller.Controller{
-				Connection: t.Connection, Options: t.Options, Engines: enabled, Namespaces: namespaces, SweepPeriod: sweepPeriod, Metrics: controllerMetrics(),
+				Connection: t.Connection, Options: t.Options, Engines: enabled, Namespaces: namespaces, SweepPeriod: sweepPeriod,
+				Metrics:      controllerMetrics(),
 				ProtectHeads: protectHeads, Labelled: labelled,
 			}
 			if err := errors.Join(
@@ -74,7 +75,8 @@ func newControllerCommand() *cobra.Command {
 	flags := command.Flags()
 	kubernetes.addTo(flags)
 	flags.StringSliceVar(&namespaces, "namespaces", nil, "namespaces that run steps")
-	flags.BoolVar(&labelled, "labelled-namespaces", true, "also serve each namespace that has the label "+controller.EnabledLabel+"=true and the controller's role")
+	flags.BoolVar(&labelled, "labelled-namespaces", true,
+		"also serve each namespace that has the label "+controller.EnabledLabel+"=true and the controller's role")
 	flags.StringSliceVar(&engineNames, "engines", nil, "engines to serve, once they are installed (default: all)")
 	flags.DurationVar(&sweepPeriod, "sweep-period", time.Minute, "time between sweeps")
 	flags.BoolVar(&protectHeads, "protect-heads", false, "give a head a disruption budget while a step holds its cluster")
@@ -84,13 +86,13 @@ func newControllerCommand() *cobra.Command {
 	return command
 }
 
-func enginesNamed(names []string) ([]executor.Engine, error) {
+func enginesNamed(names []string) ([]engine.Engine, error) {
 	if len(names) == 0 {
-		return engines.Engines(), nil
+		return registry.Engines(), nil
 	}
-	var named []executor.Engine
+	var named []engine.Engine
 	for _, name := range names {
-		integration, found := engines.Named(name)
+		integration, found := registry.Named(name)
 		if !found {
 			return nil, fmt.Errorf("--engines: there is no engine %q", name)
 		}

@@ -16,7 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -46,7 +46,8 @@ func kubeconfig(t *testing.T) string { return testenv.Kubeconfig(t, testenv.API.
 
 func startController(t *testing.T, namespace string, flags ...string) {
 	controller := newControllerCommand()
-	controller.SetArgs(append(flags, "--kubeconfig", kubeconfig(t), "-n", namespace, "--namespaces", namespace, "--probe-address=0", "--metrics-address=0"))
+	controller.SetArgs(append(flags, "--kubeconfig", kubeconfig(t), "-n", namespace, "--namespaces", namespace, "--probe-address=0",
+		"--metrics-address=0"))
 	done := make(chan error)
 	go func() { done <- controller.ExecuteContext(t.Context()) }()
 	t.Cleanup(func() { assert.NoError(t, <-done) })
@@ -63,7 +64,7 @@ func TestControllerLeadsWithoutAnEngineAndNoticesOneThatComesLater(t *testing.T)
 	}, testenv.Patience, testenv.Tick)
 
 	require.NoError(t, testenv.Install(t.Context(), testenv.Tekton))
-	run := &pipelinev1.TaskRun{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "train", Finalizers: []string{executor.Finalizer}}}
+	run := &pipelinev1.TaskRun{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "train", Finalizers: []string{engine.Finalizer}}}
 	require.NoError(t, testenv.API.Create(t.Context(), run))
 	require.NoError(t, testenv.API.Delete(t.Context(), run))
 	require.Eventually(t, func() bool {
@@ -99,7 +100,8 @@ func TestObjectsThatTheirGoTypesRefuseHoldUpNoRun(t *testing.T) {
 		{"ray.io/v1", "RayJob", "spec: {rayClusterSpec: " + malformedCluster + "}", false},
 	} {
 		store := func(content string) *unstructured.Unstructured {
-			return m.store(fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {generateName: a-, finalizers: [%s]}, %s}", kind.apiVersion, kind.kind, executor.Finalizer, content))
+			return m.store(fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {generateName: a-, finalizers: [%s]}, %s}", kind.apiVersion,
+				kind.kind, engine.Finalizer, content))
 		}
 		refused := store(kind.refused)
 		typed, err := testenv.API.Scheme().New(refused.GroupVersionKind())

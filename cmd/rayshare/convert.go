@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rayshare/rayshare/internal/convert"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/convert"
 )
 
 func newConvertCommand() *cobra.Command {

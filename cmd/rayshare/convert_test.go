@@ -29,7 +29,8 @@ func converted(t *testing.T, text string) (string, string) {
 }
 
 func TestConvertDealsWithTheOldPluginsOutputs(t *testing.T) {
-	stdout, warnings := converted(t, workflowWith(`  - {name: main, steps: [[{name: a, template: job}], [{name: b, template: c, when: "{{steps.a.outputs.parameters.ray-job-status}} == x"}]]}
+	stdout, warnings := converted(t,
+		workflowWith(`  - {name: main, steps: [[{name: a, template: job}], [{name: b, template: c, when: "{{steps.a.outputs.parameters.ray-job-status}} == x"}]]}
   - name: job
     plugin: {ray: {spec: {entrypoint: x, `+selector+`}}}
     outputs:
@@ -124,14 +125,17 @@ func TestConvertDropsWhatAnExistingClusterExcludes(t *testing.T) {
 }
 
 func TestConvertPutsARayJobsMetadataOnItsCluster(t *testing.T) {
-	stdout, warnings := converted(t, "metadata: {labels: {volcano.sh/queue-name: a, rayshare.dev/pool: b}, annotations: {ray.io/ft-enabled: 'true'}}\n"+
-		rayJobWith("entrypoint: x, shutdownAfterJobFinishes: true, rayClusterSpec: "+headOnly))
-	assert.YAMLEq(t, "{entrypoint: x, cluster: {spec: "+headOnly+", metadata: {labels: {volcano.sh/queue-name: a}, annotations: {ray.io/ft-enabled: 'true'}}}}", stdout)
+	stdout, warnings := converted(t,
+		"metadata: {labels: {volcano.sh/queue-name: a, rayshare.dev/pool: b}, annotations: {ray.io/ft-enabled: 'true'}}\n"+
+			rayJobWith("entrypoint: x, shutdownAfterJobFinishes: true, rayClusterSpec: "+headOnly))
+	assert.YAMLEq(t, "{entrypoint: x, cluster: {spec: "+headOnly+", metadata: {labels: {volcano.sh/queue-name: a}, annotations: "+
+		"{ray.io/ft-enabled: 'true'}}}}", stdout)
 	assert.Contains(t, warnings, "metadata.labels[rayshare.dev/pool]: is dropped, since rayshare sets it; put it on the run")
 }
 
 func TestConvertDropsTheLabelsOfDeploymentTools(t *testing.T) {
-	stdout, warnings := converted(t, "metadata: {labels: {app.kubernetes.io/instance: a, team: b}, annotations: {argocd.argoproj.io/tracking-id: a, meta.helm.sh/release-name: a}}\n"+
+	stdout, warnings := converted(t, "metadata: {labels: {app.kubernetes.io/instance: a, team: b}, annotations: "+
+		"{argocd.argoproj.io/tracking-id: a, meta.helm.sh/release-name: a}}\n"+
 		rayJobWith("entrypoint: x, shutdownAfterJobFinishes: true, rayClusterSpec: "+headOnly))
 	assert.YAMLEq(t, "{entrypoint: x, cluster: {spec: "+headOnly+", metadata: {labels: {team: b}}}}", stdout)
 	assert.Equal(t, 3, strings.Count(warnings, "for its own"))

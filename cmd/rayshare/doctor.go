@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rayshare/rayshare/internal/cli"
-	"github.com/rayshare/rayshare/internal/doctor"
-	"github.com/rayshare/rayshare/internal/engines/check"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/doctor"
+	"github.com/rayshare/rayshare/executor/engine/check"
 )
 
 func newDoctorCommand() *cobra.Command {
@@ -50,7 +50,8 @@ func newDoctorCommand() *cobra.Command {
 	format.AddTo(flags)
 	flags.StringVar(&options.Account, "service-account", "", "the account that your runs use (default: those that the chart lists)")
 	flags.BoolVar(&options.Smoke, "smoke", false, "also run a real job from each engine")
-	flags.StringVar(&options.SmokeImage, "smoke-image", "rayproject/ray:2.54.0", "Ray's image for that job, if the namespace has no default cluster")
+	flags.StringVar(&options.SmokeImage, "smoke-image", "rayproject/ray:2.54.0",
+		"Ray's image for that job, if the namespace has no default cluster")
 	flags.StringToStringVar(&options.SmokeLabels, "smoke-label", nil, "a label for those runs, as key=value")
 	flags.DurationVar(&options.SmokeTimeout, "smoke-timeout", 15*time.Minute, "how long each such run may take")
 	return command

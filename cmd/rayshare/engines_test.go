@@ -16,10 +16,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/engines"
-	"github.com/rayshare/rayshare/internal/engines/check"
-	"github.com/rayshare/rayshare/internal/lib/yamlnode"
+	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/engine/check"
+	"github.com/rayshare/rayshare/executor/engine/registry"
+	"github.com/rayshare/rayshare/executor/inspect"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/strict/yamlnode"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -29,8 +32,8 @@ type cron struct{}
 
 func (cron) Name() string { return "cron" }
 
-func (cron) Kinds() []executor.RunKind {
-	return []executor.RunKind{{Run: &corev1.PodTemplate{}, Finished: func(client.Object) time.Time { return time.Time{} }}}
+func (cron) Kinds() []engine.RunKind {
+	return []engine.RunKind{{Run: &corev1.PodTemplate{}, Finished: func(client.Object) time.Time { return time.Time{} }}}
 }
 
 func (cron) Alive(ctx context.Context, reader client.Reader, namespace string, holder sharing.Holder) (bool, error) {
@@ -45,34 +48,35 @@ type cronContainer struct {
 	run  corev1.PodTemplate
 }
 
-func (c *cronContainer) PassesStep() bool       { return *c.name != "" }
-func (*cronContainer) Detect(engines.Host) bool { return false }
+func (c *cronContainer) PassesStep() bool        { return *c.name != "" }
+func (*cronContainer) Detect(registry.Host) bool { return false }
 
-func (c *cronContainer) Identify(ctx context.Context, host engines.Host) (executor.Run, executor.Engine, error) {
+func (c *cronContainer) Identify(ctx context.Context, host registry.Host) (engine.Run, engine.Engine, error) {
 	err := host.Get(ctx, client.ObjectKey{Namespace: host.Namespace, Name: *c.name}, &c.run)
-	return executor.Run{APIVersion: "v1", Kind: "PodTemplate", Namespace: host.Namespace, Name: c.run.Name, UID: c.run.UID}, cron{}, err
+	return engine.Run{APIVersion: "v1", Kind: "PodTemplate", Namespace: host.Namespace, Name: c.run.Name, UID: c.run.UID}, cron{}, err
 }
 
-func (c *cronContainer) Step(_ string, source executor.Source, args []string) (executor.Step, error) {
+func (c *cronContainer) Step(_ string, source spec.Source, args []string) (engine.Step, error) {
 	source.Text = []byte(args[0])
-	return executor.Step{Holder: sharing.Holder{Engine: "cron", Kind: "PodTemplate", Name: c.run.Name, UID: c.run.UID, Step: "0"}, Name: "tick", Source: source}, nil
+	return engine.Step{Holder: sharing.Holder{Engine: "cron", Kind: "PodTemplate", Name: c.run.Name, UID: c.run.UID, Step: "0"},
+		Name: "tick", Source: source}, nil
 }
 
-func (*cronContainer) Finish(_ context.Context, _ engines.Host, status executor.Status) (executor.Status, error) {
+func (*cronContainer) Finish(_ context.Context, _ registry.Host, status engine.Status) (engine.Status, error) {
 	status.Message = "cron has noted: " + status.Message
 	return status, nil
 }
 
-var cronIntegration = engines.Integration{
+var cronIntegration = registry.Integration{
 	Title: "Cron", Engine: cron{},
-	Container: func(flags *pflag.FlagSet) engines.Container {
+	Container: func(flags *pflag.FlagSet) registry.Container {
 		return &cronContainer{name: flags.String("cron-job", "", "")}
 	},
-	StepName: func(step executor.StoredStep) string { return "hourly-" + step.Name },
-	Manifests: &engines.Manifests{Group: "cron.example", Finder: func() func(*yaml.Node) (engines.FoundStep, bool) {
-		return func(node *yaml.Node) (engines.FoundStep, bool) {
+	StepName: func(step inspect.StoredStep) string { return "hourly-" + step.Name },
+	Manifests: &registry.Manifests{Group: "cron.example", Finder: func() func(*yaml.Node) (registry.FoundStep, bool) {
+		return func(node *yaml.Node) (registry.FoundStep, bool) {
 			step := yamlnode.Get(node, "onRay")
-			return engines.FoundStep{Draft: executor.Draft{Node: step}}, step != nil
+			return registry.FoundStep{Draft: config.Draft{Node: step}}, step != nil
 		}
 	}},
 	Doctor: &check.Engine{Resource: "v1/podtemplates", Check: func(_ context.Context, e *check.Exam) []string {
@@ -83,7 +87,7 @@ var cronIntegration = engines.Integration{
 
 // It is not parallel, since the registry is the whole process's.
 func TestEngineThatOnlyRegistersItselfWorksInEveryCommand(t *testing.T) {
-	t.Cleanup(engines.Register(cronIntegration))
+	t.Cleanup(registry.Register(cronIntegration))
 	m := newTeam(t)
 	said := func(command *cobra.Command, args ...string) string {
 		stdout, stderr, _ := call(t, command, "", append(args, m.flags...)...)
@@ -98,7 +102,8 @@ func TestEngineThatOnlyRegistersItselfWorksInEveryCommand(t *testing.T) {
 	run := &corev1.PodTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: m.namespace, Name: "nightly"}}
 	run.Template.Spec.Containers = []corev1.Container{{Name: "main", Image: "any"}}
 	require.NoError(t, testenv.API.Create(t.Context(), run))
-	assert.Contains(t, said(newRunCommand(), "--cron-job=nightly", "{prewarm: true, cluster: {image: 'ray:2.54.0'}}"), "cron has noted: cluster rayshare-")
+	assert.Contains(t, said(newRunCommand(), "--cron-job=nightly", "{prewarm: true, cluster: {image: 'ray:2.54.0'}}"),
+		"cron has noted: cluster rayshare-")
 	assert.Contains(t, said(newStatusCommand()), "podtemplate/nightly (prewarming)")
 	assert.Contains(t, said(newLogsCommand(), "nightly"), "hourly-tick")
 

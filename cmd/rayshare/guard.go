@@ -12,13 +12,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/console"
 	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 // guardedStep is the value of --guard.
 type guardedStep struct {
-	Run    executor.Run   `json:"run"`
+	Run    engine.Run     `json:"run"`
 	Holder sharing.Holder `json:"holder"`
 }
 
@@ -36,7 +38,7 @@ func (f *runFlags) startGuard(ctx context.Context, step guardedStep) (*exec.Cmd,
 	}
 	args := append([]string{"run", "--guard=" + string(text), "--lock-lifetime=" + f.lockLifetime.String()}, f.kubernetes.given()...)
 	guard := exec.CommandContext(context.WithoutCancel(ctx), self, args...)
-	guard.Stderr, guard.SysProcAttr = os.Stderr, ownSession()
+	guard.Stderr, guard.SysProcAttr = os.Stderr, console.OwnSession()
 	if _, err := guard.StdinPipe(); err != nil {
 		return nil, err
 	}
@@ -66,8 +68,8 @@ func (f *runFlags) guard(command *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	killed := executor.Step{Holder: step.Holder, Cancel: "rayshare run was killed, so its job was stopped"}
-	status, err := executor.RunStep(command.Context(), t.Config, step.Run, killed, t.Options, func(executor.Status) {})
+	killed := engine.Step{Holder: step.Holder, Cancel: "rayshare run was killed, so its job was stopped"}
+	status, err := executor.RunStep(command.Context(), t.Config, step.Run, killed, t.Options, func(engine.Status) {})
 	if err == nil {
 		command.PrintErrln("rayshare:", status.Message)
 	}

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/inspect"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -16,7 +16,7 @@ func TestGuardEndsOnlyItsOwnStepOnceItsInputEnds(t *testing.T) {
 	m := newTeam(t)
 	wf := m.workflow()
 	killed, other := m.begin(wf, "a", "entrypoint: x"), m.begin(wf, "a", "entrypoint: x")
-	steps, err := executor.StoredSteps(t.Context(), testenv.API, m.namespace, wf.Name)
+	steps, err := inspect.StoredSteps(t.Context(), testenv.API, m.namespace, wf.Name)
 	require.NoError(t, err)
 	guarded, err := json.Marshal(guardedStep{steps[0].Run, killed.step.Holder})
 	require.NoError(t, err)

@@ -16,16 +16,15 @@ import (
 	"golang.org/x/term"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/cli"
 	"github.com/rayshare/rayshare/executor/inspect"
-	"github.com/rayshare/rayshare/internal/cli"
 )
 
 // findHead takes the arguments RUN [STEP].
-func (f *kubeFlags) findHead(ctx context.Context, args []string) (inspect.Head, executor.StoredStep, error) {
+func (f *kubeFlags) findHead(ctx context.Context, args []string) (inspect.Head, inspect.StoredStep, error) {
 	t, err := f.connect()
 	if err != nil {
-		return inspect.Head{}, executor.StoredStep{}, err
+		return inspect.Head{}, inspect.StoredStep{}, err
 	}
 	return cli.FindHead(ctx, t.Options, client.ObjectKey{Namespace: t.Namespace, Name: path.Base(args[0])}, append(slices.Clip(args), "")[1])
 }
@@ -90,9 +89,11 @@ func newShellCommand() *cobra.Command {
 				return err
 			}
 			// Ctrl-C is for the shell.
-			kubectl := exec.CommandContext(context.WithoutCancel(command.Context()), "kubectl", slices.Concat([]string{"exec"}, kubernetes.given(), []string{
-				"--namespace=" + step.Cluster.Namespace, head.Pod, "--container=" + head.Container, "--stdin", fmt.Sprint("--tty=", term.IsTerminal(int(os.Stdin.Fd()))), "--",
-			}, program)...)
+			kubectl := exec.CommandContext(context.WithoutCancel(command.Context()), "kubectl",
+				slices.Concat([]string{"exec"}, kubernetes.given(), []string{
+					"--namespace=" + step.Cluster.Namespace, head.Pod, "--container=" +
+						head.Container, "--stdin", fmt.Sprint("--tty=", term.IsTerminal(int(os.Stdin.Fd()))), "--",
+				}, program)...)
 			kubectl.Stdin, kubectl.Stdout, kubectl.Stderr = command.InOrStdin(), command.OutOrStdout(), command.ErrOrStderr()
 			err = kubectl.Run()
 			if exit, found := errors.AsType[*exec.ExitError](err); found {

@@ -10,8 +10,9 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/inspect"
 )
 
 func newLogsCommand() *cobra.Command {
@@ -44,10 +45,10 @@ the name of a step, a template or a task, an item of a matrix such as "fit(2)", 
 			if len(args) > 1 {
 				logs.Step = args[1]
 			}
-			logs.Printer = executor.LogPrinter{
+			logs.Printer = inspect.LogPrinter{
 				Options: t.Options, Follow: follow, Out: command.OutOrStdout(),
 				Say: func(text string) { command.PrintErrln("rayshare:", text) },
-				OpenContainerLog: func(ctx context.Context, namespace string, container executor.Container, follow bool) (io.ReadCloser, error) {
+				OpenContainerLog: func(ctx context.Context, namespace string, container engine.Container, follow bool) (io.ReadCloser, error) {
 					return core.Pods(namespace).GetLogs(container.Pod, &corev1.PodLogOptions{Container: container.Name, Follow: follow}).Stream(ctx)
 				},
 			}

@@ -20,10 +20,12 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/cli"
-	"github.com/rayshare/rayshare/internal/engines"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/engine/registry"
+	"github.com/rayshare/rayshare/executor/inspect"
+	"github.com/rayshare/rayshare/executor/janitor"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -86,8 +88,8 @@ func (m *team) logs(follow bool, run, step string) logsCall {
 	connection, requests := observed(m.T)
 	c := logsCall{&transcript{}, requests, make(chan error, 1)}
 	logs := cli.Logs{Config: connection.Config, Run: client.ObjectKey{Namespace: m.namespace, Name: run}, Step: step}
-	logs.Printer = executor.LogPrinter{
-		Options: executor.Options{Client: connection.Client, Route: m.ray.Route}, Follow: follow, Out: c.printed,
+	logs.Printer = inspect.LogPrinter{
+		Options: engine.Options{Client: connection.Client, Route: m.ray.Route}, Follow: follow, Out: c.printed,
 		Say: func(text string) { _, _ = fmt.Fprintln(c.printed, text) },
 	}
 	go func() {
@@ -154,7 +156,8 @@ func TestLogsFindEveryRunThatStatusShows(t *testing.T) {
 	deleted := m.begin(m.workflow(), "workflow", "entrypoint: x, sharing: {keep: always}").run()
 	deleted.ends("log of workflow\n", 0)
 	// The garbage collector does this when the workflow is deleted.
-	require.NoError(t, testenv.API.Delete(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: m.namespace, Name: deleted.job()}}))
+	require.NoError(t, testenv.API.Delete(t.Context(),
+		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: m.namespace, Name: deleted.job()}}))
 
 	status, _, err := call(t, newStatusCommand(), "", m.flags...)
 	require.NoError(t, err)
@@ -170,7 +173,7 @@ func TestLogsFindEveryRunThatStatusShows(t *testing.T) {
 
 func TestLogsTellTheItemsOfAMatrixApart(t *testing.T) {
 	m := newTeam(t)
-	run := executor.Run{APIVersion: "tekton.dev/v1", Kind: "PipelineRun", Namespace: m.namespace, Name: "tune", UID: "tune"}
+	run := engine.Run{APIVersion: "tekton.dev/v1", Kind: "PipelineRun", Namespace: m.namespace, Name: "tune", UID: "tune"}
 	for taskRun, name := range map[string]string{"tune-fit-0": "fit/ray", "tune-fit-1": "fit/ray", "tune-part-2": "part-2/ray"} {
 		holder := sharing.Holder{Engine: "tekton", Kind: "TaskRun", Name: taskRun, UID: types.UID(taskRun), Attempt: "0", Step: "step-ray"}
 		m.beginAs(run, holder, name, "a", "entrypoint: x").run().ends("log of "+taskRun+"\n", 0)
@@ -228,7 +231,7 @@ func TestRecordsAreListedInPages(t *testing.T) {
 	}
 	for name, list := range map[string]func(kube.Connection){
 		"logs": func(c kube.Connection) {
-			found, err := executor.StoredSteps(t.Context(), c, m.namespace, wf.Name)
+			found, err := inspect.StoredSteps(t.Context(), c, m.namespace, wf.Name)
 			require.NoError(t, err)
 			assert.Len(t, found, steps)
 		},
@@ -238,7 +241,7 @@ func TestRecordsAreListedInPages(t *testing.T) {
 			assert.Contains(t, printed.String(), fmt.Sprintf("(%d starting)", steps-1))
 		},
 		"sweep": func(c kube.Connection) {
-			_, err := executor.NewJanitor(executor.Options{Client: c}, engines.Engines()...).Sweep(t.Context(), m.namespace, false)
+			_, err := janitor.New(engine.Options{Client: c}, registry.Engines()...).Sweep(t.Context(), m.namespace, false)
 			require.NoError(t, err)
 		},
 	} {

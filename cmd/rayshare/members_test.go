@@ -11,13 +11,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/controller"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/controller"
 	"github.com/rayshare/rayshare/internal/testenv"
 )
 
 func (m *team) label(value string) {
 	patch := fmt.Appendf(nil, `{"metadata": {"labels": {%q: %q}}}`, controller.EnabledLabel, value)
-	require.NoError(m, testenv.API.Patch(m.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: m.namespace}}, client.RawPatch(types.MergePatchType, patch)))
+	require.NoError(m, testenv.API.Patch(m.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: m.namespace}},
+		client.RawPatch(types.MergePatchType, patch)))
 }
 
 func TestNamespaceJoinsByItsLabelAndIsSeenOffBeforeItLeaves(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/manifest"
+	"github.com/rayshare/rayshare/executor/engine"
 )
 
 // call returns a command's standard output and standard error.
@@ -67,9 +67,10 @@ func TestNoExampleEscapesTheTests(t *testing.T) {
 }
 
 func TestValidatePrintsTheEffectiveStep(t *testing.T) {
-	stdout, _, err := call(t, newValidateCommand(), "\uFEFFentrypoint: x\r\nprofile: gpu-small\r\n---\r\npython: y\r\n", "-", "--config", exampleConfig, "-o", "json")
+	stdout, _, err := call(t, newValidateCommand(), "\uFEFFentrypoint: x\r\nprofile: gpu-small\r\n---\r\npython: y\r\n", "-", "--config",
+		exampleConfig, "-o", "json")
 	require.NoError(t, err)
-	var findings []cli.Finding
+	var findings []manifest.Finding
 	require.NoError(t, json.Unmarshal([]byte(stdout), &findings))
 	require.Len(t, findings, 2)
 	assert.Equal(t, "rayproject/ray:2.54.0-gpu", findings[0].Step.Cluster.Image)
@@ -118,7 +119,8 @@ func TestValidateIsNeitherBlindedNorAlarmedByParameters(t *testing.T) {
 		return "{apiVersion: argoproj.io/v1alpha1, kind: Workflow, spec: {templates: [{plugin: " + plugin + "}]}}"
 	}
 	tekton := func(param, text string) string {
-		return fmt.Sprintf("{apiVersion: tekton.dev/v1, kind: TaskRun, spec: {taskRef: {name: rayshare}, params: [{name: %s, value: %q}]}}", param, text)
+		return fmt.Sprintf("{apiVersion: tekton.dev/v1, kind: TaskRun, spec: {taskRef: {name: rayshare}, params: [{name: %s, value: %q}]}}",
+			param, text)
 	}
 	for manifest, expected := range map[string]string{
 		argo(`{rayshare: {entrypoint: x, cluster: {labels: {a: "{{x}}"}, workers: [{replicas: 400}]}}}`): "limits.maxWorkers",
@@ -200,11 +202,11 @@ spec:
 }
 
 func TestExitCodes(t *testing.T) {
-	for expected, status := range map[int]executor.Status{
-		3:   {Phase: executor.Failed, ExitCode: new(3)},
-		137: {Phase: executor.Failed, ExitCode: new(-9)},
-		1:   {Phase: executor.Failed, ExitCode: new(0)},
-		125: {Phase: executor.Error, ExitCode: new(0)},
+	for expected, status := range map[int]engine.Status{
+		3:   {Phase: engine.Failed, ExitCode: new(3)},
+		137: {Phase: engine.Failed, ExitCode: new(-9)},
+		1:   {Phase: engine.Failed, ExitCode: new(0)},
+		125: {Phase: engine.Error, ExitCode: new(0)},
 	} {
 		assert.Equal(t, expected, status.Code())
 	}

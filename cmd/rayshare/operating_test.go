@@ -22,9 +22,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/cli"
 	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/cli"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/ray/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -45,37 +47,37 @@ func newTeam(t *testing.T) *team {
 type teamStep struct {
 	*team
 	executor *executor.Executor
-	step     executor.Step
+	step     engine.Step
 }
 
 // begin advances a new step once. Without a workflow, it is from a terminal.
 func (m *team) begin(wf *wfv1.Workflow, pool, fields string) *teamStep {
 	run, holder := executor.TerminalRun(m.namespace)
 	if wf != nil {
-		run = executor.Run{APIVersion: "argoproj.io/v1alpha1", Kind: "Workflow", Namespace: m.namespace, Name: wf.Name, UID: wf.UID}
+		run = engine.Run{APIVersion: "argoproj.io/v1alpha1", Kind: "Workflow", Namespace: m.namespace, Name: wf.Name, UID: wf.UID}
 		holder = sharing.Holder{Engine: "argo", Kind: run.Kind, Name: run.Name, UID: run.UID, Attempt: "0", Step: holder.Name}
 	}
 	return m.beginAs(run, holder, "fit", pool, fields)
 }
 
-func (m *team) beginAs(run executor.Run, holder sharing.Holder, name, pool, fields string) *teamStep {
-	s := &teamStep{m, executor.New(run, executor.Options{Client: testenv.API, Route: m.ray.Route}), executor.Step{
+func (m *team) beginAs(run engine.Run, holder sharing.Holder, name, pool, fields string) *teamStep {
+	s := &teamStep{m, executor.New(run, engine.Options{Client: testenv.API, Route: m.ray.Route}), engine.Step{
 		Holder: holder, Name: name, RunLabels: map[string]string{sharing.PoolLabel: pool},
-		Source: executor.Source{Text: []byte("{cluster: {image: 'rayproject/ray:2.54.0'}, submitter: {mode: inline}, " + fields + "}")},
+		Source: spec.Source{Text: []byte("{cluster: {image: 'rayproject/ray:2.54.0'}, submitter: {mode: inline}, " + fields + "}")},
 	}}
 	s.advance()
 	return s
 }
 
-func (s *teamStep) advance() executor.Status { return s.executor.Advance(s.Context(), s.step) }
-func (s *teamStep) job() string              { return "rayshare-" + s.step.Holder.ID() }
+func (s *teamStep) advance() engine.Status { return s.executor.Advance(s.Context(), s.step) }
+func (s *teamStep) job() string            { return "rayshare-" + s.step.Holder.ID() }
 
 // run starts the step's cluster, with two GPUs, and its job.
 func (s *teamStep) run() *teamStep {
 	s.startClusters()
 	s.advance()
 	s.ray.Run(s.job(), "")
-	require.Equal(s, executor.Running, s.advance().Phase)
+	require.Equal(s, engine.Running, s.advance().Phase)
 	return s
 }
 
@@ -188,14 +190,15 @@ func TestCleanupLetsRunsGoAndSaysWhatRemains(t *testing.T) {
 	_, _, err = call(t, newCleanupCommand(), "", m.flags[0], m.flags[1], "")
 	assert.ErrorContains(t, err, "empty namespace")
 
-	token := client.ObjectKey{Namespace: m.namespace, Name: executor.TokenSecret}
+	token := client.ObjectKey{Namespace: m.namespace, Name: spec.TokenSecret}
 	assert.NoError(t, testenv.API.Get(t.Context(), token, &corev1.Secret{}))
 	require.NoError(t, testenv.API.DeleteAllOf(t.Context(), &rayv1.RayCluster{}, client.InNamespace(m.namespace)))
 	_, _, err = call(t, newCleanupCommand(), "", m.flags...)
 	require.NoError(t, err)
 	assert.ErrorContains(t, testenv.API.Get(t.Context(), token, &corev1.Secret{}), "not found")
 
-	require.NoError(t, testenv.Anything(t).Create(t.Context(), &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Namespace: m.namespace, Name: "rayshare-controller"}}))
+	require.NoError(t, testenv.Anything(t).Create(t.Context(),
+		&rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Namespace: m.namespace, Name: "rayshare-controller"}}))
 	_, _, err = call(t, newCleanupCommand(), "", m.flags...)
 	assert.ErrorContains(t, err, "still installed")
 }
@@ -204,7 +207,8 @@ func (m *team) awaitMetrics(patterns ...string) {
 	m.Helper()
 	require.EventuallyWithT(m, func(c *assert.CollectT) {
 		scraped := httptest.NewRecorder()
-		promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}).ServeHTTP(scraped, httptest.NewRequestWithContext(m.Context(), http.MethodGet, "/", nil))
+		promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}).ServeHTTP(scraped,
+			httptest.NewRequestWithContext(m.Context(), http.MethodGet, "/", nil))
 		var ours string
 		for line := range strings.Lines(scraped.Body.String()) {
 			if strings.Contains(line, m.namespace) {
@@ -231,13 +235,15 @@ func TestControllerReportsAClustersLife(t *testing.T) {
 	cancelled := m.begin(nil, "b", "entrypoint: x")
 	cancelled.step.Cancel = "enough"
 	cancelled.advance()
-	m.awaitMetrics(`steps_total{engine="terminal".*"Succeeded"} 1\n`, `steps_total{engine="terminal".*"Failed"} 1\n`, `steps_total{engine="terminal".*"Cancelled"} 1\n`,
+	m.awaitMetrics(`steps_total{engine="terminal".*"Succeeded"} 1\n`, `steps_total{engine="terminal".*"Failed"} 1\n`,
+		`steps_total{engine="terminal".*"Cancelled"} 1\n`,
 		`starts_total{.*"cold"} 2\n`, `starts_total{.*"reused"} 1\n`, `wait_seconds_count{.*"cluster"} 3\n`,
 		`swept_total{action="delete",kind="RayCluster".*} 1\n`, `sweep_problems{.*} 1\n`)
 
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		var events corev1.EventList
-		require.NoError(c, testenv.API.List(t.Context(), &events, client.InNamespace(m.namespace), client.MatchingFields{"involvedObject.kind": "RayCluster"}))
+		require.NoError(c, testenv.API.List(t.Context(), &events, client.InNamespace(m.namespace),
+			client.MatchingFields{"involvedObject.kind": "RayCluster"}))
 		var said string
 		for _, event := range events.Items {
 			assert.NotEmpty(c, event.InvolvedObject.UID)

@@ -11,16 +11,17 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/engines"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/engine/registry"
+	"github.com/rayshare/rayshare/executor/server"
 )
 
 type pluginFlags struct {
 	stepFlags
 	tokenFile string
-	plugins   []engines.Plugin
+	plugins   []registry.Plugin
 	port      uint16
-	image     executor.Image
+	image     engine.Image
 }
 
 func newPluginCommand() *cobra.Command {
@@ -34,14 +35,16 @@ func newPluginCommand() *cobra.Command {
 	}
 	flags := command.Flags()
 	f.addTo(flags)
-	for _, engine := range engines.All() {
+	for _, engine := range registry.All() {
 		if engine.Plugin != nil {
 			f.plugins = append(f.plugins, engine.Plugin(flags))
 		}
 	}
-	flags.StringVar(&f.tokenFile, "token-file", "", "file with the bearer token that callers must send (default: the engine's own, if it has one)")
+	flags.StringVar(&f.tokenFile, "token-file", "",
+		"file with the bearer token that callers must send (default: the engine's own, if it has one)")
 	flags.Uint16Var(&f.port, "port", 4368, "port to listen on, on the loopback address")
-	flags.StringVar(&f.image.Name, "image", "", "rayshare's image, for submitter pods (default, where the engine lets it be found: the sidecar's own)")
+	flags.StringVar(&f.image.Name, "image", "",
+		"rayshare's image, for submitter pods (default, where the engine lets it be found: the sidecar's own)")
 	flags.StringVar((*string)(&f.image.PullPolicy), "image-pull-policy", "", "pull policy of that image")
 	flags.StringSliceVar(&f.image.PullSecrets, "image-pull-secrets", nil, "Secrets to pull that image with")
 	return command
@@ -63,10 +66,10 @@ func (f *pluginFlags) serve(ctx context.Context) error {
 		return err
 	}
 	t.Options.Image = f.image
-	return plugin.Serve(ctx, t, executor.Server{Token: token}, listener)
+	return plugin.Serve(ctx, t, server.Server{Token: token}, listener)
 }
 
-func (f *pluginFlags) selected() (byDefault engines.Plugin) {
+func (f *pluginFlags) selected() (byDefault registry.Plugin) {
 	for _, plugin := range f.plugins {
 		if plugin.Selected == nil {
 			byDefault = plugin

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,11 +20,13 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/console"
 	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/executor/api"
-	"github.com/rayshare/rayshare/internal/engines"
-	"github.com/rayshare/rayshare/internal/lib/strict"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/engine/registry"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/strict"
+	"github.com/rayshare/rayshare/internal/submitter"
 )
 
 type runFlags struct {
@@ -31,7 +34,7 @@ type runFlags struct {
 	file, entrypoint, guarded string
 	directory, outputs        string
 	labels                    map[string]string
-	containers                []engines.Container
+	containers                []registry.Container
 }
 
 func newRunCommand() *cobra.Command {
@@ -58,12 +61,13 @@ was stopped); or 125 if the cluster was lost or never started, so that another t
 	f.addTo(flags)
 	flags.StringVarP(&f.file, "filename", "f", "", "file with the step, or - for standard input")
 	flags.StringVar(&f.entrypoint, "entrypoint", "", "the step's entrypoint, given apart from its YAML")
-	flags.StringVar(&f.directory, "directory", "", "the working directory, from which the step's local paths count and into which files.outputs go")
+	flags.StringVar(&f.directory, "directory", "",
+		"the working directory, from which the step's local paths count and into which files.outputs go")
 	flags.StringVar(&f.outputs, "outputs", "", "file to write the job's values to, as a JSON object")
 	flags.StringToStringVar(&f.labels, "label", nil, "a label of the run, as key=value, to share a cluster by; may be repeated")
 	flags.StringVar(&f.guarded, "guard", "", "for run itself: the step to stop once standard input ends")
 	flags.Lookup("guard").Hidden = true
-	for _, engine := range engines.All() {
+	for _, engine := range registry.All() {
 		if engine.Container != nil {
 			f.containers = append(f.containers, engine.Container(flags))
 		}
@@ -72,7 +76,7 @@ was stopped); or 125 if the cluster was lost or never started, so that another t
 }
 
 // container returns the engine's container that suits, or nil.
-func (f *runFlags) container(suits func(engines.Container) bool) engines.Container {
+func (f *runFlags) container(suits func(registry.Container) bool) registry.Container {
 	if i := slices.IndexFunc(f.containers, suits); i >= 0 {
 		return f.containers[i]
 	}
@@ -80,21 +84,21 @@ func (f *runFlags) container(suits func(engines.Container) bool) engines.Contain
 }
 
 func (f *runFlags) run(command *cobra.Command, args []string) error {
-	ctx, container := command.Context(), f.container(engines.Container.PassesStep)
+	ctx, container := command.Context(), f.container(registry.Container.PassesStep)
 	source, err := f.readSource(command.InOrStdin(), args, container != nil)
 	if err != nil {
 		return err
 	}
 	t, err := f.connect()
 	if err != nil {
-		return &exitError{code: api.ExitInfrastructure, cause: err}
+		return &exitError{code: engine.ExitInfrastructure, cause: err}
 	}
 	outputs, err := f.enterDirectory()
 	if err != nil {
 		return err
 	}
 	if container == nil {
-		container = f.container(func(c engines.Container) bool { return c.Detect(t) })
+		container = f.container(func(c registry.Container) bool { return c.Detect(t) })
 	}
 	run, step, err := f.describe(ctx, &t, container, source, args)
 	if err != nil {
@@ -106,7 +110,8 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 	defer interrupt(nil)
 	log := &submitter.Output{To: command.OutOrStdout(), Closed: func() { interrupt(syscall.EPIPE) }}
 	var guard *exec.Cmd
-	switch step.JobLog = log; {
+	step.Foreground = cmp.Or(step.Foreground, &engine.Foreground{})
+	switch step.Foreground.Log = log; {
 	case run.Ownerless():
 	case container.PassesStep():
 		defer log.Drain()
@@ -115,10 +120,10 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 			command.PrintErrln("rayshare: if this process is killed, its job goes on until the script's step ends:", err)
 		}
 	}
-	say := newNarrator(command.ErrOrStderr()).say
+	say := console.NewNarrator(command.ErrOrStderr()).Say
 	status, err := executor.RunStep(ctx, t.Config, run, step, t.Options, say)
 	// An interrupted step is an Error if its job was not seen to stop. The guard then keeps trying.
-	if guard != nil && (ctx.Err() == nil || status.Phase != executor.Error) {
+	if guard != nil && (ctx.Err() == nil || status.Phase != engine.Error) {
 		dismiss(guard)
 	}
 	if err == nil && container != nil {
@@ -129,13 +134,13 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 		err = errors.Join(err, outputs.Close())
 	}
 	if err != nil {
-		return &exitError{code: api.ExitInfrastructure, cause: err}
+		return &exitError{code: engine.ExitInfrastructure, cause: err}
 	}
-	if say(status); status.Phase == executor.Succeeded {
+	if say(status); status.Phase == engine.Succeeded {
 		return nil
 	}
-	if errors.Is(context.Cause(ctx), syscall.EPIPE) && status.ExitCode == nil && status.Phase == executor.Failed {
-		return &exitError{code: api.SignalCode(syscall.SIGPIPE)}
+	if errors.Is(context.Cause(ctx), syscall.EPIPE) && status.ExitCode == nil && status.Phase == engine.Failed {
+		return &exitError{code: engine.SignalCode(syscall.SIGPIPE)}
 	}
 	return &exitError{code: status.Code()}
 }
@@ -156,7 +161,7 @@ func (f *runFlags) enterDirectory() (outputs *os.File, err error) {
 	return outputs, nil
 }
 
-func (f *runFlags) readSource(stdin io.Reader, args []string, fromEngine bool) (source executor.Source, err error) {
+func (f *runFlags) readSource(stdin io.Reader, args []string, fromEngine bool) (source spec.Source, err error) {
 	source.Entrypoint, source.LocalFiles = f.entrypoint, true
 	switch {
 	case fromEngine:
@@ -181,7 +186,8 @@ func readInput(path string, stdin io.Reader) ([]byte, error) {
 }
 
 // describe returns the run that this process is part of, and its step. In an engine's container, it sets the host's Engine.
-func (f *runFlags) describe(ctx context.Context, t *engines.Host, container engines.Container, source executor.Source, args []string) (run executor.Run, step executor.Step, err error) {
+func (f *runFlags) describe(ctx context.Context, t *registry.Host, container registry.Container, source spec.Source,
+	args []string) (run engine.Run, step engine.Step, err error) {
 	name := strings.TrimSuffix(filepath.Base(f.file), filepath.Ext(f.file))
 	if f.file == "" || f.file == "-" {
 		name = "run"
@@ -190,14 +196,14 @@ func (f *runFlags) describe(ctx context.Context, t *engines.Host, container engi
 		run, t.Options.Engine, err = container.Identify(ctx, *t)
 	}
 	switch {
-	case errors.Is(err, engines.ErrStandalone):
+	case errors.Is(err, registry.ErrStandalone):
 		slog.Warn("it shares only by --label, and its job may outlast a container that is killed", "why", err)
 		fallthrough
 	case container == nil:
 		run, holder := executor.TerminalRun(t.Namespace)
-		return run, executor.Step{Holder: holder, Name: name, Source: source, RunLabels: f.labels}, nil
+		return run, engine.Step{Holder: holder, Name: name, Source: source, RunLabels: f.labels}, nil
 	case err != nil:
-		return run, step, &exitError{code: api.ExitInfrastructure, cause: err}
+		return run, step, &exitError{code: engine.ExitInfrastructure, cause: err}
 	}
 	step, err = container.Step(name, source, args)
 	step.RunLabels = labels.Merge(step.RunLabels, f.labels)

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/rayshare/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/cli"
 )
 
 func newStatusCommand() *cobra.Command {

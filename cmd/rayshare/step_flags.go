@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/engines"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/engine/registry"
 )
 
 // minLockLifetime keeps heartbeats from flooding the API server, and KubeRay with it.
@@ -21,12 +21,12 @@ type stepFlags struct {
 
 func (f *stepFlags) addTo(flags *pflag.FlagSet) {
 	f.kubernetes.addTo(flags)
-	flags.DurationVar(&f.lockLifetime, "lock-lifetime", executor.DefaultLockLifetime, "how long a lock lives unless it is renewed")
+	flags.DurationVar(&f.lockLifetime, "lock-lifetime", engine.DefaultLockLifetime, "how long a lock lives unless it is renewed")
 }
 
-func (f *stepFlags) connect() (engines.Host, error) {
+func (f *stepFlags) connect() (registry.Host, error) {
 	if f.lockLifetime < minLockLifetime {
-		return engines.Host{}, errors.New("--lock-lifetime must be at least " + minLockLifetime.String())
+		return registry.Host{}, errors.New("--lock-lifetime must be at least " + minLockLifetime.String())
 	}
 	t, err := f.kubernetes.connect()
 	t.Options.LockLifetime = f.lockLifetime

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/cli"
-	"github.com/rayshare/rayshare/internal/engines"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/executor/engine/registry"
+	"github.com/rayshare/rayshare/executor/janitor"
 )
 
 func newSweepCommand() *cobra.Command {
@@ -37,14 +37,14 @@ func newSweepCommand() *cobra.Command {
 			}
 			ctx, cancel := context.WithTimeout(command.Context(), 10*time.Minute)
 			defer cancel()
-			report, err := executor.NewJanitor(t.Options, engines.Engines()...).Sweep(ctx, t.Namespace, dryRun)
+			report, err := janitor.New(t.Options, registry.Engines()...).Sweep(ctx, t.Namespace, dryRun)
 			if err != nil {
 				return err
 			}
 			if err := cli.PrintSweep(command.OutOrStdout(), format, report, dryRun); err != nil {
 				return err
 			}
-			if slices.ContainsFunc(report, func(line executor.Swept) bool { return line.Problem != "" }) {
+			if slices.ContainsFunc(report, func(line janitor.Swept) bool { return line.Problem != "" }) {
 				return errors.New("the sweep met problems")
 			}
 			return nil

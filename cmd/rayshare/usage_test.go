@@ -8,9 +8,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/usage"
 	"github.com/rayshare/rayshare/internal/testenv"
-	"github.com/rayshare/rayshare/internal/usage"
 )
 
 func TestUsageAddsDaysUpByPoolAndRun(t *testing.T) {
@@ -24,7 +24,8 @@ func TestUsageAddsDaysUpByPoolAndRun(t *testing.T) {
 	assert.JSONEq(t, "[]", ask("-o", "json"))
 	ledger := &usage.Ledger{Client: testenv.API, Namespace: m.namespace}
 	for _, daysAgo := range []int{20, 3, 0} {
-		ledger.Add(usage.Entry{Pool: "ml", Run: "workflow/train", UID: "1", Busy: usage.Amounts{GPU: 3600}, Idle: usage.Amounts{GPU: 900}, Steps: 3, ColdStartsSaved: 2})
+		ledger.Add(usage.Entry{Pool: "ml", Run: "workflow/train", UID: "1", Busy: usage.Amounts{GPU: 3600}, Idle: usage.Amounts{GPU: 900},
+			Steps: 3, ColdStartsSaved: 2})
 		ledger.Add(usage.Entry{Pool: "ml", Run: "workflow/eval", UID: "2", Busy: usage.Amounts{CPU: 1}, Steps: 1})
 		ledger.Add(usage.Entry{Pool: "(standby)", Idle: usage.Amounts{GPU: 1800}})
 		require.NoError(t, ledger.Flush(t.Context(), time.Now().AddDate(0, 0, -daysAgo)))

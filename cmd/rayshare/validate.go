@@ -6,8 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/manifest"
+	"github.com/rayshare/rayshare/executor/config"
 )
 
 func newValidateCommand() *cobra.Command {
@@ -31,14 +32,14 @@ is what a profile could supply. With -o, it prints the effective steps.`,
 			if err != nil {
 				return err
 			}
-			var findings []cli.Finding
+			var findings []manifest.Finding
 			for _, file := range files {
 				text, err := readInput(file, command.InOrStdin())
 				if err != nil {
-					findings = append(findings, cli.Finding{File: file, Mistakes: []string{err.Error()}})
+					findings = append(findings, manifest.Finding{File: file, Mistakes: []string{err.Error()}})
 					continue
 				}
-				found := cli.Validate(file, text, config)
+				found := manifest.Validate(file, text, config)
 				if findings = append(findings, found...); len(found) == 0 {
 					command.PrintErrf("rayshare: %s has no rayshare steps\n", file)
 				}
@@ -46,18 +47,19 @@ is what a profile could supply. With -o, it prints the effective steps.`,
 			if err := cli.PrintFindings(command.OutOrStdout(), format, findings); err != nil {
 				return err
 			}
-			if slices.ContainsFunc(findings, func(finding cli.Finding) bool { return len(finding.Mistakes) > 0 }) {
+			if slices.ContainsFunc(findings, func(finding manifest.Finding) bool { return len(finding.Mistakes) > 0 }) {
 				return &exitError{code: 1}
 			}
 			return nil
 		},
 	}
 	format.AddTo(command.Flags())
-	command.Flags().StringVar(&configFile, "config", "", "the platform's defaults, profiles and limits: config.yaml, or the ConfigMap rayshare")
+	command.Flags().StringVar(&configFile, "config", "",
+		"the platform's defaults, profiles and limits: config.yaml, or the ConfigMap rayshare")
 	return command
 }
 
-func readConfig(command *cobra.Command, file string) (*executor.Config, error) {
+func readConfig(command *cobra.Command, file string) (*config.Config, error) {
 	if file == "" {
 		return nil, nil
 	}
@@ -65,7 +67,7 @@ func readConfig(command *cobra.Command, file string) (*executor.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--config: %w", err)
 	}
-	config, err := cli.ReadConfig(text)
+	config, err := manifest.ReadConfig(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/internal/cli"
+	"github.com/rayshare/rayshare/cmd/rayshare/internal/manifest"
 )
 
 func workflowWith(templates string) string {
@@ -44,13 +44,15 @@ func withArtifacts(step, template string) string {
 func TestValidateKnowsFilesAndVariables(t *testing.T) {
 	const code = "inputs: {artifacts: [{name: code, path: .}]}"
 	for _, c := range [][2]string{
-		{withArtifacts("", "inputs: {artifacts: [{name: in, path: /tmp/data}]}"), `inputs.artifacts[in].path: must be relative to the job's folder`},
+		{withArtifacts("", "inputs: {artifacts: [{name: in, path: /tmp/data}]}"),
+			`inputs.artifacts[in].path: must be relative to the job's folder`},
 		{withArtifacts("", "inputs: {artifacts: [{name: in}]}"), "inputs.artifacts[in].path: is required"},
 		{withArtifacts("", "outputs: {artifacts: [{name: out, path: a/../../b}]}"), "outputs.artifacts[out].path: must stay within"},
 		{withArtifacts("", "inputs: {artifacts: [{name: a, path: x}, {name: b, path: ./x/}]}"), "inputs.artifacts[b].path: is also that of a"},
 		{withArtifacts("runtimeEnv: {working_dir: 's3://b/v1.zip'}", code), "and so does runtimeEnv.working_dir"},
 		{withArtifacts("files: {byReference: [cod]}", code), `files.byReference[0]: the step has no artifact "cod"; did you mean "code"?`},
-		{withArtifacts("files: {byReference: [a-b, a_b]}", "inputs: {artifacts: [{name: a-b}, {name: a_b}]}"), "would share $RAYSHARE_ARTIFACT_A_B"},
+		{withArtifacts("files: {byReference: [a-b, a_b]}", "inputs: {artifacts: [{name: a-b}, {name: a_b}]}"),
+			"would share $RAYSHARE_ARTIFACT_A_B"},
 		{withArtifacts("files: {outputs: [a]}", code), "files.outputs: is for rayshare run"},
 		{withArtifacts("passEnv: [A]", code), "passEnv: is for rayshare run"},
 		{onRay("2.54.0", "files: {outputs: [/tmp/model]}"), "files.outputs[0]: must be relative"},
@@ -60,9 +62,11 @@ func TestValidateKnowsFilesAndVariables(t *testing.T) {
 		{onRay("2.54.0", "env: [{name: A, value: hunter2}]\nruntimeEnv: {env_vars: {A: b}}"), "A is also in runtimeEnv.env_vars"},
 		{onRay("2.54.0", "env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]"), "put the variable under cluster.env"},
 		{onRay("2.54.0", "env: [{name: A, valueFrom: {secretKeyRef: {name: s}}}]"), "env[0].valueFrom.secretKeyRef.key: must be"},
-		{withArtifacts("", "outputs: {parameters: [{name: p, valueFrom: {path: /tmp/p}}]}"), `outputs.parameters[p].valueFrom.path: must be relative`},
+		{withArtifacts("", "outputs: {parameters: [{name: p, valueFrom: {path: /tmp/p}}]}"),
+			`outputs.parameters[p].valueFrom.path: must be relative`},
 		{withArtifacts("", "outputs: {artifacts: [{name: a, path: a, plugin: {name: own}}]}"), `outputs.artifacts[a]: has the field plugin`},
-		{withArtifacts("env: [{name: A, value: '{{inputs.parameters.a}}'}, {name: B, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]", code), "put the variable under cluster.env"},
+		{withArtifacts("env: [{name: A, value: '{{inputs.parameters.a}}'}, {name: B, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]",
+			code), "put the variable under cluster.env"},
 		{withArtifacts("", "outputs: {artifacts: [{name: out, path: a, s3: {key: 'x/{{pod.name}}'}}]}"), "write $(pod.name)"},
 		{onRay("2.54.0", "envFrom: [{prefix: A}]"), "envFrom[0]: must have either"},
 	} {
@@ -71,22 +75,27 @@ func TestValidateKnowsFilesAndVariables(t *testing.T) {
 		assert.Contains(t, stdout, c[1])
 		assert.NotContains(t, stdout, "hunter2")
 	}
-	stdout, _, err := call(t, newValidateCommand(), withArtifacts("", code+", serviceAccountName: team, tolerations: [], podSpecPatch: x, sidecars: [{name: s}], "+
-		"outputs: {parameters: [{name: p, valueFrom: {jqFilter: .p}}, {name: q, valueFrom: {path: q.txt}}]}"), "-")
+	stdout, _, err := call(t, newValidateCommand(),
+		withArtifacts("", code+", serviceAccountName: team, tolerations: [], podSpecPatch: x, sidecars: [{name: s}], "+
+			"outputs: {parameters: [{name: p, valueFrom: {jqFilter: .p}}, {name: q, valueFrom: {path: q.txt}}]}"), "-")
 	require.NoError(t, err, stdout)
-	assert.Equal(t, []string{"podSpecPatch: does not", "sidecars: does not", "outputs.parameters[p].valueFrom: does not"}, regexp.MustCompile(`\S+: does not`).FindAllString(stdout, -1))
+	assert.Equal(t, []string{"podSpecPatch: does not", "sidecars: does not", "outputs.parameters[p].valueFrom: does not"},
+		regexp.MustCompile(`\S+: does not`).FindAllString(stdout, -1))
 }
 
 func TestValidateRefusesWhatCannotWork(t *testing.T) {
 	for text, expected := range map[string]string{
-		workflowWith("  - {name: a, rayshare: {entrypoint: x}}"):                           "rayshare: must stand below plugin",
-		workflowWith("  - {name: a, steps: [[{inline: {rayshare: {entrypoint: x}}}]]}"):    "rayshare: must stand below plugin",
-		workflowWith("  - {name: a, plugins: {rayshare: {entrypoint: x}}}"):                `plugins: did you mean "plugin"?`,
-		workflowWith("  - {name: a, plugin: {entrypoint: x}}"):                             "the step's fields go below rayshare",
-		workflowWith("  - {name: a, plugin: {}}"):                                          "plugin: is empty, so no plugin will run it; with Hera",
-		onRay("2.54.0", "image: a"):                                                        "image: unknown field; use cluster.image",
-		onRay("2.54.0", "args: [a]"):                                                       "args: unknown field; write the whole shell line as entrypoint",
-		onRay("2.54.0", "runtimeEnv: {pip: {pakages: [a]}}"):                               `runtimeEnv.pip.pakages: unknown field; did you mean "packages"?`,
+		workflowWith("  - {name: a, rayshare: {entrypoint: x}}"):                        "rayshare: must stand below plugin",
+		workflowWith("  - {name: a, steps: [[{inline: {rayshare: {entrypoint: x}}}]]}"): "rayshare: must stand below plugin",
+		workflowWith("  - {name: a, plugins: {rayshare: {entrypoint: x}}}"):             `plugins: did you mean "plugin"?`,
+		workflowWith("  - {name: a, plugin: {entrypoint: x}}"):                          "the step's fields go below rayshare",
+		workflowWith("  - {name: a, plugin: {}}"): "plugin: is empty, so no plugin will run it; " +
+			"with Hera",
+		onRay("2.54.0", "image: a"): "image: unknown field; use cluster.image",
+		onRay("2.54.0", "args: [a]"): "args: unknown field; " +
+			"write the whole shell line as entrypoint",
+		onRay("2.54.0", "runtimeEnv: {pip: {pakages: "+
+			"[a]}}"): `runtimeEnv.pip.pakages: unknown field; did you mean "packages"?`,
 		onRay("2.54.0", "runtimeEnv: {uv: {uv_check: true}}"):                              "runtimeEnv.uv.packages: is required",
 		onRay("2.54.0", "runtimeEnv: {pip: {packages: [a], pip_check: maybe}}"):            "runtimeEnv.pip.pip_check: must be true or false",
 		onRay("2.54.0", "runtimeEnv: {pip: [{torch: 2}]}"):                                 "runtimeEnv.pip[0]: must be text",
@@ -116,38 +125,61 @@ func TestValidateWarnsOfWhatMayBeMeant(t *testing.T) {
 		reference = "apiVersion: argoproj.io/v1alpha1\nkind: Workflow\nspec: {workflowTemplateRef: {name: a}}\n"
 	)
 	for text, expected := range map[string]string{
-		onRay("2.99.0", "runtimeEnv: {working_dir: 'http://files.example/v1.zip'}"):                                        "runtimeEnv.working_dir: has a scheme",
-		onRay("2.54.0", "runtimeEnv: {working_dir: no-such-folder}"):                                                       "runtimeEnv.working_dir: stat no-such-folder",
-		onRay("2.54.0", "runtimeEnv: {pip: no-such.txt}"):                                                                  "runtimeEnv.pip: open no-such.txt",
-		onRay("2.99.0", "runtimeEnv: {pip: {packages: [a], pip_chek: true}}"):                                              `runtimeEnv.pip.pip_chek: is unknown to Ray 2.54; did you mean "pip_check"?`,
-		onRay("2.54.0", "runtimeEnv: {image_uri: app, pip: [a]}"):                                                          "runtimeEnv.image_uri: goes only with env_vars and config",
-		onRay("2.54.0", "submitter: {resources: {requests: {cpu: 10M}}}"):                                                  "submitter.resources.requests[cpu]: is 10000000 CPUs",
-		"{entrypoint: x, cluster: {head: {resources: {limits: {cpu: 500M}}}}}":                                             "cluster.head.resources.limits[cpu]: is 500000000 CPUs",
-		"{entrypoint: x, cluster: {workers: [{replicas: 1, minReplicas: 2}]}}":                                             "cluster.workers[0].replicas: is below minReplicas",
-		withGroup("replicas: 1, minReplicas: 2"):                                                                           "workerGroupSpecs[0].replicas: is below minReplicas",
-		withGroup("replicas: 3, maxReplicas: 2"):                                                                           "workerGroupSpecs[0].replicas: is above maxReplicas",
-		"{entrypoint: x, cluster: {" + image + ", env: [" + token + "]}}":                                                  "cluster.env[0]: replaces the token",
-		strings.Replace(withGroup("replicas: 1"), "ray, ", "ray, env: ["+token+"], ", 1):                                   "headGroupSpec.template.spec.containers[0].env[0]: replaces the token",
-		"{entrypoint: x, cluster: {" + image + ", env: [{name: RAY_AUTH_MODE, value: x}]}}":                                "cluster.env[0]: overrides cluster.auth",
-		"{entrypoint: x, cluster: {" + image + ", auth: none, env: [{name: RAY_AUTH_MODE, value: token}, " + token + "]}}": "cluster.env[0]: makes Ray ask for a token",
-		"{entrypoint: x, cluster: {labels: {rayshare.dev/pool: a}}}":                                                       "cluster.labels[rayshare.dev/pool]: has no effect here",
+		onRay("2.99.0", "runtimeEnv: {working_dir: "+
+			"'http://files.example/v1.zip'}"): "runtimeEnv.working_dir: has a scheme",
+		onRay("2.54.0", "runtimeEnv: {working_dir: "+
+			"no-such-folder}"): "runtimeEnv.working_dir: stat no-such-folder",
+		onRay("2.54.0", "runtimeEnv: {pip: no-such.txt}"): "runtimeEnv.pip: open no-such.txt",
+		onRay("2.99.0", "runtimeEnv: {pip: {packages: [a], pip_chek: "+
+			"true}}"): `runtimeEnv.pip.pip_chek: is unknown to Ray 2.54; did you mean "pip_check"?`,
+		onRay("2.54.0", "runtimeEnv: {image_uri: app, pip: "+
+			"[a]}"): "runtimeEnv.image_uri: goes only with env_vars and config",
+		onRay("2.54.0", "submitter: {resources: {requests: {cpu: "+
+			"10M}}}"): "submitter.resources.requests[cpu]: is 10000000 CPUs",
+		"{entrypoint: x, cluster: {head: {resources: {limits: {cpu: " +
+			"500M}}}}}": "cluster.head.resources.limits[cpu]: is 500000000 CPUs",
+		"{entrypoint: x, cluster: {workers: [{replicas: 1, minReplicas: " +
+			"2}]}}": "cluster.workers[0].replicas: is below minReplicas",
+		withGroup("replicas: 1, minReplicas: " +
+			"2"): "workerGroupSpecs[0].replicas: is below minReplicas",
+		withGroup("replicas: 3, maxReplicas: " +
+			"2"): "workerGroupSpecs[0].replicas: is above maxReplicas",
+		"{entrypoint: x, cluster: {" + image + ", env: [" + token +
+			"]}}": "cluster.env[0]: replaces the token",
+		strings.Replace(withGroup("replicas: 1"), "ray, ", "ray, env: ["+token+"], ",
+			1): "headGroupSpec.template.spec.containers[0].env[0]: replaces the token",
+		"{entrypoint: x, cluster: {" + image +
+			", env: [{name: RAY_AUTH_MODE, value: x}]}}": "cluster.env[0]: overrides cluster.auth",
+		"{entrypoint: x, cluster: {" + image + ", auth: none, env: [{name: RAY_AUTH_MODE, value: token}, " + token +
+			"]}}": "cluster.env[0]: makes Ray ask for a token",
+		"{entrypoint: x, cluster: {labels: {rayshare.dev/pool: " +
+			"a}}}": "cluster.labels[rayshare.dev/pool]: has no effect here",
 
 		"{entrypoint: x, cluster: {image: a}}": "cluster.head.resources: is not given",
 		"python: import ray\n  ray.init()":     "python: has its lines joined",
 		"python: 'import ray\n  ray.init()'":   "python: has its lines joined",
 		workflowWith("  - plugin:\n      rayshare:\n        python:\n          import ray\n          ray.init()"): "python: has its lines joined",
 		workflowWith("  - {plugin: {rayshare: {entrypoint: x}}, jobTimeout: 1h}"):                                 "jobTimeout: is ignored",
-		workflowWith("  - {plugin: {rayshare: {entrypoint: x}}, metadata: {labels: {rayshare.dev/pool: a}}}"):     "labels[rayshare.dev/pool]: has no effect here",
-		reference + "metadata: {labels: {rayshare.io/pool: a}}":                                                   `labels[rayshare.io/pool]: did you mean "rayshare.dev/pool"?`,
-		reference + "metadata: {annotations: {rayshare.dev/pool: a}}":                                             "annotations[rayshare.dev/pool]: has no effect here",
-		"{apiVersion: tekton.dev/v1, kind: PipelineRun, metadata: {labels: {rayshare.dev/pools: a}}}":             `did you mean "rayshare.dev/pool"?`,
-		"{kind: ConfigMap, metadata: {name: rayshare}, data: {config.yaml: '', limits.yaml: ''}}":                 "data[limits.yaml]: is ignored",
-		"defaults: {jobTimeout: 1h}\n---\nlimits: {maxWorkers: 1}":                                                "is a second configuration",
+		workflowWith("  - {plugin: {rayshare: {entrypoint: x}}, metadata: {labels: {rayshare.dev/pool: " +
+			"a}}}"): "labels[rayshare.dev/pool]: has no effect here",
+		reference + "metadata: {labels: {rayshare.io/pool: " +
+			"a}}": `labels[rayshare.io/pool]: did you mean "rayshare.dev/pool"?`,
+		reference + "metadata: {annotations: {rayshare.dev/pool: " +
+			"a}}": "annotations[rayshare.dev/pool]: has no effect here",
+		"{apiVersion: tekton.dev/v1, kind: PipelineRun, metadata: {labels: {rayshare.dev/pools: " +
+			"a}}}": `did you mean "rayshare.dev/pool"?`,
+		"{kind: ConfigMap, metadata: {name: rayshare}, data: {config.yaml: '', limits.yaml: " +
+			"''}}": "data[limits.yaml]: is ignored",
+		"defaults: {jobTimeout: 1h}\n---\nlimits: {maxWorkers: 1}": "is a second configuration",
 
-		onRay("2.54.0", "runtimeEnv: {env_vars: {RAYSHARE_OUTPUTS: /a}}"):                                                              "env_vars[RAYSHARE_OUTPUTS]: replaces the path",
-		"profiles: {a: {cluster: {head: {resources: {limits: {cpu: 2M}}}}}}":                                                           "profiles[a].cluster.head.resources.limits[cpu]: is 2000000 CPUs",
-		"{apiVersion: argoproj.io/v1alpha1, kind: CronWorkflow, metadata: {labels: {rayshare.dev/pool: a}}}":                           "put it under spec.workflowMetadata",
-		workflowWith(tidy + "  - {name: b, steps: [[{template: tidy}]]}\n  - dag: {tasks: [{name: c, hooks: {exit: {template: b}}}]}"): "the exit hook of c has a Ray step",
+		onRay("2.54.0", "runtimeEnv: {env_vars: {RAYSHARE_OUTPUTS: "+
+			"/a}}"): "env_vars[RAYSHARE_OUTPUTS]: replaces the path",
+		"profiles: {a: {cluster: {head: {resources: {limits: {cpu: " +
+			"2M}}}}}}": "profiles[a].cluster.head.resources.limits[cpu]: is 2000000 CPUs",
+		"{apiVersion: argoproj.io/v1alpha1, kind: CronWorkflow, metadata: {labels: {rayshare.dev/pool: " +
+			"a}}}": "put it under spec.workflowMetadata",
+		workflowWith(tidy + "  - {name: b, steps: [[{template: tidy}]]}\n  - dag: {tasks: [{name: c, hooks: {exit: {template: " +
+			"b}}}]}"): "the exit hook of c has a Ray step",
 	} {
 		stdout, _, err := call(t, newValidateCommand(), text, "-")
 		assert.NoError(t, err, stdout)
@@ -169,19 +201,24 @@ func TestValidateIsQuietAboutWhatWorks(t *testing.T) {
 		"{entrypoint: x, sharing: {scope: run}, runtimeEnv: {working_dir: 's3://b/a.zip'}}",
 		"{entrypoint: x, runtimeEnv: {working_dir: 's3://b/a-1.4.zip', py_modules: ['s3://b/" + commit + ".zip']}}",
 		workflowWith("  - plugin: {rayshare: {entrypoint: x, runtimeEnv: {working_dir: 's3://b/a.zip'}}}"),
-		workflowWith("  - {name: a, retryStrategy: {}, plugin: {rayshare: {entrypoint: x}}}\n  - {name: b, steps: [[{template: a}]]}\n  onExit: b"),
+		workflowWith("  - {name: a, retryStrategy: {}, plugin: {rayshare: {entrypoint: x}}}\n  - {name: b, steps: [[{template: " +
+			"a}]]}\n  onExit: b"),
 		onRay("2.54.0", "runtimeEnv: {working_dir: 'https://files.example/a.zip?signature=b', pip: {packages: /app/requirements.txt}}"),
 		onRay("2.54.0", "runtimeEnv: {working_dir: ., conda: base}"),
-		"{entrypoint: x, cluster: {image: 'rayproject/ray:2.54.0', head: {" + sized + "}, auth: none, env: [{name: RAY_AUTH_MODE, value: token}, " +
+		"{entrypoint: x, cluster: {image: 'rayproject/ray:2.54.0', head: {" + sized +
+			"}, auth: none, env: [{name: RAY_AUTH_MODE, value: token}, " +
 			"{name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: a, key: b}}}]}}",
 		onRay("2.58.0", "runtimeEnv: {working_dir: 'local:///app'}"),
-		"{apiVersion: tekton.dev/v1, kind: Task, spec: {steps: [{ref: {name: rayshare}, params: [{name: entrypoint, value: x}, {name: directory, value: /src}]}]}}",
+		"{apiVersion: tekton.dev/v1, kind: Task, spec: {steps: [{ref: {name: rayshare}, params: [{name: entrypoint, value: x}, {name: " +
+			"directory, value: /src}]}]}}",
 		"python: print('é', 1) # one line\n\n\njobTimeout: 1h",
 		"python: \"print(1,\\t\\\"a\\\")\"\r\njobTimeout: 1h",
 		"entrypoint: python a.py\n  --epochs 3",
 		workflowWith("  - plugin: {rayshare: {entrypoint: x, runtimeEnv: {working_dir: 's3://{{item}}', pip: {packages: '{{item}}'}}}}"),
-		workflowWith("  - plugin: {rayshare: {entrypoint: x, runtimeEnv: {pip: [a, '{{item}}']}}}") + "metadata: {labels: {rayshare: a, rayshare.dev/pool: b}}",
-		"{apiVersion: tekton.dev/v1, kind: Task, spec: {steps: [{ref: {name: rayshare}, params: [{name: step, value: '{python: x, runtimeEnv: {working_dir: /src}}'}]}]}}",
+		workflowWith("  - plugin: {rayshare: {entrypoint: x, runtimeEnv: {pip: [a, '{{item}}']}}}") +
+			"metadata: {labels: {rayshare: a, rayshare.dev/pool: b}}",
+		"{apiVersion: tekton.dev/v1, kind: Task, spec: {steps: [{ref: {name: rayshare}, params: [{name: step, value: '{python: x, runtimeEnv: " +
+			"{working_dir: /src}}'}]}]}}",
 	} {
 		stdout, _, err := call(t, newValidateCommand(), text, "-")
 		assert.NoError(t, err, stdout)
@@ -207,17 +244,17 @@ func TestNoPartOfTheConfigIsIgnored(t *testing.T) {
 		"defaults: {jobTimeout: 1h}\n---\nlimts: {maxWorkers: 1}",
 		fmt.Sprintf(configMap+configMap, 1, 2),
 	} {
-		_, err := cli.ReadConfig([]byte(text))
+		_, err := manifest.ReadConfig([]byte(text))
 		assert.ErrorContains(t, err, "a second configuration", text)
 	}
 	// The chart renders the same ConfigMap for each namespace, among other objects.
-	config, err := cli.ReadConfig(fmt.Appendf(nil, configMap+configMap+"kind: Role", 1, 1))
+	config, err := manifest.ReadConfig(fmt.Appendf(nil, configMap+configMap+"kind: Role", 1, 1))
 	require.NoError(t, err)
 	assert.EqualValues(t, 1, *config.Limits.MaxWorkers)
 }
 
 func TestConfigWithAWrongStandbyIsRefused(t *testing.T) {
-	_, err := cli.ReadConfig([]byte("profiles: {default: {cluster: {image: ray}}}\nstandby: [{schedule: '0 8 * * 1-5'}]"))
+	_, err := manifest.ReadConfig([]byte("profiles: {default: {cluster: {image: ray}}}\nstandby: [{schedule: '0 8 * * 1-5'}]"))
 	assert.ErrorContains(t, err, "standby[0].schedule: names moments")
 }
 

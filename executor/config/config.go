@@ -15,7 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/executor/validate"
+	"github.com/rayshare/rayshare/internal/strict"
 )
 
 // The configuration is under ConfigMapKey in the ConfigMap ConfigMapName.
@@ -39,7 +40,8 @@ type Config struct {
 	Standby []Standby `json:"standby,omitempty"`
 	// SharedStorage gives each cluster a volume for its jobs' folders, so that nothing is copied between its nodes.
 	SharedStorage spec.SharedStorage `json:"sharedStorage,omitzero"`
-	// DashboardURL is the output ray-dashboard-url, for a platform with an ingress. It may have {{namespace}}, {{cluster}} and {{job}}. Default: the head's Service.
+	// DashboardURL is the output ray-dashboard-url, for a platform with an ingress. It may have {{namespace}}, {{cluster}} and {{job}}.
+	// Default: the head's Service.
 	DashboardURL string `json:"dashboardURL,omitempty"`
 }
 
@@ -67,7 +69,8 @@ func Parse(text []byte) (Config, error) {
 	}
 	if link := spec.FillDashboardURL(config.DashboardURL, "a", "b", "c"); link != "" {
 		if parsed, err := url.Parse(link); err != nil || parsed.Host == "" || strings.Contains(link, "{{") {
-			errs = append(errs, strict.FieldError(field.NewPath("dashboardURL"), "must be a URL with no other variables than {{namespace}}, {{cluster}} and {{job}}, such as https://{{cluster}}.ray.example.com"))
+			errs = append(errs, strict.FieldError(field.NewPath("dashboardURL"),
+				"must be a URL with no other variables than {{namespace}}, {{cluster}} and {{job}}, such as https://{{cluster}}.ray.example.com"))
 		}
 	}
 	return config, spec.Invalid(subject, slices.Concat(errs, config.Limits.validate(), config.SharedStorage.Validate())...)
@@ -129,11 +132,11 @@ func (c Config) Warnings() []string {
 	inDefaults := map[string]bool{}
 	check := func(path *field.Path, profile strict.Deferred[spec.Spec]) {
 		merged, err := merge(c.Defaults, profile, strict.Deferred[spec.Spec]{})
-		if err != nil || merged.Cluster.IsOversized() {
+		if err != nil || validate.IsOversized(merged.Cluster) {
 			return
 		}
 		merged.ApplyDefaults()
-		for _, warning := range merged.Warnings(false) {
+		for _, warning := range validate.Warnings(merged, false) {
 			if text := warning.Error(); !inDefaults[text] {
 				inDefaults[text] = profile.IsZero()
 				warnings = append(warnings, strict.FieldError(path.Child(warning.Field), "%s", warning.Detail))

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/executor/validate"
 )
 
 const anyJob = "entrypoint: python train.py\n"
@@ -68,7 +69,8 @@ cluster:
 `, merged.Cluster.Workers)
 	assert.Equal(t, []string{"project", "team"}, merged.Sharing.LabelKeys, "a step cannot drop the platform's label keys")
 	assert.Equal(t, "2h", merged.JobTimeout.String())
-	assert.Equal(t, []string{"uv"}, effective(t, platform(t), "{entrypoint: x, profile: gpu, runtimeEnv: {uv: [jax]}}").RuntimeEnv.Installers())
+	assert.Equal(t, []string{"uv"},
+		effective(t, platform(t), "{entrypoint: x, profile: gpu, runtimeEnv: {uv: [jax]}}").RuntimeEnv.Installers())
 }
 
 const wholeSpec = `spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, image: "rayproject/ray:2.53.0"}]}}}}`
@@ -82,7 +84,8 @@ func TestClusterFormsReplaceEachOther(t *testing.T) {
 
 	merged, err := effective(t, config, "{entrypoint: x, profile: whole, cluster: {spec: {rayVersion: 2.55.0}}}").Cluster.RayClusterSpec()
 	require.NoError(t, err)
-	assert.Equal(t, []string{"2.55.0", "rayproject/ray:2.53.0"}, []string{merged.RayVersion, merged.HeadGroupSpec.Template.Spec.Containers[0].Image})
+	assert.Equal(t, []string{"2.55.0", "rayproject/ray:2.53.0"},
+		[]string{merged.RayVersion, merged.HeadGroupSpec.Template.Spec.Containers[0].Image})
 }
 
 func TestTokenAuthenticationIsOnWhereRayHasIt(t *testing.T) {
@@ -158,26 +161,30 @@ func TestMistakesNameTheFieldAndTheFix(t *testing.T) {
 		"cluster: {head: {resources: {limits: {nvidia.com/gpu: 0.5}}}}": "must be a whole number",
 		"cluster: {volumeMounts: [{name: data, mountPath: /data}]}":     "cluster.volumeMounts[0]: names a volume",
 		"profile: gpu\ncluster: {workers: [{replicas: 4}]}":             "cluster.workers[0].name: is required",
-		"prewarm: true":                                                          "prewarm: runs no job",
-		"sharing: {maxClusters: 0}":                                              "sharing.maxClusters: must be at least 1",
-		"sharing: {maxClusters: 2}":                                              "sharing.maxClusters: needs sharing.maxJobs",
-		"sharing: {priority: 2}":                                                 "and so needs sharing.maxJobs",
-		"sharing: {priority: -1, maxJobs: 1}":                                    "sharing.priority: must not be negative",
-		"sharing: {workersIdleTimeout: 0s}":                                      "sharing.workersIdleTimeout: must be longer than zero",
-		"sharing: {maxJobs: 0}":                                                  "sharing.maxJobs: must be at least 1",
-		"sharing: {keepFor: always}":                                             "sharing.keepFor: must be a duration with a unit, such as 90s, 1h30m or 2d, or forever",
+		"prewarm: true":                     "prewarm: runs no job",
+		"sharing: {maxClusters: 0}":         "sharing.maxClusters: must be at least 1",
+		"sharing: {maxClusters: 2}":         "sharing.maxClusters: needs sharing.maxJobs",
+		"sharing: {priority: 2}":            "and so needs sharing.maxJobs",
+		"sharing: {priority: -1}":           "sharing.priority: orders the steps that wait",
+		"sharing: {workersIdleTimeout: 0s}": "sharing.workersIdleTimeout: must be longer than zero",
+		"sharing: {maxJobs: 0}":             "sharing.maxJobs: must be at least 1",
+		"sharing: {keepFor: always}": "sharing.keepFor: must be a duration with a unit, " +
+			"such as 90s, 1h30m or 2d, or forever",
 		"runtimeEnv: {working_dir: ./src}":                                       "runtimeEnv.working_dir: is a local path",
 		"runtimeEnv: {pip: requirements.txt}":                                    "runtimeEnv.pip: is a local path",
 		"cluster: {workers: [{maxReplicas: 4}]}":                                 "cluster.autoscaling: must be true",
 		"cluster: {existing: standing}\nsharing: {idleTimeout: 1m}":              "sharing: does not apply to cluster.existing",
 		"cluster: {autoscaling: true, workers: [{replicas: 5, maxReplicas: 4}]}": "cluster.workers[0].replicas: must be between",
-		"cluster: {spec: {}}":                                                    "cluster.spec.headGroupSpec.template.spec.containers: must have Ray's container",
-		"cluster: {" + image + ", " + wholeSpec + "}":                            "cluster: has both the short form",
-		`cluster: {image: "rayproject/ray:2.40.0", auth: token}`:                 "cluster.auth: token needs Ray 2.52.0 or later",
-		"cluster: {head: {resources: {limits: {gpu: 1}}}}":                       "cluster.head.resources.limits[gpu]: is not a resource",
-		"cluster: {head: {resources: {requests: {cpu: 2}, limits: {cpu: 1}}}}":   "cluster.head.resources.requests[cpu]: is above the limit of 1",
-		"submitter: {podTemplate: {spec: {containers: [{command: [sh]}]}}}":      "submitter.podTemplate.spec.containers[0]: must not set image, command or args",
-		"submitter: {podTemplate: {spec: {tolerations: [{kee: a}]}}}":            `submitter.podTemplate.spec.tolerations[0].kee: unknown field; did you mean "key"?`,
+		"cluster: {spec: {}}": "cluster.spec.headGroupSpec.template.spec.containers: " +
+			"must have Ray's container",
+		"cluster: {" + image + ", " + wholeSpec + "}":                          "cluster: has both the short form",
+		`cluster: {image: "rayproject/ray:2.40.0", auth: token}`:               "cluster.auth: token needs Ray 2.52.0 or later",
+		"cluster: {head: {resources: {limits: {gpu: 1}}}}":                     "cluster.head.resources.limits[gpu]: is not a resource",
+		"cluster: {head: {resources: {requests: {cpu: 2}, limits: {cpu: 1}}}}": "cluster.head.resources.requests[cpu]: is above the limit of 1",
+		"submitter: {podTemplate: {spec: {containers: [{command: [sh]}]}}}": "submitter.podTemplate.spec.containers[0]: " +
+			"must not set image, command or args",
+		"submitter: {podTemplate: {spec: {tolerations: [{kee: " +
+			"a}]}}}": `submitter.podTemplate.spec.tolerations[0].kee: unknown field; did you mean "key"?`,
 	} {
 		if !strings.HasPrefix(step, "entrypoint") {
 			step += "\nentrypoint: x"
@@ -249,7 +256,7 @@ func FuzzEffective(f *testing.F) {
 		require.NoError(t, err)
 		var thawed spec.Spec
 		require.NoError(t, json.Unmarshal(frozen, &thawed))
-		require.Empty(t, thawed.Validate())
+		require.Empty(t, validate.Step(&thawed))
 		again, err := json.Marshal(thawed)
 		require.NoError(t, err)
 		assert.JSONEq(t, string(frozen), string(again))
@@ -289,9 +296,11 @@ template:
 func TestWithoutACRDOnlyLikelySlipsInAWholeSpecAreMistakes(t *testing.T) {
 	review := func(fields string) (Review, error) {
 		return Config{}.Review(Draft{Source: spec.Source{Text: []byte(
-			"{entrypoint: x, cluster: {spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, image: a, resources: {limits: {cpu: 1}}}]}}}, " + fields + "}}}")}})
+			"{entrypoint: x, cluster: {spec: {headGroupSpec: {template: {spec: {containers: [{name: ray, image: a, resources: {limits: {cpu: " +
+				"1}}}]}}}, " + fields + "}}}")}})
 	}
-	for fields, mistake := range map[string]string{"rayVerson: a": `did you mean "rayVersion"?`, "image: a": "cluster.spec.image: unknown field", "idleSuspend: true": "knows nothing of locks"} {
+	for fields, mistake := range map[string]string{"rayVerson: a": `did you mean "rayVersion"?`,
+		"image: a": "cluster.spec.image: unknown field", "idleSuspend: true": "knows nothing of locks"} {
 		_, err := review(fields)
 		require.ErrorContains(t, err, mistake)
 	}
@@ -304,7 +313,8 @@ func TestWithoutACRDOnlyLikelySlipsInAWholeSpecAreMistakes(t *testing.T) {
 }
 
 func TestClusterWithoutResourcesGetsAWarning(t *testing.T) {
-	for cluster, warnings := range map[string]int{"{image: a}": 1, "{image: a, head: {resources: {limits: {cpu: 1}}}}": 0, "{existing: a}": 0, "{workers: []}": 0} {
+	for cluster, warnings := range map[string]int{"{image: a}": 1, "{image: a, head: {resources: {limits: {cpu: 1}}}}": 0,
+		"{existing: a}": 0, "{workers: []}": 0} {
 		review, err := Config{}.Review(Draft{UnknownConfig: true, Source: spec.Source{Text: []byte("{entrypoint: x, cluster: " + cluster + "}")}})
 		require.NoError(t, err)
 		assert.Equal(t, warnings, strings.Count(strings.Join(review.Warnings, ""), "cluster.head.resources: is not given"), cluster)
@@ -318,7 +328,8 @@ func TestSettingThatWouldDropNoWorkersGetsAWarning(t *testing.T) {
 		"sharing: {workersIdleTimeout: 1m}, queue: {name: a}":           "^sharing.workersIdleTimeout: has no effect in a queue",
 		"sharing: {keep: always, keepWorkers: false}, queue: {name: a}": "^sharing.keepWorkers: has no effect in a queue",
 	} {
-		review, err := Config{}.Review(Draft{UnknownConfig: true, Source: spec.Source{Text: []byte("{entrypoint: x, cluster: {image: a, head: {resources: {limits: {cpu: 1}}}}, " + fields + "}")}})
+		review, err := Config{}.Review(Draft{UnknownConfig: true,
+			Source: spec.Source{Text: []byte("{entrypoint: x, cluster: {image: a, head: {resources: {limits: {cpu: 1}}}}, " + fields + "}")}})
 		require.NoError(t, err)
 		assert.Regexp(t, warning, strings.Join(review.Warnings, ""), fields)
 	}

@@ -11,7 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/executor/validate"
+	"github.com/rayshare/rayshare/internal/strict"
 )
 
 // Draft is a step as it stands in a file, before an engine has seen it.
@@ -64,10 +65,11 @@ func (c Config) Review(draft Draft) (Review, error) {
 	merged, read, err := c.check(draft)
 	review := Review{Spec: merged, Unresolved: read.Unresolved, Size: read.Size}
 	if err == nil {
-		warnings := merged.Warnings(draft.FilesAtHand)
+		warnings := validate.Warnings(merged, draft.FilesAtHand)
 		// Without the configuration, a step that names no image is taken to have the platform's cluster.
-		if !read.Partial && len(merged.Cluster.Forms()) > 0 && (!draft.UnknownConfig || merged.Profile == "" && (merged.Cluster.Image != "" || !merged.Cluster.Spec.IsZero())) {
-			warnings = append(warnings, merged.Cluster.WarnOfNoResources()...)
+		if !read.Partial && len(merged.Cluster.Forms()) > 0 &&
+			(!draft.UnknownConfig || merged.Profile == "" && (merged.Cluster.Image != "" || !merged.Cluster.Spec.IsZero())) {
+			warnings = append(warnings, validate.WarnOfNoResources(merged.Cluster)...)
 		}
 		warnings = slices.DeleteFunc(warnings, func(warning *field.Error) bool { return consequence(warning, read) })
 		review.Warnings = strict.Describe(append(warnings, draft.joinedPython()...))
@@ -84,7 +86,7 @@ func (c Config) check(draft Draft) (spec.Spec, strict.Result, error) {
 	own, _ := step.Decode()
 	// Merging is slow for large values, and would only add to this one.
 	var tooLarge spec.Errors
-	if own.RuntimeEnv.ValidateSize(&tooLarge, field.NewPath("runtimeEnv")); len(tooLarge) > 0 {
+	if validate.Size(own.RuntimeEnv, &tooLarge, field.NewPath("runtimeEnv")); len(tooLarge) > 0 {
 		return spec.Spec{}, read, spec.Invalid(subject, append(read.Errors, tooLarge...)...)
 	}
 	profile, mistake := c.profileFor(own)
@@ -97,7 +99,7 @@ func (c Config) check(draft Draft) (spec.Spec, strict.Result, error) {
 	if err != nil {
 		return spec.Spec{}, read, spec.Invalid(subject, append(errs, strict.FieldError(nil, "%v", err))...)
 	}
-	errs = append(errs, merged.DropWhatExistingExcludes(own)...)
+	errs = append(errs, validate.DropWhatExistingExcludes(&merged, own)...)
 	for _, mistake := range c.complete(&merged, draft.Source) {
 		// The platform's defaults are unlikely to have the job, but a profile that is named may.
 		mayCome := read.Partial || incomplete && (mistake.Field != "entrypoint" || own.Profile != "")
@@ -115,14 +117,14 @@ func (c Config) complete(merged *spec.Spec, source spec.Source) field.ErrorList 
 		merged.Submitter.DefaultResources(spec.MoverMemory)
 	}
 	merged.ApplyDefaults()
-	if merged.Cluster.IsOversized() {
+	if validate.IsOversized(merged.Cluster) {
 		return field.ErrorList{strict.FieldError(field.NewPath("cluster"),
 			"is larger than %d MiB once each group has the options for all pods; use fewer groups", strict.MaxExpanded>>20)}
 	}
-	errs := slices.Concat(merged.Validate(), merged.ValidateTransfers(source), merged.ValidateNeeds(), c.Limits.check(*merged))
+	errs := slices.Concat(validate.Step(merged), validate.Transfers(merged, source), validate.Needs(merged), c.Limits.check(*merged))
 	// A step that fails anyway does not get to the CRD, and a typo may be why.
 	if !source.AsksCRD || len(errs) > 0 {
-		errs = append(merged.Cluster.Typos(), errs...)
+		errs = append(validate.Typos(merged.Cluster), errs...)
 	}
 	return errs
 }
@@ -186,7 +188,8 @@ func (d Draft) read() (strict.Deferred[spec.Spec], strict.Result) {
 		// A Task hands on a param that may turn out empty.
 		read.Unresolved = append(read.Unresolved, "entrypoint")
 	case own.Entrypoint != "":
-		read.Errors = append(read.Errors, strict.FieldError(field.NewPath("entrypoint"), "is given both in the step and apart from it; remove one"))
+		read.Errors = append(read.Errors,
+			strict.FieldError(field.NewPath("entrypoint"), "is given both in the step and apart from it; remove one"))
 	default:
 		if step.RawMessage, err = withEntrypoint(read.JSON, d.Entrypoint); err != nil {
 			read.Errors = append(read.Errors, strict.FieldError(nil, "%v", err))

@@ -13,10 +13,12 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/executor/validate"
 )
 
 // aliasBomb is 2 KB of YAML that stands for 10 MB.
-var aliasBomb = fmt.Sprintf("{a: &a %s, b: &b [%s], c: [%s]}", strings.Repeat("x", 1000), strings.Repeat("*a,", 100), strings.Repeat("*b,", 100))
+var aliasBomb = fmt.Sprintf("{a: &a %s, b: &b [%s], c: [%s]}", strings.Repeat("x", 1000), strings.Repeat("*a,", 100),
+	strings.Repeat("*b,", 100))
 
 const tooLarge = "is too large or too deep once its aliases are expanded"
 
@@ -33,15 +35,18 @@ func TestOversizedStepsAreRefused(t *testing.T) {
 		source   spec.Source
 		expected string
 	}{
-		"aliases":              {step("runtimeEnv: {nsight: " + aliasBomb + "}"), tooLarge},
-		"aliases in text":      {fromEngine(`"nsight: ` + aliasBomb + `"`), tooLarge},
-		"aliases in conda":     {fromEngine(`{"conda": "` + aliasBomb + `"}`), tooLarge},
-		"aliased keys":         {step("runtimeEnv: {nsight: {t: [&a {" + strings.Repeat("k", 1000) + ": 1}" + strings.Repeat(",*a", 5000) + "]}}"), tooLarge},
-		"deep aliases":         {step("runtimeEnv: {nsight: {a: &a " + strings.Repeat("x", 30_000) + ", b: " + strings.Repeat("[", 90) + strings.Repeat("*a,", 100) + strings.Repeat("]", 90) + "}}"), tooLarge},
-		"empty objects":        {step("cluster: {spec: {workerGroupSpecs: [" + strings.Repeat("{},", 20_000) + "]}}"), tooLarge},
-		"long":                 {step("#" + strings.Repeat("x", 2<<20)), "is larger than 2 MiB"},
-		"dense":                {fromEngine(`{"excludes": [` + strings.Repeat("1,", 250_000) + "1]}"), "has more than 250000 values"},
-		"options for each pod": {step("cluster: {workers: [" + groups.String() + "], annotations: {a: " + strings.Repeat("x", 10_000) + "}}"), "cluster: is larger than 4 MiB"},
+		"aliases":          {step("runtimeEnv: {nsight: " + aliasBomb + "}"), tooLarge},
+		"aliases in text":  {fromEngine(`"nsight: ` + aliasBomb + `"`), tooLarge},
+		"aliases in conda": {fromEngine(`{"conda": "` + aliasBomb + `"}`), tooLarge},
+		"aliased keys": {step("runtimeEnv: {nsight: {t: [&a {" + strings.Repeat("k", 1000) + ": 1}" + strings.Repeat(",*a", 5000) +
+			"]}}"), tooLarge},
+		"deep aliases": {step("runtimeEnv: {nsight: {a: &a " + strings.Repeat("x", 30_000) + ", b: " + strings.Repeat("[", 90) +
+			strings.Repeat("*a,", 100) + strings.Repeat("]", 90) + "}}"), tooLarge},
+		"empty objects": {step("cluster: {spec: {workerGroupSpecs: [" + strings.Repeat("{},", 20_000) + "]}}"), tooLarge},
+		"long":          {step("#" + strings.Repeat("x", 2<<20)), "is larger than 2 MiB"},
+		"dense":         {fromEngine(`{"excludes": [` + strings.Repeat("1,", 250_000) + "1]}"), "has more than 250000 values"},
+		"options for each pod": {step("cluster: {workers: [" + groups.String() + "], annotations: {a: " + strings.Repeat("x", 10_000) + "}}"),
+			"cluster: is larger than 4 MiB"},
 	} {
 		_, err := platform(t).Effective(c.source)
 		assert.ErrorContains(t, err, c.expected, name)
@@ -61,7 +66,8 @@ func BenchmarkRefusingAliases(b *testing.B) {
 
 // Another maker's build of Ray may download from other places.
 func TestOnlyRaysOwnImagesAreHeldToItsRules(t *testing.T) {
-	_, err := Config{}.Effective(spec.Source{Text: []byte("{entrypoint: x, runtimeEnv: {working_dir: 'hdfs://a/b.zip'}, cluster: {image: corp/app, rayVersion: 2.54.0}}")})
+	_, err := Config{}.Effective(spec.Source{Text: []byte("{entrypoint: x, runtimeEnv: {working_dir: 'hdfs://a/b.zip'}, cluster: {image: " +
+		"corp/app, rayVersion: 2.54.0}}")})
 	assert.NoError(t, err)
 }
 
@@ -90,7 +96,8 @@ func TestTextStandsForRaysOwnValues(t *testing.T) {
 		`conda: base`:                                           "conda: base",
 		`nsight: '{t: cuda}'`:                                   "nsight: {t: cuda}",
 	} {
-		merged, err := platform(t).Effective(spec.Source{Text: []byte("{entrypoint: x, cluster: {image: 'rayproject/ray:2.99.0'}, runtimeEnv: {" + given + "}}")})
+		merged, err := platform(t).Effective(spec.Source{Text: []byte("{entrypoint: x, cluster: {image: 'rayproject/ray:2.99.0'}, runtimeEnv: " +
+			"{" + given + "}}")})
 		if assert.NoError(t, err, given) {
 			merged.RuntimeEnv.EnvVars = nil
 			assertYAML(t, expected, merged.RuntimeEnv)
@@ -107,7 +114,7 @@ func readFiles(t *testing.T, field string, files map[string]string) (spec.Runtim
 	}
 	var environment spec.RuntimeEnv
 	require.NoError(t, json.Unmarshal(fmt.Appendf(nil, "{%q: %q}", field, filepath.Join(folder, "main.yaml")), &environment))
-	_, err := environment.ReadLocalFiles()
+	_, err := validate.ReadLocalFiles(&environment)
 	return environment, err
 }
 

@@ -2,17 +2,15 @@ package config
 
 import (
 	"cmp"
-	"math"
-	"regexp"
 	"slices"
 	"strings"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/kuberay"
 )
 
 // Limits guard against mistakes in single steps. Totals per namespace are for ResourceQuota and Kueue.
@@ -60,7 +58,8 @@ func exceeds(value spec.Duration, limit *spec.Duration) bool { return limit != n
 func (l Limits) check(s spec.Spec) field.ErrorList {
 	var errs spec.Errors
 	const tooLong = "is %s, and the platform's limits.%s is %s"
-	errs.AddIf(exceeds(ptr.Deref(s.JobTimeout, 0), l.MaxJobTimeout), field.NewPath("jobTimeout"), tooLong, s.JobTimeout, "maxJobTimeout", l.MaxJobTimeout)
+	errs.AddIf(exceeds(ptr.Deref(s.JobTimeout, 0), l.MaxJobTimeout), field.NewPath("jobTimeout"), tooLong, s.JobTimeout, "maxJobTimeout",
+		l.MaxJobTimeout)
 	if s.Cluster.Existing != "" {
 		return field.ErrorList(errs)
 	}
@@ -86,31 +85,11 @@ func (l Limits) check(s spec.Spec) field.ErrorList {
 	return field.ErrorList(errs)
 }
 
-// largestSize counts in floats, which no product of replicas, hosts and GPUs overflows.
 func largestSize(merged rayv1.RayClusterSpec) (workers, gpus float64) {
-	gpus = gpusOf(merged.HeadGroupSpec.Template)
+	gpus = kuberay.GPUs(merged.HeadGroupSpec.Template.Spec.Containers...)
 	for _, group := range merged.WorkerGroupSpecs {
-		// As KubeRay does, which raises replicas to the minimum and lowers it to the maximum.
-		replicas := ptr.Deref(group.MaxReplicas, math.MaxInt32)
-		if !ptr.Deref(merged.EnableInTreeAutoscaling, false) {
-			replicas = min(replicas, max(ptr.Deref(group.Replicas, 0), ptr.Deref(group.MinReplicas, 0)))
-		}
-		pods := float64(max(replicas, 0)) * float64(max(group.NumOfHosts, 1))
-		workers, gpus = workers+pods, gpus+pods*gpusOf(group.Template)
+		pods := kuberay.MostPods(group, kuberay.Autoscales(&merged))
+		workers, gpus = workers+pods, gpus+pods*kuberay.GPUs(group.Template.Spec.Containers...)
 	}
 	return workers, gpus
-}
-
-// gpuResource matches nvidia.com/gpu, amd.com/gpu, shared and partitioned GPUs, and Intel's.
-var gpuResource = regexp.MustCompile(`/gpu(\.shared)?$|/mig-|^gpu\.intel\.com/(i915|xe)$`)
-
-func gpusOf(pod corev1.PodTemplateSpec) (gpus float64) {
-	for _, container := range pod.Spec.Containers {
-		for name, amount := range container.Resources.Limits {
-			if gpuResource.MatchString(string(name)) {
-				gpus += amount.AsApproximateFloat64()
-			}
-		}
-	}
-	return gpus
 }

@@ -9,7 +9,7 @@ import (
 	jsonpatch "github.com/evanphx/json-patch/v5"
 
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/internal/strict"
 )
 
 // merge lays sources over each other, the step last. It works on their JSON, where a field that
@@ -103,7 +103,8 @@ func mergeWorkers(earlierJSON, laterJSON []byte) ([]byte, error) {
 	for i, group := range later.Cluster.Workers {
 		match := slices.IndexFunc(inherited, func(other json.RawMessage) bool { return groupName(other) == groupName(group) })
 		if worker, _ := (strict.Deferred[spec.WorkerSpec]{RawMessage: group}).Decode(); worker.Name == "" && match < 0 && len(inherited) > 0 {
-			return nil, fmt.Errorf("cluster.workers[%d].name: is required, or this would add a group beside %q; give that name to change it, or another to add one",
+			return nil, fmt.Errorf("cluster.workers[%d].name: is required, or this would add a group beside %q; give that name to change it, "+
+				"or another to add one",
 				i, groupName(inherited[0]))
 		}
 		if match < 0 || string(group) == "null" {

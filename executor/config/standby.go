@@ -14,7 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/internal/strict"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -24,7 +24,8 @@ type Standby struct {
 	Profile string `json:"profile,omitempty"`
 	// Count is how many to hold, from 0 to 50. Entries with the same cluster add up. Default: 1.
 	Count *int32 `json:"count,omitempty"`
-	// Schedule is a cron expression for the minutes in which to hold them, such as "CRON_TZ=Europe/Berlin * 8-17 * * MON-FRI". Without CRON_TZ it is in UTC. Default: always.
+	// Schedule is a cron expression for the minutes in which to hold them, such as "CRON_TZ=Europe/Berlin * 8-17 * * MON-FRI".
+	// Without CRON_TZ it is in UTC. Default: always.
 	Schedule string `json:"schedule,omitempty"`
 }
 
@@ -78,7 +79,8 @@ func (c Config) standbyAt(i int, now time.Time) (spec.Spec, int, field.ErrorList
 		return spec.Spec{}, 0, append(field.ErrorList(errs), strict.FieldError(path.Child("profile"), "%v", err))
 	}
 	step.Profile = cmp.Or(entry.Profile, step.Profile)
-	errs.AddIf(step.Cluster.Existing != "", path.Child("profile"), "runs on an existing cluster, so there is none to start; name another profile")
+	errs.AddIf(step.Cluster.Existing != "", path.Child("profile"),
+		"runs on an existing cluster, so there is none to start; name another profile")
 	// What else is wrong with the profile is for the steps to say, which may override it.
 	for _, mistake := range c.complete(&step, spec.Source{LocalFiles: true, AsksCRD: true}) {
 		errs.AddIf(strings.HasPrefix(mistake.Field, "cluster") || strings.HasPrefix(mistake.Field, "queue."),

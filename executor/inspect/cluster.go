@@ -7,9 +7,9 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
-	"github.com/rayshare/rayshare/executor/internal/raystate"
+	"github.com/rayshare/rayshare/internal/ray/raystate"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -22,7 +22,7 @@ type Leftover struct {
 }
 
 // Leftovers asks a cluster's Ray.
-func Leftovers(ctx context.Context, options api.Options, cluster *rayv1.RayCluster) ([]Leftover, error) {
+func Leftovers(ctx context.Context, options engine.Options, cluster *rayv1.RayCluster) ([]Leftover, error) {
 	ray, err := raycluster.NewManager(&options).Ray(ctx, cluster)
 	if err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ type Head struct {
 }
 
 // HeadOf fails with sharing.ErrGone if the cluster is.
-func HeadOf(ctx context.Context, options api.Options, ref sharing.ClusterRef) (Head, error) {
+func HeadOf(ctx context.Context, options engine.Options, ref sharing.ClusterRef) (Head, error) {
 	cluster, err := sharing.Read(ctx, options.Client, ref)
 	if err != nil {
 		return Head{}, err

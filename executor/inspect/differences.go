@@ -8,9 +8,9 @@ import (
 	"maps"
 	"slices"
 
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/sharing"
@@ -50,7 +50,7 @@ func Differences(ctx context.Context, reader client.Reader, first, second Stored
 }
 
 func factsOf(r *record.Record, asWritten bool) (map[string]string, error) {
-	facts := map[string]string{"namespace": r.Run.Namespace}
+	facts := map[string]string{}
 	for name, value := range r.Key.Labels {
 		facts["label "+name] = value
 	}
@@ -62,24 +62,17 @@ func factsOf(r *record.Record, asWritten bool) (map[string]string, error) {
 	case r.Key.Run != "":
 		facts["label "+sharing.PoolLabel] = "none, so only " + r.Run.Name
 	}
-	if clusters := ptr.Deref(r.Step.Sharing.MaxClusters, 1); clusters > 1 {
-		facts["sharing.maxClusters"] = fmt.Sprint(clusters)
-	}
 	if facts["sharing.leftovers"] = string(r.Step.Sharing.Leftovers); r.Step.Sharing.Leftovers == spec.LeftoversRemove {
 		facts["sharing.keepPaths"] = fmt.Sprint(slices.Sorted(slices.Values(r.Step.Sharing.KeepPaths)))
 	}
-	var cluster any = r.Step.Cluster
-	name := "cluster"
-	if !asWritten && !r.OnExisting() {
-		expanded, err := r.Step.Cluster.RayClusterSpec()
-		if cluster, name = expanded, "cluster.spec"; err != nil {
-			return nil, err
-		}
-	}
-	text, err := json.Marshal(map[string]any{name: cluster, "cluster.metadata": r.Step.Cluster.Metadata, "queue": r.Step.Queue, "sharing.maxJobs": r.Step.Sharing.MaxJobs})
+	request, requestErr := raycluster.Request(r.Run.Namespace, r.Step, r.SharedStorage)
+	text, textErr := json.Marshal(request)
+	written, writtenErr := json.Marshal(map[string]any{"cluster": r.Step.Cluster})
 	var tree map[string]any
-	if err == nil {
-		err = json.Unmarshal(text, &tree)
+	err := cmp.Or(requestErr, textErr, writtenErr, json.Unmarshal(text, &tree))
+	if err == nil && (asWritten || r.OnExisting()) {
+		delete(tree, "cluster.spec")
+		err = json.Unmarshal(written, &tree)
 	}
 	for path, value := range tree {
 		flatten(facts, path, value)

@@ -9,7 +9,7 @@ import (
 	"gomodules.xyz/jsonpatch/v2"
 	"sigs.k8s.io/yaml"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 )
 
@@ -20,7 +20,7 @@ const patchAdvice = `# Adds rayshare's node agent. Save this as node-agent.yaml.
 `
 
 // NodeAgentPatch returns the JSON Patch, as YAML, that adds the node agent to somebody's cluster, or gives it this release's image.
-func NodeAgentPatch(ctx context.Context, options api.Options, namespace, name string) ([]byte, error) {
+func NodeAgentPatch(ctx context.Context, options engine.Options, namespace, name string) ([]byte, error) {
 	clusters := raycluster.NewManager(&options)
 	cluster, err := clusters.Existing(ctx, namespace, name)
 	if err != nil {
@@ -30,7 +30,8 @@ func NodeAgentPatch(ctx context.Context, options api.Options, namespace, name st
 	if err != nil {
 		return nil, err
 	} else if changed == nil {
-		return nil, fmt.Errorf("a pod of cluster %s runs its image's own command, which the node agent has to start; write that out as the container's command", name)
+		return nil, fmt.Errorf("a pod of cluster %s runs its image's own command, which the node agent has to start; "+
+			"write that out as the container's command", name)
 	}
 	before, beforeErr := json.Marshal(cluster)
 	after, afterErr := json.Marshal(changed)

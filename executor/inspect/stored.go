@@ -14,22 +14,22 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 // StoredStep is an attempt of a step that has a record.
 type StoredStep struct {
-	Run    api.Run
+	Run    engine.Run
 	Holder sharing.Holder
 	Name   string
 	// Job is the ID of its job on Ray.
 	Job     string
 	Created time.Time
-	Phase   api.Phase
+	Phase   engine.Phase
 	// Message is set once the phase is final, and Cancelled if somebody ended the step.
 	Message   string
 	Cancelled bool
@@ -65,8 +65,9 @@ func ReadStep(configMap *corev1.ConfigMap) (StoredStep, error) {
 		return StoredStep{}, err
 	}
 	step := StoredStep{
-		Run: r.Run, Holder: r.Holder, Name: r.StepName, Job: r.ObjectName(), Created: r.Created, Phase: api.Pending, KeyHash: r.Key.Hash, ColdStart: r.ColdStart,
-		Pool: sharing.PoolName(r.Key.Labels),
+		Run: r.Run, Holder: r.Holder, Name: r.StepName, Job: r.ObjectName(), Created: r.Created, Phase: engine.Pending, KeyHash: r.Key.Hash,
+		ColdStart: r.ColdStart,
+		Pool:      sharing.PoolName(r.Key.Labels),
 	}
 	if step.progress = progressOf(r); r.Cluster != nil {
 		step.Cluster = *r.Cluster
@@ -74,10 +75,10 @@ func ReadStep(configMap *corev1.ConfigMap) (StoredStep, error) {
 	if r.Verdict != nil {
 		step.Phase, step.Message, step.Cancelled, step.Waited = r.Verdict.Phase, r.Verdict.Message, r.Verdict.Cancelled, waitsOf(r)
 		if r.Verdict.LastLines != "" {
-			step.LastLines = api.LogHeading + r.Verdict.LastLines
+			step.LastLines = engine.LogHeading + r.Verdict.LastLines
 		}
 	} else if !r.Started.IsZero() {
-		step.Phase = api.Running
+		step.Phase = engine.Running
 	}
 	return step, nil
 }
@@ -143,7 +144,7 @@ func LockedSteps(ctx context.Context, reader client.Reader, namespace, name stri
 		for _, lock := range locks {
 			if holder := lock.Holder; holder.Name == name && lock.Purpose == "" {
 				steps = append(steps, StoredStep{
-					Run: api.Run{Kind: holder.Kind, Namespace: namespace, Name: name, UID: lock.Run}, Holder: holder, Name: holder.Step,
+					Run: engine.Run{Kind: holder.Kind, Namespace: namespace, Name: name, UID: lock.Run}, Holder: holder, Name: holder.Step,
 					Job: record.NameOf(holder), Created: lock.Acquired, Cluster: sharing.RefTo(cluster),
 				})
 			}
@@ -153,3 +154,9 @@ func LockedSteps(ctx context.Context, reader client.Reader, namespace, name stri
 	slices.SortFunc(steps, func(a, b StoredStep) int { return a.Created.Compare(b.Created) })
 	return steps, client.IgnoreNotFound(err)
 }
+
+// OwnerlessLabel is on the records of runs from a terminal.
+const OwnerlessLabel = record.OwnerlessLabel
+
+// Records selects the ConfigMaps that are records: of the steps that have ended, or of the others.
+func Records(ended bool) labels.Selector { return record.Selector(ended) }

@@ -2,7 +2,6 @@ package inspect
 
 import (
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -17,9 +16,9 @@ import (
 func TestStoredRecordTellsItsWaits(t *testing.T) {
 	golden, err := os.ReadFile("../internal/record/testdata/record-v1.json")
 	require.NoError(t, err)
-	text := strings.Replace(string(golden), `"queuedFor"`, `"queuedForSlot": "20s", "coldStart": true, "queuedFor"`, 1)
-	step, err := ReadStep(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "rayshare-8213cb1eb257515678be"}, Data: map[string]string{record.DataKey: text}})
+	step, err := ReadStep(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "rayshare-8213cb1eb257515678be"},
+		Data: map[string]string{record.DataKey: string(golden)}})
 	require.NoError(t, err)
 	assert.True(t, step.ColdStart)
-	assert.Equal(t, Waits{Slot: 20 * time.Second, Quota: 160 * time.Second, Cluster: time.Minute, Job: 5 * time.Second}, step.Waited)
+	assert.Equal(t, Waits{Slot: 30 * time.Second, Quota: 150 * time.Second, Cluster: time.Minute, Job: 5 * time.Second}, step.Waited)
 }

@@ -4,20 +4,21 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/api"
-	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
-	"github.com/rayshare/rayshare/executor/internal/raystate"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/executor/internal/submitterpod"
+	"github.com/rayshare/rayshare/internal/ray/raystate"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -25,12 +26,12 @@ import (
 type progress struct {
 	state                  record.State
 	queued, early, usesPod bool
-	// stopping is why the step is being ended, and hint what Ray may be waiting for.
-	stopping, hint, needs string
+	// stopping is why the step is being ended, and doing what its job does.
+	stopping, doing, needs string
 }
 
 func progressOf(r *record.Record) progress {
-	p := progress{state: r.State(), queued: !r.QueuedSince.IsZero(), early: r.Early(), usesPod: r.UsesPod(), hint: r.Step.PendingHint()}
+	p := progress{state: r.State, queued: !r.QueuedSince.IsZero(), early: r.Early(), usesPod: r.UsesPod(), doing: r.Doing()}
 	if p.needs = r.Step.Sharing.Needs.Amounts().String(); r.Stopping != nil {
 		p.stopping = r.Stopping.Message
 	}
@@ -59,7 +60,7 @@ type submitterList struct {
 }
 
 // NewWaitReasons returns reasons that are read with options.Client.
-func NewWaitReasons(options api.Options) *WaitReasons {
+func NewWaitReasons(options engine.Options) *WaitReasons {
 	options.Cached = warningsOnce{Reader: options.Client, read: map[string][]corev1.Event{}}
 	return &WaitReasons{
 		clusters: raycluster.NewManager(&options), ofClusters: map[awaitedCluster]string{},
@@ -93,7 +94,7 @@ func (w *WaitReasons) OfStep(ctx context.Context, step StoredStep) string {
 	case p.state == record.Bound:
 		return "submitting the job to cluster " + step.Cluster.Name
 	default:
-		reason := fmt.Sprintf("waiting for Ray to start job %s on cluster %s%s", step.Job, step.Cluster.Name, p.hint)
+		reason := p.doing
 		if !p.early {
 			return reason
 		}
@@ -109,7 +110,7 @@ func (w *WaitReasons) OfJob(ctx context.Context, step StoredStep) string {
 	if step.progress.state != record.Running {
 		return w.OfStep(ctx, step)
 	}
-	reason := fmt.Sprintf("job %s is running on cluster %s", step.Job, step.Cluster.Name)
+	reason := step.progress.doing
 	stall, err := w.stallOf(ctx, step)
 	if why := cmp.Or(reasonIn(err), stall.Reason); why != "" {
 		reason += "; " + why
@@ -162,7 +163,8 @@ func (w *WaitReasons) ofSubmitter(ctx context.Context, step StoredStep) string {
 	list, known := w.submitters[step.Run.UID]
 	if !known {
 		var pods corev1.PodList
-		list.err = w.clusters.Client.List(ctx, &pods, client.InNamespace(step.Run.Namespace), client.MatchingLabels{raycluster.WatchLabel: string(step.Run.UID)},
+		list.err = w.clusters.Client.List(ctx, &pods, client.InNamespace(step.Run.Namespace),
+			client.MatchingLabels{raycluster.WatchLabel: string(step.Run.UID)},
 			client.MatchingFields{"status.phase": string(corev1.PodPending)})
 		list.pods = pods.Items
 		w.submitters[step.Run.UID] = list
@@ -170,21 +172,10 @@ func (w *WaitReasons) ofSubmitter(ctx context.Context, step StoredStep) string {
 	if list.err != nil {
 		return reasonIn(list.err)
 	}
-	if i := slices.IndexFunc(list.pods, func(pod corev1.Pod) bool { return pod.Labels[job.JobLabel] == step.Job }); i >= 0 {
-		if trouble := w.clusters.PodTrouble(ctx, &list.pods[i]); trouble != "" {
-			return fmt.Sprintf("waiting for the submitter: pod %s: %s", list.pods[i].Name, trouble)
-		}
-	} else if warning := w.clusters.LastWarning(ctx, step.submitterJob()); warning.Message != "" {
-		return reasonIn(raycluster.PodsRefused("the submitter", warning.Message))
-	}
-	return "waiting for the submitter pod to start"
-}
-
-// submitterJob stands for the Job that KubeRay makes for a submitter, which gets the Event if its pod is refused.
-func (s StoredStep) submitterJob() client.Object {
-	stub := job.RayJobStub(&record.Record{Run: s.Run, Holder: s.Holder})
-	stub.CreationTimestamp.Time = s.Created.Truncate(time.Second)
-	return stub
+	rayJob := &rayv1.RayJob{ObjectMeta: metav1.ObjectMeta{Namespace: step.Run.Namespace, Name: step.Job}}
+	rayJob.CreationTimestamp.Time = step.Created.Truncate(time.Second)
+	own := slices.DeleteFunc(slices.Clone(list.pods), func(pod corev1.Pod) bool { return pod.Labels[submitterpod.JobLabel] != step.Job })
+	return reasonIn(submitterpod.Await(ctx, w.clusters, rayJob, own, step.Created))
 }
 
 func reasonIn(err error) string {
@@ -197,7 +188,7 @@ func reasonIn(err error) string {
 	return "what it waits for cannot be read: " + err.Error()
 }
 
-// warningsOnce lists a namespace's Events once, and only the warnings, as a driver's watch has them.
+// warningsOnce lists a namespace's Events once, and only the warnings, as a runner's watch has them.
 type warningsOnce struct {
 	client.Reader
 	read map[string][]corev1.Event

@@ -26,11 +26,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -43,7 +43,7 @@ const (
 
 // CacheOptions returns the options for the cache of a manager that runs a janitor for these engines.
 // They name none of an engine's kinds, which may not be installed.
-func CacheOptions(namespaces []string, engines ...api.Engine) cache.Options {
+func CacheOptions(namespaces []string, engines ...engine.Engine) cache.Options {
 	trims := map[kube.KindKey]func(client.Object){}
 	for _, engine := range engines {
 		for _, kind := range engine.Kinds() {
@@ -70,7 +70,8 @@ func CacheOptions(namespaces []string, engines ...api.Engine) cache.Options {
 			}
 			return item, nil
 		},
-		NewInformer: func(source toolscache.ListerWatcher, object runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+		NewInformer: func(source toolscache.ListerWatcher, object runtime.Object, resync time.Duration,
+			indexers toolscache.Indexers) toolscache.SharedIndexInformer {
 			return toolscache.NewSharedIndexInformer(kube.Paged(source, trim), object, resync, indexers)
 		},
 	}
@@ -104,7 +105,7 @@ func every(period time.Duration, work func(context.Context)) manager.RunnableFun
 }
 
 // watchOnceInstalled lets the controller start without an engine, and notice one that comes later.
-func (j *Janitor) watchOnceInstalled(mgr manager.Manager, kind api.RunKind) manager.RunnableFunc {
+func (j *Janitor) watchOnceInstalled(mgr manager.Manager, kind engine.RunKind) manager.RunnableFunc {
 	installed := func(object client.Object) bool {
 		_, err := apiutil.IsObjectNamespaced(object, mgr.GetScheme(), mgr.GetRESTMapper())
 		return err == nil
@@ -136,10 +137,10 @@ var changedInSubstance = predicate.Funcs{UpdateFunc: func(update event.UpdateEve
 // mayNeedCleanUp passes over the runs without our finalizer that the controller finds when it starts. Most are
 // not ours, and each would cost a scan of all records. One that has records is queued by their events.
 var mayNeedCleanUp = predicate.Funcs{CreateFunc: func(created event.CreateEvent) bool {
-	return !created.IsInInitialList || controllerutil.ContainsFinalizer(created.Object, api.Finalizer)
+	return !created.IsInInitialList || controllerutil.ContainsFinalizer(created.Object, engine.Finalizer)
 }}
 
-func (j *Janitor) watchRuns(mgr manager.Manager, kind api.RunKind, name string) error {
+func (j *Janitor) watchRuns(mgr manager.Manager, kind engine.RunKind, name string) error {
 	owner := handler.EnqueueRequestForOwner(mgr.GetScheme(), mgr.GetRESTMapper(), kind.Run)
 	// A new record may belong to a step that is over already. Its later changes tell nothing about that.
 	watches := builder.ControllerManagedBy(mgr).For(kind.Run, builder.WithPredicates(changedInSubstance, mayNeedCleanUp)).
@@ -172,7 +173,7 @@ func (j *Janitor) watchRuns(mgr manager.Manager, kind api.RunKind, name string) 
 }
 
 // watchBlockedRuns looks at every run: one that waits for its first step has no finalizer and no record.
-func (j *Janitor) watchBlockedRuns(mgr manager.Manager, kind api.RunKind, name string) error {
+func (j *Janitor) watchBlockedRuns(mgr manager.Manager, kind engine.RunKind, name string) error {
 	if kind.Unblock == nil {
 		return nil
 	}
@@ -193,7 +194,8 @@ func (j *Janitor) watchBlockedRuns(mgr manager.Manager, kind api.RunKind, name s
 }
 
 func (j *Janitor) watchClusters(mgr manager.Manager) error {
-	watches := builder.ControllerManagedBy(mgr).For(&rayv1.RayCluster{}).WithOptions(controller.Options{MaxConcurrentReconciles: controllerWorkers})
+	watches := builder.ControllerManagedBy(mgr).For(&rayv1.RayCluster{}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: controllerWorkers})
 	if j.ProtectHeads {
 		watches = watches.Owns(&policyv1.PodDisruptionBudget{})
 	}
@@ -235,7 +237,7 @@ func (j *Janitor) ReconcileCluster(ctx context.Context, request reconcile.Reques
 	}
 	entry, recheck := j.sweepCluster(ctx, cluster, auditor{Janitor: j})
 	unprepared := entry.Action == ActionKeep && j.prepare(ctx, cluster)
-	if entry.Action == ActionKeep && j.clear(ctx, cluster) {
+	if entry.Action == ActionKeep && j.clean(ctx, cluster) {
 		recheck = j.Now().Add(clearPoll)
 	} else if retry := j.Now().Add(warmUpDelay); (unprepared || protectErr != nil) && (recheck.IsZero() || retry.Before(recheck)) {
 		recheck = retry

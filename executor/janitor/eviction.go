@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
+	"github.com/rayshare/rayshare/internal/kuberay"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -32,12 +33,12 @@ func (j *Janitor) protectHead(ctx context.Context, cluster *rayv1.RayCluster) er
 	return client.IgnoreAlreadyExists(j.Client.Create(ctx, &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: cluster.Namespace, Name: cluster.Name, Labels: map[string]string{sharing.ManagedByLabel: sharing.ManagedBy},
-			OwnerReferences: []metav1.OwnerReference{{APIVersion: rayv1.GroupVersion.String(), Kind: "RayCluster", Name: cluster.Name, UID: cluster.UID, Controller: new(true)}},
+			OwnerReferences: []metav1.OwnerReference{kuberay.Controller(cluster.Name, cluster.UID)},
 		},
 		// maxUnavailable would need an owner that can be scaled.
 		Spec: policyv1.PodDisruptionBudgetSpec{
 			MinAvailable: new(intstr.FromInt32(1)),
-			Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{raycluster.NameLabel: cluster.Name, raycluster.NodeTypeLabel: "head"}},
+			Selector:     &metav1.LabelSelector{MatchLabels: map[string]string{kuberay.NameLabel: cluster.Name, kuberay.NodeTypeLabel: "head"}},
 		},
 	}))
 }
@@ -46,7 +47,7 @@ func (j *Janitor) protectHead(ctx context.Context, cluster *rayv1.RayCluster) er
 func (j *Janitor) UnprotectHeads(ctx context.Context, namespace string) error {
 	var budgets policyv1.PodDisruptionBudgetList
 	err := j.Client.List(ctx, &budgets, client.InNamespace(namespace), raycluster.Managed)
-	// A role without the right has never made one.
+	// With protectHeads off, the chart gives no right to them.
 	if apierrors.IsForbidden(err) {
 		return nil
 	}

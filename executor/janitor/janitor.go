@@ -1,4 +1,4 @@
-// Package janitor ends what has no driver: it stops the jobs of steps that are over, releases their locks, takes
+// Package janitor ends what has no runner: it stops the jobs of steps that are over, releases their locks, takes
 // the finalizer off their runs, and deletes the clusters that nobody needs.
 package janitor
 
@@ -10,17 +10,20 @@ import (
 	"k8s.io/apimachinery/pkg/util/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/internal/fresh"
 	"github.com/rayshare/rayshare/executor/internal/job"
+	"github.com/rayshare/rayshare/executor/internal/standby"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 // Janitor cleans up after steps and runs that have ended, and deletes the clusters that nobody needs.
 // It keeps nothing but timers, so it can take over from any other process at any moment.
 type Janitor struct {
-	api.Options
+	engine.Options
 	jobs    *job.Manager
-	engines map[string]api.Engine
+	checker *fresh.Checker
+	engines map[string]engine.Engine
 	// ProtectHeads keeps drains off the heads that run jobs. Set it before Register.
 	ProtectHeads bool
 	// Observer, if set, is told what the janitor does after Register.
@@ -28,7 +31,7 @@ type Janitor struct {
 	// Leaving, if set, reports whether rayshare is being taken out of the namespace, which then needs no standbys.
 	Leaving func(context.Context) bool
 
-	keepingStandbys sync.Mutex
+	standbys *standby.Keeper
 	// chores has those that have been done of late.
 	chores *cache.Expiring
 	// endings has an ending for each run that has ended and still has the finalizer.
@@ -44,10 +47,11 @@ type Observer interface {
 }
 
 // New returns a janitor. It leaves the steps of other engines than these alone.
-func New(options api.Options, engines ...api.Engine) *Janitor {
-	j := &Janitor{Options: options, engines: map[string]api.Engine{}, chores: cache.NewExpiring()}
+func New(options engine.Options, engines ...engine.Engine) *Janitor {
+	j := &Janitor{Options: options, engines: map[string]engine.Engine{}, chores: cache.NewExpiring()}
 	j.jobs = job.NewManager(&j.Options)
-	for _, engine := range append([]api.Engine{terminal{j.Clock}}, engines...) {
+	j.checker, j.standbys = &fresh.Checker{Manager: j.jobs}, &standby.Keeper{Manager: j.jobs.Clusters}
+	for _, engine := range append([]engine.Engine{terminal{j.Clock}}, engines...) {
 		j.engines[engine.Name()] = engine
 	}
 	return j

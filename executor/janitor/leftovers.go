@@ -16,15 +16,14 @@ import (
 // clearPoll need not be short: a step that comes meanwhile does the same by itself.
 const clearPoll = time.Second
 
-// clear removes what runs that have ended have left on a cluster. It reports whether there is more to do.
-func (j *Janitor) clear(ctx context.Context, cluster *rayv1.RayCluster) (more bool) {
+// clean removes what runs that have ended have left on a cluster. It reports whether there is more to do.
+func (j *Janitor) clean(ctx context.Context, cluster *rayv1.RayCluster) (more bool) {
 	ctx, cancel := context.WithTimeout(ctx, job.ReconcileTimeout)
 	defer cancel()
-	// Somebody wants to look at a kept cluster as it is.
-	if cluster.DeletionTimestamp != nil || !sharing.HeadReady(cluster) || sharing.Describe(cluster, j.Now()).State == sharing.StateKept {
+	if !sharing.LifeOf(cluster).Decide(j.Now()).Clean {
 		return false
 	}
-	_, err := j.jobs.Clear(ctx, cluster)
+	_, err := j.checker.Clear(ctx, cluster)
 	if err != nil && !result.Is[*result.Wait](err) && !errors.Is(err, sharing.ErrGone) {
 		j.Log.Warn("could not remove a run's leftovers", "namespace", cluster.Namespace, "cluster", cluster.Name, "error", err)
 	}
@@ -42,7 +41,8 @@ func (j *Janitor) endVisits(ctx context.Context, cluster *rayv1.RayCluster) {
 			err = j.jobs.Clusters.Pool.EndVisit(ctx, sharing.RefTo(cluster), visit)
 		}
 		if err != nil {
-			j.Log.Warn("could not tell whether a run's leftovers may go", "namespace", cluster.Namespace, "cluster", cluster.Name, "run", visit.Holder.Name, "error", err)
+			j.Log.Warn("could not tell whether a run's leftovers may go", "namespace", cluster.Namespace, "cluster", cluster.Name, "run",
+				visit.Holder.Name, "error", err)
 		}
 	}
 }
@@ -62,6 +62,6 @@ func (j auditor) Leavers(ctx context.Context, cluster *rayv1.RayCluster) ([]shar
 	if len(live) == 0 {
 		return nil, nil
 	}
-	findings, err := j.jobs.FindingsNow(ctx, cluster)
+	findings, err := j.checker.FindingsNow(ctx, cluster)
 	return slices.DeleteFunc(live, func(visit sharing.Visit) bool { return findings.Left[visit.ID()] == "" }), err
 }

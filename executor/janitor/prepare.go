@@ -16,7 +16,8 @@ import (
 
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/kuberay"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -66,10 +67,12 @@ func (j *Janitor) prepare(ctx context.Context, cluster *rayv1.RayCluster) bool {
 	}
 	if sharing.Claimed(cluster) {
 		// KubeRay notes the time whenever a pod has come or gone.
-		j.once(cluster, "label the pods", fmt.Sprint(status.LastUpdateTime, status.Head.PodName, status.AvailableWorkerReplicas), func() error { return j.labelPods(ctx, cluster) })
+		j.once(cluster, "label the pods", fmt.Sprint(status.LastUpdateTime, status.Head.PodName, status.AvailableWorkerReplicas),
+			func() error { return j.labelPods(ctx, cluster) })
 	}
 	if raycluster.Fenced(cluster) && raycluster.TokenSource(cluster) != nil && sharing.HeadReady(cluster) {
-		j.once(cluster, "unfence the pods", fmt.Sprint(status.LastUpdateTime, status.Head.PodName, status.AvailableWorkerReplicas), func() error { return j.unfence(ctx, cluster) })
+		j.once(cluster, "unfence the pods", fmt.Sprint(status.LastUpdateTime, status.Head.PodName, status.AvailableWorkerReplicas),
+			func() error { return j.unfence(ctx, cluster) })
 	}
 	if !awaitsFirstJob(cluster) {
 		return justClaimed
@@ -95,13 +98,13 @@ func awaitsFirstJob(cluster *rayv1.RayCluster) bool {
 
 // warmUp runs an empty job. Only at its first does a head connect its agent to Ray, and read a job supervisor's code.
 func (j *Janitor) warmUp(ctx context.Context, cluster *rayv1.RayCluster) error {
-	ray, err := j.jobs.Clusters.Ray(ctx, cluster)
+	dashboard, err := j.jobs.Clusters.Ray(ctx, cluster)
 	if err == nil {
-		err = ray.Submit(ctx, rayjobs.Submission{ID: job.WarmUpID, Entrypoint: "true"})
+		err = dashboard.Submit(ctx, ray.Submission{ID: job.WarmUpID, Entrypoint: "true"})
 	}
-	if rayjobs.IsUnauthorized(err) && sharing.IsStandby(cluster) && j.Now().Sub(cluster.CreationTimestamp.Time) > choreMemory {
+	if ray.IsUnauthorized(err) && sharing.IsStandby(cluster) && j.Now().Sub(cluster.CreationTimestamp.Time) > choreMemory {
 		// The token has changed since it started. If it is the profile's fault, the age keeps replacements rare.
-		return j.jobs.Clusters.Pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredBroken)
+		return j.jobs.Clusters.Pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredBroken, "")
 	}
 	return err
 }
@@ -117,12 +120,12 @@ func (j *Janitor) labelPods(ctx context.Context, cluster *rayv1.RayCluster) erro
 
 // unfence takes a cluster out of the NetworkPolicy for open ones, if its Ray turns out to ask for the token.
 func (j *Janitor) unfence(ctx context.Context, cluster *rayv1.RayCluster) error {
-	ray, err := j.jobs.Clusters.Ray(ctx, cluster)
+	dashboard, err := j.jobs.Clusters.Ray(ctx, cluster)
 	if err != nil {
 		return err
 	}
-	ray.Token = ""
-	if _, err := ray.Version(ctx); !rayjobs.IsUnauthorized(err) {
+	dashboard.Token = ""
+	if _, err := dashboard.Version(ctx); !ray.IsUnauthorized(err) {
 		return err
 	}
 	return j.relabel(ctx, cluster, func(pod *metav1.ObjectMeta) { delete(pod.Labels, raycluster.FencedLabel) })
@@ -130,7 +133,7 @@ func (j *Janitor) unfence(ctx context.Context, cluster *rayv1.RayCluster) error 
 
 func (j *Janitor) relabel(ctx context.Context, cluster *rayv1.RayCluster, change func(*metav1.ObjectMeta)) error {
 	var pods corev1.PodList
-	err := j.Client.List(ctx, &pods, client.InNamespace(cluster.Namespace), client.MatchingLabels{raycluster.NameLabel: cluster.Name})
+	err := j.Client.List(ctx, &pods, client.InNamespace(cluster.Namespace), client.MatchingLabels{kuberay.NameLabel: cluster.Name})
 	for i := range pods.Items {
 		pod, before := &pods.Items[i], pods.Items[i].DeepCopy()
 		if change(&pod.ObjectMeta); len(pod.Labels) != len(before.Labels) && metav1.IsControlledBy(pod, cluster) {

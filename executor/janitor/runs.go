@@ -13,12 +13,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/executor/internal/submitterpod"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -46,9 +47,9 @@ func (e *quietError) Error() string { return "the finalizer comes off in " + e.l
 
 // ReconcileRun cleans up after the steps of run that are over, and after the run itself if it has ended.
 // It returns an error while there is more to do.
-func (j *Janitor) ReconcileRun(ctx context.Context, kind api.RunKind, run client.Object) error {
+func (j *Janitor) ReconcileRun(ctx context.Context, kind engine.RunKind, run client.Object) error {
 	ended, key := kind.Ended(run), kube.ReadKey{Kind: kube.KindOf(run), Key: client.ObjectKeyFromObject(run)}
-	finalized := controllerutil.ContainsFinalizer(run, api.Finalizer)
+	finalized := controllerutil.ContainsFinalizer(run, engine.Finalizer)
 	work, cancel := context.WithTimeout(ctx, job.ReconcileTimeout/2)
 	defer cancel()
 	if !finalized || ended.IsZero() {
@@ -69,17 +70,17 @@ func (j *Janitor) ReconcileRun(ctx context.Context, kind api.RunKind, run client
 	current.SetName(run.GetName())
 	return client.IgnoreNotFound(kube.Edit(ctx, j.Client, current, func() bool {
 		// A run that has been retried meanwhile needs its finalizer.
-		return current.GetUID() == run.GetUID() && !kind.Ended(current).IsZero() && controllerutil.RemoveFinalizer(current, api.Finalizer)
+		return current.GetUID() == run.GetUID() && !kind.Ended(current).IsZero() && controllerutil.RemoveFinalizer(current, engine.Finalizer)
 	}))
 }
 
 // inGrace reports whether a job of run may still be saving its checkpoint, which one failed request must not cut short.
 func (j *Janitor) inGrace(ctx context.Context, run client.Object) bool {
 	var records corev1.ConfigMapList
-	err := j.Cached.List(ctx, &records, client.InNamespace(run.GetNamespace()), client.MatchingLabels{record.StateLabel: record.Open, sharing.RunLabel: string(run.GetUID())})
+	err := j.Cached.List(ctx, &records, record.OpenOf(run.GetNamespace(), run.GetUID()))
 	return err == nil && slices.ContainsFunc(records.Items, func(stored corev1.ConfigMap) bool {
 		r, err := record.Decode(&stored)
-		return err == nil && r.State() == record.Stopping && r.Step.Grace() > 0 && !r.StopOverdue(j.Now())
+		return err == nil && r.State == record.Stopping && r.Step.Grace() > 0 && !r.StopOverdue(j.Now())
 	})
 }
 
@@ -89,10 +90,8 @@ func (j *Janitor) cleanUp(ctx context.Context, run client.Object, finalized, end
 	if last {
 		reader = j.Client
 	}
-	namespace := client.InNamespace(run.GetNamespace())
 	var records corev1.ConfigMapList
-	if err := reader.List(ctx, &records, namespace, client.MatchingLabels{record.StateLabel: record.Open, sharing.RunLabel: string(run.GetUID())},
-		client.UnsafeDisableDeepCopy); err != nil {
+	if err := reader.List(ctx, &records, record.OpenOf(run.GetNamespace(), run.GetUID()), client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
 	if len(records.Items) == 0 && !finalized {
@@ -118,7 +117,7 @@ func (j *Janitor) cleanUp(ctx context.Context, run client.Object, finalized, end
 			}
 		}
 		if ended && cluster.Labels[sharing.RunLabel] == string(run.GetUID()) && sharing.Managed(cluster) {
-			problems = append(problems, j.jobs.Clusters.Pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredRunEnded))
+			problems = append(problems, j.jobs.Clusters.Pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredRunEnded, ""))
 		}
 	}
 	for i := range records.Items {
@@ -201,7 +200,7 @@ func (j runCheck) closeIfOver(ctx context.Context, r *record.Record) error {
 	return j.abortStored(ctx, r)
 }
 
-// abortStored reads a listed record again: its own driver may have closed or deleted it since.
+// abortStored reads a listed record again: its own runner may have closed or deleted it since.
 func (j *Janitor) abortStored(ctx context.Context, r *record.Record) error {
 	current, err := record.Read(ctx, j.Client, r.Run.Namespace, r.Holder)
 	if current == nil {
@@ -215,7 +214,7 @@ func (j *Janitor) deleteRayJobs(ctx context.Context, run client.Object) error {
 	var rayJobs rayv1.RayJobList
 	err := j.Client.List(ctx, &rayJobs, client.InNamespace(run.GetNamespace()), client.MatchingLabels{sharing.RunLabel: string(run.GetUID())})
 	for i := range rayJobs.Items {
-		err = errors.Join(err, job.DeleteRayJob(ctx, j.Client, &rayJobs.Items[i]))
+		err = errors.Join(err, submitterpod.DeleteRayJob(ctx, j.Client, &rayJobs.Items[i]))
 	}
 	return err
 }

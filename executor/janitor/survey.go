@@ -14,10 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/executor/internal/submitterpod"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -37,14 +37,15 @@ type survey struct {
 }
 
 // vouchesFor reports whether no step can be using cluster without a lock.
-func (s survey) vouchesFor(cluster *rayv1.RayCluster, now time.Time) bool {
-	return s.accounted[cluster.UID] == cluster.ResourceVersion && !s.unbound.Has(sharing.Describe(cluster, now).KeyHash)
+func (s survey) vouchesFor(cluster *rayv1.RayCluster) bool {
+	return s.accounted[cluster.UID] == cluster.ResourceVersion && !s.unbound.Has(sharing.KeyHash(cluster))
 }
 
 func (j *Janitor) survey(ctx context.Context, namespace string) (found survey, err error) {
 	in := client.InNamespace(namespace)
 	// Clusters come first. A step that locks one later changes its resourceVersion, and any other is among the records.
-	if found.clusters, err = kube.Select(ctx, j.Client, &rayv1.RayClusterList{}, kube.All[*rayv1.RayCluster], in, raycluster.Managed); err != nil {
+	if found.clusters, err = kube.Select(ctx, j.Client, &rayv1.RayClusterList{}, kube.All[*rayv1.RayCluster], in,
+		raycluster.Managed); err != nil {
 		return found, err
 	}
 	byUID := map[types.UID]*rayv1.RayCluster{}
@@ -79,7 +80,7 @@ func (j *Janitor) survey(ctx context.Context, namespace string) (found survey, e
 
 func (j auditor) Objection(ctx context.Context, cluster *rayv1.RayCluster) (string, error) {
 	// Without the survey, each deletion of a sweep would read all records.
-	if !j.surveyed.vouchesFor(cluster, j.Now()) {
+	if !j.surveyed.vouchesFor(cluster) {
 		if objection, err := j.missingLock(ctx, cluster); objection != "" || err != nil {
 			return objection, err
 		}
@@ -89,16 +90,18 @@ func (j auditor) Objection(ctx context.Context, cluster *rayv1.RayCluster) (stri
 		return "", nil
 	}
 	draining, err := kube.Select(ctx, j.Client, &rayv1.RayJobList{}, func(rayJob *rayv1.RayJob) bool {
-		return metav1.IsControlledBy(rayJob, cluster) && rayJob.DeletionTimestamp == nil && (!job.RayJobEnded(rayJob) || rayJob.Spec.ActiveDeadlineSeconds != nil)
+		return metav1.IsControlledBy(rayJob, cluster) && rayJob.DeletionTimestamp == nil &&
+			(!submitterpod.RayJobEnded(rayJob) || rayJob.Spec.ActiveDeadlineSeconds != nil)
 	}, client.InNamespace(cluster.Namespace), raycluster.Managed)
 	if err != nil || len(draining) == 0 {
 		return "", err
 	}
 	// A RayJob that we have closed ends before its submitter.
 	running, err := kube.Select(ctx, j.Client, &corev1.PodList{}, func(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning },
-		client.InNamespace(cluster.Namespace), client.HasLabels{job.JobLabel})
+		client.InNamespace(cluster.Namespace), client.HasLabels{submitterpod.JobLabel})
 	for _, rayJob := range draining {
-		if !job.RayJobEnded(rayJob) || slices.ContainsFunc(running, func(pod *corev1.Pod) bool { return pod.Labels[job.JobLabel] == rayJob.Name }) {
+		if !submitterpod.RayJobEnded(rayJob) ||
+			slices.ContainsFunc(running, func(pod *corev1.Pod) bool { return pod.Labels[submitterpod.JobLabel] == rayJob.Name }) {
 			return fmt.Sprintf("the submitter of %s is finishing its log", rayJob.Name), nil
 		}
 	}

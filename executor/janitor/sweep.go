@@ -10,15 +10,19 @@ import (
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/config"
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/executor/internal/submitterpod"
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
+	"github.com/rayshare/rayshare/sharing/pool"
 )
 
 // Action is what a sweep does with an object.
@@ -26,10 +30,10 @@ type Action string
 
 // The actions of a sweep.
 const (
-	ActionKeep    Action = "keep"
-	ActionDelete  Action = "delete"
-	ActionClose   Action = "close"
-	ActionRelease Action = "letGo"
+	ActionKeep   Action = "keep"
+	ActionDelete Action = "delete"
+	ActionClose  Action = "close"
+	ActionLetGo  Action = "letGo"
 )
 
 // Swept is one entry of a sweep's report.
@@ -94,10 +98,11 @@ func (j *Janitor) retireIfRunEnded(ctx context.Context, cluster *rayv1.RayCluste
 	defer cancel()
 	ended, err := j.runEnded(ctx, cluster.Namespace, locks[0].Run)
 	if ended {
-		err = j.jobs.Clusters.Pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredRunEnded)
+		err = j.jobs.Clusters.Pool.Retire(ctx, sharing.RefTo(cluster), sharing.RetiredRunEnded, "")
 	}
 	if err != nil {
-		j.Log.Warn("could not retire the cluster of a run that may have ended", "namespace", cluster.Namespace, "cluster", cluster.Name, "error", err)
+		j.Log.Warn("could not retire the cluster of a run that may have ended", "namespace", cluster.Namespace, "cluster", cluster.Name,
+			"error", err)
 	}
 }
 
@@ -106,16 +111,17 @@ var errRunGoesOn = errors.New("the run goes on")
 // runEnded asks the run's records: they go with their run, and a lock does not name a run that is not its holder.
 func (j *Janitor) runEnded(ctx context.Context, namespace string, run types.UID) (bool, error) {
 	engineState := kube.NewReadOnce(j.Client)
-	err := record.Each(ctx, j.Client, namespace, record.With(labels.Set{sharing.RunLabel: string(run)}), func(configMap *corev1.ConfigMap) error {
-		r, err := record.Decode(configMap)
-		if err != nil || r.Run.Ownerless() {
-			return cmp.Or(err, errRunGoesOn)
-		}
-		if alive, err := j.alive(ctx, engineState, namespace, r.RunHolder()); alive || err != nil {
-			return cmp.Or(err, errRunGoesOn)
-		}
-		return nil
-	})
+	err := record.Each(ctx, j.Client, namespace, record.With(labels.Set{sharing.RunLabel: string(run)}),
+		func(configMap *corev1.ConfigMap) error {
+			r, err := record.Decode(configMap)
+			if err != nil || r.Run.Ownerless() {
+				return cmp.Or(err, errRunGoesOn)
+			}
+			if alive, err := j.alive(ctx, engineState, namespace, r.RunHolder()); alive || err != nil {
+				return cmp.Or(err, errRunGoesOn)
+			}
+			return nil
+		})
 	if errors.Is(err, errRunGoesOn) {
 		return false, nil
 	}
@@ -123,9 +129,9 @@ func (j *Janitor) runEnded(ctx context.Context, namespace string, run types.UID)
 }
 
 func (j *Janitor) sweepCluster(ctx context.Context, cluster *rayv1.RayCluster, auditor auditor) (Swept, time.Time) {
-	outcome, err := sharing.Sweeper{Pool: j.jobs.Clusters.Pool, Auditor: auditor, DryRun: auditor.dryRun}.Sweep(ctx, cluster)
+	outcome, err := pool.Sweeper{Pool: j.jobs.Clusters.Pool, Auditor: auditor, DryRun: auditor.dryRun}.Sweep(ctx, cluster)
 	action := ActionKeep
-	if outcome.Deleted {
+	if outcome.Delete {
 		action = ActionDelete
 	}
 	return swept("RayCluster", cluster, action, outcome.Reason, err), outcome.Recheck
@@ -157,14 +163,16 @@ func (j *Janitor) sweepRecord(ctx context.Context, configMap *corev1.ConfigMap, 
 // collector does neither while the other owner exists, but it does drop the reference.
 func (j *Janitor) sweepRayJob(ctx context.Context, rayJob *rayv1.RayJob, dryRun bool) []Swept {
 	run := types.UID(rayJob.Labels[sharing.RunLabel])
-	action, reason, act := ActionDelete, "its run is gone", job.DeleteRayJob
+	action, reason, act := ActionDelete, "its run is gone", submitterpod.DeleteRayJob
 	switch {
 	case run == "" || rayJob.DeletionTimestamp != nil || rayJob.Spec.JobId != rayJob.Name:
 		return nil
 	// The record stands in for a run that has no object.
-	case !slices.ContainsFunc(rayJob.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == run || owner.Kind == "ConfigMap" }):
-	case metav1.GetControllerOf(rayJob) == nil && !job.RayJobEnded(rayJob) && rayJob.Spec.ActiveDeadlineSeconds == nil:
-		action, reason, act = ActionClose, "its cluster is gone", job.CloseRayJob
+	case !slices.ContainsFunc(rayJob.OwnerReferences, func(owner metav1.OwnerReference) bool {
+		return owner.UID == run || owner.Kind == "ConfigMap"
+	}):
+	case metav1.GetControllerOf(rayJob) == nil && !submitterpod.RayJobEnded(rayJob) && rayJob.Spec.ActiveDeadlineSeconds == nil:
+		action, reason, act = ActionClose, "its cluster is gone", submitterpod.CloseRayJob
 	default:
 		return nil
 	}
@@ -173,4 +181,22 @@ func (j *Janitor) sweepRayJob(ctx context.Context, rayJob *rayv1.RayJob, dryRun 
 		err = act(ctx, j.Client, rayJob)
 	}
 	return []Swept{swept("RayJob", rayJob, action, reason, err)}
+}
+
+// KeepStandbys gives a namespace the standbys that its configuration asks for now. It reports those that it has deleted, and its problems.
+func (j *Janitor) KeepStandbys(ctx context.Context, namespace string) (report []Swept) {
+	ctx, cancel := context.WithTimeout(ctx, job.ReconcileTimeout)
+	defer cancel()
+	dropped, problems := j.standbys.Keep(ctx, namespace, j.Leaving != nil && j.Leaving(ctx))
+	for _, one := range dropped {
+		report = append(report, swept("RayCluster", one.Cluster, ActionDelete, one.Reason, one.Problem))
+	}
+	configMap := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: config.ConfigMapName}}
+	for _, err := range problems {
+		// A namespace that is being deleted takes no new objects.
+		if err != nil && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+			report = append(report, swept("ConfigMap", configMap, ActionKeep, "its standby clusters cannot be held", err))
+		}
+	}
+	return report
 }

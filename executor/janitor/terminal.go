@@ -7,7 +7,7 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -17,7 +17,7 @@ type terminal struct{ clock clock.PassiveClock }
 
 func (terminal) Name() string { return record.TerminalEngine }
 
-func (terminal) Kinds() []api.RunKind { return nil }
+func (terminal) Kinds() []engine.RunKind { return nil }
 
 func (t terminal) Alive(ctx context.Context, reader client.Reader, namespace string, holder sharing.Holder) (bool, error) {
 	r, err := record.Read(ctx, reader, namespace, holder)

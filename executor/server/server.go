@@ -13,7 +13,7 @@ import (
 	"github.com/labstack/echo/v4"
 	"github.com/labstack/echo/v4/middleware"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 )
 
 const (
@@ -48,7 +48,7 @@ type Server struct {
 	// Token is the bearer token that callers must send. If it is empty, none is asked for.
 	Token string
 	// Execute answers a call for one of our steps. Any error but ErrBadCall makes the caller try again.
-	Execute func(context.Context, Call) (api.Reply, error)
+	Execute func(context.Context, Call) (engine.Reply, error)
 }
 
 // Serve answers calls on listener until ctx ends.
@@ -87,7 +87,7 @@ func (s Server) execute(c echo.Context) error {
 	step, ours := request.Template.Plugin[PluginKey]
 	if !ours {
 		// An empty reply lets Argo ask the next plugin.
-		return c.JSON(http.StatusOK, api.Reply{})
+		return c.JSON(http.StatusOK, engine.Reply{})
 	}
 	reply, err := s.Execute(c.Request().Context(), Call{Name: request.Template.Name, Step: step})
 	if errors.Is(err, ErrBadCall) {

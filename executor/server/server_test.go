@@ -12,17 +12,17 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 )
 
 func TestServer(t *testing.T) {
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	server := Server{Token: "secret", Execute: func(_ context.Context, call Call) (api.Reply, error) {
+	server := Server{Token: "secret", Execute: func(_ context.Context, call Call) (engine.Reply, error) {
 		if call.Name == "busy" {
-			return api.Reply{}, errors.New("not now")
+			return engine.Reply{}, errors.New("not now")
 		}
-		return api.Reply{Node: &api.Node{Message: string(call.Step)}}, nil
+		return engine.Reply{Node: &engine.Node{Message: string(call.Step)}}, nil
 	}}
 	done := make(chan error)
 	go func() { done <- server.Serve(t.Context(), listener) }()
@@ -40,10 +40,12 @@ func TestServer(t *testing.T) {
 		"wrong token":      {"Bearer secre", ours, http.StatusUnauthorized, "bearer token"},
 		"not JSON":         {"Bearer secret", "entrypoint: x", http.StatusBadRequest, "JSON"},
 		"no template":      {"Bearer secret", "{}", http.StatusBadRequest, "needs a template"},
-		"try again":        {"Bearer secret", `{"template": {"name": "busy", "plugin": {"rayshare": {}}}}`, http.StatusServiceUnavailable, "not now"},
+		"try again": {"Bearer secret", `{"template": {"name": "busy", "plugin": {"rayshare": {}}}}`,
+			http.StatusServiceUnavailable, "not now"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+listener.Addr().String()+ExecutePath, strings.NewReader(tc.body))
+			request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+listener.Addr().String()+ExecutePath,
+				strings.NewReader(tc.body))
 			require.NoError(t, err)
 			request.Header.Set("Authorization", tc.authorization)
 			response, err := http.DefaultClient.Do(request)

@@ -49,7 +49,8 @@ func RayAtLeast(rayVersion, first string) bool {
 	return err == nil && parsed.AtLeast(version.MustParseGeneric(first))
 }
 
-func headImage(spec rayv1.RayClusterSpec) string {
+// HeadImage returns that of Ray's container on the head.
+func HeadImage(spec rayv1.RayClusterSpec) string {
 	if containers := spec.HeadGroupSpec.Template.Spec.Containers; len(containers) > 0 {
 		return containers[0].Image
 	}
@@ -77,7 +78,7 @@ func (c ClusterSpec) RayClusterSpec() (rayv1.RayClusterSpec, error) {
 	if c.Spec.IsZero() {
 		spec = c.expand()
 	}
-	spec.RayVersion = cmp.Or(spec.RayVersion, VersionOfImage(headImage(spec)))
+	spec.RayVersion = cmp.Or(spec.RayVersion, VersionOfImage(HeadImage(spec)))
 	// A Ray of unknown version is offered the token, which an old one ignores.
 	if c.Auth != AuthNone && !RayBefore(spec.RayVersion, FirstTokenVersion) {
 		spec.AuthOptions = &rayv1.AuthOptions{Mode: rayv1.AuthModeToken, SecretName: new(TokenSecret)}
@@ -89,3 +90,6 @@ func (c ClusterSpec) RayClusterSpec() (rayv1.RayClusterSpec, error) {
 func FillDashboardURL(template, namespace, cluster, job string) string {
 	return strings.NewReplacer("{{namespace}}", namespace, "{{cluster}}", cluster, "{{job}}", job).Replace(template)
 }
+
+// IsZero reports whether there are neither labels nor annotations.
+func (m ClusterMetadata) IsZero() bool { return len(m.Labels)+len(m.Annotations) == 0 }

@@ -2,14 +2,12 @@ package spec
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/internal/strict"
 )
 
 // These bound the bytes of one mistake and of all, which go into the engine's own object.
@@ -65,26 +63,7 @@ func (errs *Errors) RequireIf(missing bool, path *field.Path, detail string) {
 	}
 }
 
-func (errs *Errors) objectName(path *field.Path, name string) {
-	errs.AddIf(name != "" && len(validation.IsDNS1123Subdomain(name)) > 0, path, "must be the name of an object in this namespace: lower-case letters, digits, - and .")
-}
-
-func oneOf[T ~string](errs *Errors, path *field.Path, value T, choices ...T) {
-	names := make([]string, len(choices))
-	for i, choice := range choices {
-		names[i] = string(choice)
-	}
-	errs.AddIf(!slices.Contains(choices, value), path, "must be one of %s, not %q", strings.Join(names, ", "), value)
-}
-
 // Positive adds an error if limit is zero.
 func (errs *Errors) Positive(path *field.Path, limit *Duration) {
 	errs.AddIf(limit != nil && *limit == 0, path, "must be longer than zero; leave it out for the default")
-}
-
-func (errs *Errors) labels(path *field.Path, labels map[string]string) {
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		errs.AddIf(len(validation.IsQualifiedName(key))+len(validation.IsValidLabelValue(labels[key])) > 0, path.Key(key),
-			"is not a valid label: at most 63 letters, digits, -, _ and . in the key's name and in the value")
-	}
 }

@@ -1,6 +1,6 @@
 package spec
 
-import "github.com/rayshare/rayshare/internal/lib/strict"
+import "github.com/rayshare/rayshare/internal/strict"
 
 // People write a container's fields first.
 func init() {

@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/sharing"
@@ -11,20 +10,14 @@ import (
 const KueueKeepsWorkers = "Kueue would suspend the whole cluster if its size changed"
 
 // DropsWorkers reports whether the step lets an unused cluster drop its workers.
-func (s SharingSpec) DropsWorkers() bool { return s.dropsIdleWorkers() || s.keepsHeadOnly() }
+func (s SharingSpec) DropsWorkers() bool { return s.DropsIdleWorkers() || s.KeepsHeadOnly() }
 
-func (s SharingSpec) dropsIdleWorkers() bool {
+// DropsIdleWorkers reports whether workersIdleTimeout has an effect.
+func (s SharingSpec) DropsIdleWorkers() bool {
 	return s.WorkersIdleTimeout != nil && s.Scope != sharing.ScopeStep && *s.WorkersIdleTimeout < *s.IdleTimeout
 }
 
-func (s SharingSpec) keepsHeadOnly() bool {
+// KeepsHeadOnly reports whether keepWorkers has one.
+func (s SharingSpec) KeepsHeadOnly() bool {
 	return s.Keep != KeepNever && !ptr.Deref(s.KeepWorkers, true)
-}
-
-func (s Spec) warnOfIdleWorkers(errs *Errors, path *field.Path) {
-	policy, queued, timeout := s.Sharing, s.Queue.Name != "", path.Child("workersIdleTimeout")
-	errs.AddIf(policy.WorkersIdleTimeout != nil && *policy.WorkersIdleTimeout >= *policy.IdleTimeout, timeout,
-		"has no effect, since the whole cluster goes after sharing.idleTimeout (%s); raise that", policy.IdleTimeout)
-	errs.AddIf(queued && policy.dropsIdleWorkers(), timeout, "has no effect in a queue, since %s; shorten sharing.idleTimeout", KueueKeepsWorkers)
-	errs.AddIf(queued && policy.keepsHeadOnly(), path.Child("keepWorkers"), "has no effect in a queue, since %s; shorten sharing.keepFor", KueueKeepsWorkers)
 }

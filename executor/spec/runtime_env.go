@@ -1,28 +1,22 @@
 package spec
 
 import (
-	"cmp"
 	"encoding/json"
 	"iter"
 	"maps"
+	"path"
 	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
-	"k8s.io/apimachinery/pkg/util/version"
 
-	"github.com/rayshare/rayshare/internal/lib/pip"
-	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/internal/strict"
 )
 
 // OutputsVariable names the file that a job writes its outputs to.
 const OutputsVariable = "RAYSHARE_OUTPUTS"
-
-// knownRay is the last release whose rules for a runtime environment are written down here. A later
-// one may take more, so breaking them is a mistake only on a cluster that is known to be no newer.
-const knownRay = "2.54"
 
 func init() {
 	strict.CheckAs[RuntimeEnv, struct {
@@ -66,7 +60,8 @@ func (installerValue[Options]) Forms() strict.Forms {
 }
 
 func (textOrObject) Forms() strict.Forms {
-	return strict.Forms{Object: reflect.TypeFor[map[string]json.RawMessage](), Advice: "must be a name or an object, as Ray's manual describes it"}
+	return strict.Forms{Object: reflect.TypeFor[map[string]json.RawMessage](),
+		Advice: "must be a name or an object, as Ray's manual describes it"}
 }
 
 func (textOrList) Forms() strict.Forms {
@@ -82,35 +77,37 @@ func as[T any](raw json.RawMessage) T {
 	return value
 }
 
-// installer is the value of pip or uv.
-type installer struct {
-	name  string
-	value json.RawMessage
-	// options are those of the object form, or nil.
-	options map[string]json.RawMessage
-	known   []string
+// Installer is the value of pip or uv.
+type Installer struct {
+	Name  string
+	Value json.RawMessage
+	// Options are those of the object form, or nil.
+	Options map[string]json.RawMessage
+	Known   []string
 }
 
-func (r RuntimeEnv) pipAndUV() []installer {
-	return []installer{
+// PipAndUV returns the values of both.
+func (r RuntimeEnv) PipAndUV() []Installer {
+	return []Installer{
 		{"pip", r.Pip, as[map[string]json.RawMessage](r.Pip), strict.FieldNames[pipOptions]()},
 		{"uv", r.UV, as[map[string]json.RawMessage](r.UV), strict.FieldNames[uvOptions]()},
 	}
 }
 
-func (i installer) unknownOptions() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(i.options)), func(key string) bool { return slices.Contains(i.known, key) })
+// UnknownOptions returns those that no known Ray has.
+func (i Installer) UnknownOptions() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(i.Options)), func(key string) bool { return slices.Contains(i.Known, key) })
 }
 
-// requirements yields the lines that pip or uv will get, with their paths.
-func (r RuntimeEnv) requirements(path *field.Path) iter.Seq2[*field.Path, string] {
+// Requirements yields the lines that pip or uv will get, with their paths.
+func (r RuntimeEnv) Requirements(path *field.Path) iter.Seq2[*field.Path, string] {
 	type list struct {
 		path  *field.Path
 		value json.RawMessage
 	}
 	var lists []list
-	for _, i := range r.pipAndUV() {
-		lists = append(lists, list{path.Child(i.name), i.value}, list{path.Child(i.name, "packages"), i.options["packages"]})
+	for _, i := range r.PipAndUV() {
+		lists = append(lists, list{path.Child(i.Name), i.Value}, list{path.Child(i.Name, "packages"), i.Options["packages"]})
 	}
 	for i, dependency := range as[[]json.RawMessage](as[map[string]json.RawMessage](r.Conda)["dependencies"]) {
 		lists = append(lists, list{path.Child("conda", "dependencies").Index(i).Child("pip"), as[map[string]json.RawMessage](dependency)["pip"]})
@@ -126,49 +123,24 @@ func (r RuntimeEnv) requirements(path *field.Path) iter.Seq2[*field.Path, string
 	}
 }
 
-// validateRequirements finds what no release of Ray can install.
-func (r RuntimeEnv) validateRequirements(errs *Errors, path *field.Path) {
-	for _, i := range r.pipAndUV() {
-		if i.options == nil || i.options["packages"] != nil {
-			continue
-		}
-		unknown := i.unknownOptions()
-		for _, key := range unknown {
-			errs.AddIf(true, path.Child(i.name, key), "unknown field; %s", strict.Suggest(key, i.known))
-		}
-		errs.AddIf(len(unknown) == 0, path.Child(i.name, "packages"), "is required, such as [torch, pandas]")
-	}
-	for at, line := range r.requirements(path) {
-		errs.AddIf(pip.Parse(line).IsRelative(), at, "%s", pip.RelativeAdvice)
-	}
-}
-
-// hasKnownRay reports whether the image is Ray's own, and no newer than knownRay. Other builds may take more.
-func (c ClusterSpec) hasKnownRay() bool {
-	spec, _ := c.Spec.Decode()
-	parsed, err := version.ParseGeneric(VersionOfImage(cmp.Or(c.Image, headImage(spec))))
-	return err == nil && !version.MajorMinor(parsed.Major(), parsed.Minor()).GreaterThan(version.MustParseGeneric(knownRay))
-}
-
 // uriParts splits a URI as Ray does. Go's own parser refuses some that Ray takes.
-var uriParts = regexp.MustCompile(`^([^:]*)://([^/?#]*)([^?#]*)(\?)?`)
+var uriParts = regexp.MustCompile(`^([^:]*)://([^/?#]*)([^?#]*)`)
 
-var remoteSchemes = []string{"https", "s3", "gs", "azure", "abfss", "file"}
-
-// remoteCode is a value of working_dir or py_modules that Ray downloads.
-type remoteCode struct {
-	field              *field.Path
-	scheme, host, path string
-	hasQuery           bool
-	suffixes           []string
+// Download is a value of working_dir or py_modules that Ray downloads.
+type Download struct {
+	Field              *field.Path
+	Scheme, Host, Path string
+	// Suffixes are those that Ray takes there.
+	Suffixes []string
 }
 
-func (r RuntimeEnv) remoteCode(path *field.Path) []remoteCode {
-	var all []remoteCode
+// RemoteCode returns them all.
+func (r RuntimeEnv) RemoteCode(path *field.Path) []Download {
+	var all []Download
 	add := func(at *field.Path, uri string, suffixes ...string) {
 		// gcs is Ray's own store, where a package's name comes from its contents.
 		if parts := uriParts.FindStringSubmatch(strings.TrimSpace(uri)); parts != nil && parts[1] != "gcs" {
-			all = append(all, remoteCode{at, strings.ToLower(parts[1]), parts[2], parts[3], parts[4] != "", suffixes})
+			all = append(all, Download{at, strings.ToLower(parts[1]), parts[2], parts[3], suffixes})
 		}
 	}
 	add(path.Child("working_dir"), r.WorkingDir, ".zip")
@@ -176,25 +148,6 @@ func (r RuntimeEnv) remoteCode(path *field.Path) []remoteCode {
 		add(path.Child("py_modules").Index(i), module, ".zip", ".whl")
 	}
 	return all
-}
-
-// checkAgainstKnownRay finds what Ray refuses up to knownRay, except for URIs with laterSchemes.
-func (r RuntimeEnv) checkAgainstKnownRay(errs *Errors, path *field.Path, laterSchemes ...string) {
-	for _, code := range r.remoteCode(path) {
-		if slices.Contains(laterSchemes, code.scheme) {
-			continue
-		}
-		knownScheme := slices.Contains(remoteSchemes, code.scheme)
-		isArchive := slices.ContainsFunc(code.suffixes, func(suffix string) bool { return strings.HasSuffix(code.host+code.path, suffix) })
-		errs.AddIf(!knownScheme, code.field, "has a scheme that Ray %s cannot download; use one of %s", knownRay, strings.Join(remoteSchemes, ", "))
-		errs.AddIf(knownScheme && !isArchive, code.field, "must name a %s file, since Ray %s takes no other; pack the code, or use the archive link of its repository",
-			strings.Join(code.suffixes, " or "), knownRay)
-	}
-	for _, i := range r.pipAndUV() {
-		for _, key := range i.unknownOptions() {
-			errs.AddIf(i.options["packages"] != nil, path.Child(i.name, key), "is unknown to Ray %s; %s", knownRay, strict.Suggest(key, i.known))
-		}
-	}
 }
 
 // PendingHint names what Ray may be waiting for; Ray itself does not say.
@@ -210,4 +163,35 @@ func (s *Spec) PendingHint() string {
 		return ""
 	}
 	return ": it needs " + strings.Join(causes, ", and ")
+}
+
+// Sent returns the local paths that the job is to see, each after those that it lies within. The whole folder is working_dir's to send.
+func (f FilesSpec) Sent() (paths []string) {
+	for _, name := range slices.Concat(f.Inputs, f.Outputs) {
+		if name = path.Clean(name); name != "." {
+			paths = append(paths, name)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// HasLocalCode reports whether there is code to send from this machine.
+func (r RuntimeEnv) HasLocalCode() bool {
+	return IsLocal(r.WorkingDir) || slices.ContainsFunc(r.PyModules, IsLocal)
+}
+
+// IsLocal tells a path on this machine from a URI.
+func IsLocal(location string) bool { return location != "" && !strings.Contains(location, "://") }
+
+// Installers lists which of pip, uv and conda are given.
+func (r RuntimeEnv) Installers() []string {
+	var given []string
+	for name, value := range map[string]json.RawMessage{"pip": r.Pip, "uv": r.UV, "conda": r.Conda} {
+		if len(value) > 0 {
+			given = append(given, name)
+		}
+	}
+	slices.Sort(given)
+	return given
 }

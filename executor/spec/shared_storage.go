@@ -27,8 +27,10 @@ func (s SharedStorage) Validate() field.ErrorList {
 	var errs Errors
 	path := field.NewPath("sharedStorage")
 	problems := validation.IsDNS1123Subdomain(s.StorageClassName)
-	errs.AddIf(s.StorageClassName == "" && s.Size != nil, path.Child("storageClassName"), "is required: a class that gives ReadWriteMany volumes")
-	errs.AddIf(s.StorageClassName != "" && len(problems) > 0, path.Child("storageClassName"), "is no name of a StorageClass: %s", strings.Join(problems, "; "))
+	errs.AddIf(s.StorageClassName == "" &&
+		s.Size != nil, path.Child("storageClassName"), "is required: a class that gives ReadWriteMany volumes")
+	errs.AddIf(s.StorageClassName != "" &&
+		len(problems) > 0, path.Child("storageClassName"), "is no name of a StorageClass: %s", strings.Join(problems, "; "))
 	errs.AddIf(s.Size != nil && s.Size.CmpInt64(1<<20) < 0, path.Child("size"), "is less than 1Mi; give a unit, as in 100Gi")
 	return field.ErrorList(errs)
 }

@@ -26,7 +26,7 @@ func (s ShortForm) expand() rayv1.RayClusterSpec {
 	for _, worker := range s.Workers {
 		least, most := *worker.Replicas, *worker.Replicas
 		if autoscaling {
-			least, most = worker.bounds()
+			least, most = worker.Bounds()
 		}
 		hasWorkers = hasWorkers || most > 0
 		group := rayv1.WorkerGroupSpec{GroupName: worker.Name, Replicas: worker.Replicas, MinReplicas: &least, MaxReplicas: &most}
@@ -40,7 +40,8 @@ func (s ShortForm) expand() rayv1.RayClusterSpec {
 	return spec
 }
 
-func (w WorkerSpec) bounds() (least, most int32) {
+// Bounds returns the fewest and the most pods under autoscaling.
+func (w WorkerSpec) Bounds() (least, most int32) {
 	return ptr.Deref(w.MinReplicas, 0), ptr.Deref(w.MaxReplicas, *w.Replicas)
 }
 
@@ -53,8 +54,9 @@ func (s ShortForm) group(container string, own GroupSpec) (map[string]string, co
 			SecurityContext:    cmp.Or(own.SecurityContext, s.SecurityContext),
 			NodeSelector:       union(s.NodeSelector, own.NodeSelector),
 			Tolerations:        slices.Concat(s.Tolerations, own.Tolerations),
-			ImagePullSecrets:   unionBy(s.ImagePullSecrets, own.ImagePullSecrets, func(secret corev1.LocalObjectReference) string { return secret.Name }),
-			Volumes:            unionBy(s.Volumes, own.Volumes, func(volume corev1.Volume) string { return volume.Name }),
+			ImagePullSecrets: unionBy(s.ImagePullSecrets, own.ImagePullSecrets,
+				func(secret corev1.LocalObjectReference) string { return secret.Name }),
+			Volumes: unionBy(s.Volumes, own.Volumes, func(volume corev1.Volume) string { return volume.Name }),
 			Containers: []corev1.Container{{
 				Name: container, Image: s.Image, Resources: own.Resources,
 				SecurityContext: cmp.Or(own.ContainerSecurityContext, s.ContainerSecurityContext),

@@ -3,6 +3,7 @@ package spec
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
@@ -10,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/ptr"
 
-	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/strict"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -25,7 +26,8 @@ type Spec struct {
 	Prewarm bool `json:"prewarm,omitempty"`
 	// RuntimeEnv is Ray's runtime environment. Anyone who can read the job can read it, so it is no place for secrets.
 	RuntimeEnv RuntimeEnv `json:"runtimeEnv,omitzero"`
-	// Env are variables for this job's driver, tasks and actors, as in a container. They are in no job listing, and valueFrom is the way to give a job a password.
+	// Env are variables for this job's driver, tasks and actors, as in a container.
+	// They are in no job listing, and valueFrom is the way to give a job a password.
 	Env []corev1.EnvVar `json:"env,omitempty"`
 	// EnvFrom takes this job's variables from Secrets and ConfigMaps, as in a container.
 	EnvFrom []corev1.EnvFromSource `json:"envFrom,omitempty"`
@@ -39,7 +41,8 @@ type Spec struct {
 	JobTimeout *Duration `json:"jobTimeout,omitempty"`
 	// StallTimeout limits how long the job may wait for resources that the cluster can never have. Default: none.
 	StallTimeout *Duration `json:"stallTimeout,omitempty"`
-	// StopGracePeriod is the time between SIGTERM and SIGKILL when the job is stopped. It must be shorter than startTimeout. Default: Ray's, 3s.
+	// StopGracePeriod is the time between SIGTERM and SIGKILL when the job is stopped. It must be shorter than startTimeout.
+	// Default: Ray's, 3s.
 	StopGracePeriod *Duration `json:"stopGracePeriod,omitempty"`
 	// StartTimeout limits the wait for pods to start and the time that Ray calls PENDING, together. Default: 15m.
 	StartTimeout *Duration `json:"startTimeout,omitempty"`
@@ -85,7 +88,8 @@ type RuntimeEnv struct {
 	PyModules []string `json:"py_modules,omitempty"`
 	// Excludes are .gitignore patterns for files that are not uploaded.
 	Excludes []string `json:"excludes,omitempty"`
-	// Pip is a list of requirements, Ray's object form or, for rayshare run, a local requirements file. The files that it includes with -r are read too; other relative paths, such as -e ., are refused.
+	// Pip is a list of requirements, Ray's object form or, for rayshare run, a local requirements file.
+	// The files that it includes with -r are read too; other relative paths, such as -e ., are refused.
 	Pip json.RawMessage `json:"pip,omitempty"`
 	// UV is the same as pip, installed with uv.
 	UV json.RawMessage `json:"uv,omitempty"`
@@ -161,7 +165,8 @@ type ClusterMetadata struct {
 type ShortForm struct {
 	// Image is the image of all Ray pods.
 	Image string `json:"image,omitempty"`
-	// RayVersion is the version of Ray in the image. Default: the tag of an image named ray, ray-ml or ray-llm, or else what the running cluster says.
+	// RayVersion is the version of Ray in the image. Default: the tag of an image named ray, ray-ml or ray-llm, or else what the running
+	// cluster says.
 	RayVersion string `json:"rayVersion,omitempty"`
 	// Head is the head pod. If there are workers, it offers no CPUs to tasks.
 	Head GroupSpec `json:"head,omitzero"`
@@ -234,21 +239,24 @@ const (
 
 // SharingSpec says which steps share a cluster, and how long it stays.
 type SharingSpec struct {
-	// Scope is who shares the cluster: labels (runs with equal sharing labels), run (the steps of this run) or step (a dedicated cluster). Default: labels.
+	// Scope is who shares the cluster: labels (runs with equal sharing labels), run (the steps of this run) or step (a dedicated cluster).
+	// Default: labels.
 	Scope sharing.Scope `json:"scope,omitempty"`
 	// LabelKeys are the run's labels to share by; the run must have them all. Default: rayshare.dev/pool, if the run has it.
 	LabelKeys []string `json:"labelKeys,omitzero"`
 	// IdleTimeout is how long the step's lock outlasts the step. Default: 5m.
 	IdleTimeout *Duration `json:"idleTimeout,omitempty"`
-	// WorkersIdleTimeout is how long after the step an unused cluster drops its workers. The next step gets them back. It has no effect in a queue of Kueue's. Default: never.
+	// WorkersIdleTimeout is how long after the step an unused cluster drops its workers. The next step gets them back.
+	// It has no effect in a queue of Kueue's. Default: never.
 	WorkersIdleTimeout *Duration `json:"workersIdleTimeout,omitempty"`
 	// MaxJobs is how many jobs the cluster runs at once; further steps wait their turn. Default: as many as fit into the head's memory.
 	MaxJobs *int32 `json:"maxJobs,omitempty"`
-	// Needs is what the job uses at once: cpu, gpu, memory, or a custom resource of Ray's. The step waits until those that run leave that much. Default: nothing.
+	// Needs is what the job uses at once: cpu, gpu, memory, or a custom resource of Ray's.
+	// The step waits until those that run leave that much. Default: nothing.
 	Needs Needs `json:"needs,omitempty"`
 	// MaxClusters is how many clusters the steps may have. One that finds no room starts another. It takes maxJobs or needs. Default: 1.
 	MaxClusters *int32 `json:"maxClusters,omitempty"`
-	// Priority orders the steps that wait for their turn: the higher goes first. It takes maxJobs or needs. Default: 0, the lowest.
+	// Priority orders the steps that wait for their turn: the higher goes first. It takes maxJobs or needs. Default: 0.
 	Priority *int32 `json:"priority,omitempty"`
 	// MaxAge is the age at which a cluster takes no new steps, but those of a run that has left something there. Default: none.
 	MaxAge *Duration `json:"maxAge,omitempty"`
@@ -256,11 +264,14 @@ type SharingSpec struct {
 	Keep KeepPolicy `json:"keep,omitempty"`
 	// KeepFor is how long a kept cluster stays, or forever. Default: 24h.
 	KeepFor *KeepDuration `json:"keepFor,omitempty"`
-	// KeepWorkers, if false, keeps only the head: the workers go when they would have without the keep. It has no effect in a queue of Kueue's. Default: true.
+	// KeepWorkers, if false, keeps only the head: the workers go when they would have without the keep.
+	// It has no effect in a queue of Kueue's. Default: true.
 	KeepWorkers *bool `json:"keepWorkers,omitempty"`
-	// Leftovers is what becomes of the files, processes, detached actors and placement groups that a run leaves, when it ends: remove, or keep for later runs. Steps that differ in it never share a cluster. Default: remove.
+	// Leftovers is what becomes of the files, processes, detached actors and placement groups that a run leaves, when it ends: remove,
+	// or keep for later runs. Steps that differ in it never share a cluster. Default: remove.
 	Leftovers LeftoversPolicy `json:"leftovers,omitempty"`
-	// KeepPaths are files and folders that outlast a run whose leftovers are removed, such as caches. Each is absolute or begins with ~/. Runs share a cluster only if these are equal. Default: [~/.cache].
+	// KeepPaths are files and folders that outlast a run whose leftovers are removed, such as caches. Each is absolute or begins with ~/.
+	// Runs share a cluster only if these are equal. Default: [~/.cache].
 	KeepPaths []string `json:"keepPaths,omitzero"`
 }
 
@@ -288,9 +299,12 @@ const (
 
 // SubmitterSpec says what hands the job to Ray.
 type SubmitterSpec struct {
-	// Mode is what submits: pod (a pod whose log is the job's log) or inline (the plugin itself, which is faster). A step that needs a Secret or an artifact store gets a pod either way. Default: pod.
+	// Mode is what submits: pod (a pod whose log is the job's log) or inline (the plugin itself, which is faster).
+	// A step that needs a Secret or an artifact store gets a pod either way. Default: pod.
 	Mode SubmitterMode `json:"mode,omitempty"`
-	// WaitForWorkers, if false, submits the job as soon as the head is ready, so that its runtimeEnv and driver start beside the workers. The job may then find no workers at first. It has no effect with a submitter pod, autoscaling or an existing cluster. Default: true.
+	// WaitForWorkers, if false, submits the job as soon as the head is ready, so that its runtimeEnv and driver start beside the
+	// workers. The job may then find no workers at first. It has no effect with a submitter pod, autoscaling or an existing cluster.
+	// Default: true.
 	WaitForWorkers *bool `json:"waitForWorkers,omitempty"`
 	// Resources are the submitter pod's. Default: requests of 10m and 64Mi, and a limit of 128Mi, or of 512Mi if it moves artifacts.
 	Resources corev1.ResourceRequirements `json:"resources,omitzero"`
@@ -316,10 +330,42 @@ type Source struct {
 	FromEngine bool
 	// Entrypoint, if set, is the step's entrypoint, given apart from Text so that it needs no quoting.
 	Entrypoint string
-	// LocalFiles is set if the runtime environment may name this process's files. It takes a Step.JobLog.
+	// LocalFiles is set if the runtime environment may name this process's files. It takes a Step.Foreground.
 	LocalFiles bool
 	// AsksCRD is set if the API server will see the cluster, and so find the typos in cluster.spec.
 	AsksCRD bool
 	// Artifacts, if set, are the files that the engine declares beside the step.
 	Artifacts *artifact.Set
+}
+
+// GraceVariable tells Ray a job's grace period, in whole seconds.
+const GraceVariable = "RAY_JOB_STOP_WAIT_TIME_S"
+
+// Grace returns stopGracePeriod, or zero.
+func (s *Spec) Grace() time.Duration { return time.Duration(ptr.Deref(s.StopGracePeriod, 0)) }
+
+// NeedsKubelet reports whether the job takes variables from Secrets or ConfigMaps, which only a pod is given.
+func (s *Spec) NeedsKubelet() bool {
+	return len(s.EnvFrom) > 0 || slices.ContainsFunc(s.Env, func(variable corev1.EnvVar) bool { return variable.ValueFrom != nil })
+}
+
+// NodeAgentField names a field of the step that only a cluster with the node agent can serve, or returns "".
+func (s *Spec) NodeAgentField(artifacts *artifact.Set) string {
+	switch {
+	case len(s.Env) > 0:
+		return "env"
+	case len(s.EnvFrom) > 0:
+		return "envFrom"
+	case len(s.PassEnv) > 0:
+		return "passEnv"
+	case len(s.Files.Inputs) > 0:
+		return "files.inputs"
+	case len(s.Files.Outputs) > 0:
+		return "files.outputs"
+	case artifacts != nil && len(artifacts.Values) > 0:
+		return "outputs.parameters"
+	case artifacts.InFolder():
+		return "artifacts"
+	}
+	return ""
 }

@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
-	"github.com/rayshare/rayshare/internal/lib/pip"
+	"github.com/rayshare/rayshare/internal/pip"
 )
 
 // A node agent sees to it that a job's code is never old. This file is for a cluster without one, where Ray keeps all under its text.
@@ -17,9 +17,9 @@ var versioned = regexp.MustCompile(`(?:^|[^a-zA-Z0-9]|\+g)[0-9a-f]{7,}(?:[^a-zA-
 
 // UnversionedDownload returns the first field with a URI that has no version in its name, or nil.
 func (r RuntimeEnv) UnversionedDownload() *field.Path {
-	for _, code := range r.remoteCode(field.NewPath("runtimeEnv")) {
-		if code.scheme != "local" && !versioned.MatchString(code.path) {
-			return code.field
+	for _, code := range r.RemoteCode(field.NewPath("runtimeEnv")) {
+		if code.Scheme != "local" && !versioned.MatchString(code.Path) {
+			return code.Field
 		}
 	}
 	return nil
@@ -28,7 +28,7 @@ func (r RuntimeEnv) UnversionedDownload() *field.Path {
 // InstalledFor returns the environment with a remark among its packages, so that Ray installs them anew for another. Pinned ones get none.
 func (r RuntimeEnv) InstalledFor(remark string) RuntimeEnv {
 	pinned := true
-	for _, line := range r.requirements(nil) {
+	for _, line := range r.Requirements(nil) {
 		pinned = pinned && pip.Pinned(line)
 	}
 	for _, value := range []*json.RawMessage{&r.Pip, &r.UV} {
@@ -40,7 +40,8 @@ func (r RuntimeEnv) InstalledFor(remark string) RuntimeEnv {
 			*value = encode(append(lines, "# "+remark))
 		}
 	}
-	if conda := as[map[string]json.RawMessage](r.Conda); conda != nil && (!pinned || slices.ContainsFunc(as[[]json.RawMessage](conda["dependencies"]), pip.CondaMoves)) {
+	if conda := as[map[string]json.RawMessage](r.Conda); conda != nil &&
+		(!pinned || slices.ContainsFunc(as[[]json.RawMessage](conda["dependencies"]), pip.CondaMoves)) {
 		// Ray gives the environment a path, so its name has no other effect.
 		conda["name"] = encode(remark)
 		r.Conda = encode(conda)

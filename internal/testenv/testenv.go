@@ -32,7 +32,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/internal/kube"
 )
 
 // Patience and Tick are for waiting on a condition. Patience only bounds a test that has gone wrong.
@@ -49,7 +49,8 @@ type CRDs struct {
 
 // The CRDs that tests can ask for.
 var (
-	Ray  = CRDs{"github.com/ray-project/kuberay/ray-operator", []string{"config/crd/bases/ray.io_rayclusters.yaml", "config/crd/bases/ray.io_rayjobs.yaml"}}
+	Ray = CRDs{"github.com/ray-project/kuberay/ray-operator",
+		[]string{"config/crd/bases/ray.io_rayclusters.yaml", "config/crd/bases/ray.io_rayjobs.yaml"}}
 	Argo = CRDs{"github.com/argoproj/argo-workflows/v3", []string{
 		"manifests/base/crds/minimal/argoproj.io_workflows.yaml", "manifests/base/crds/minimal/argoproj.io_workflowtasksets.yaml",
 	}}
@@ -85,7 +86,8 @@ func run(m *testing.M, crds []CRDs) (code int, err error) {
 	if os.Getenv("KUBEBUILDER_ASSETS") == "" {
 		return 0, errors.New("run `make test`, or first: export KUBEBUILDER_ASSETS=$(test/lab/tools test)")
 	}
-	environment := &envtest.Environment{UseExistingCluster: new(false), ControlPlaneStartTimeout: 3 * Patience, ControlPlaneStopTimeout: Patience}
+	environment := &envtest.Environment{UseExistingCluster: new(false), ControlPlaneStartTimeout: 3 * Patience,
+		ControlPlaneStopTimeout: Patience}
 	config, err := environment.Start()
 	if err != nil {
 		return 0, err
@@ -123,7 +125,8 @@ func Kubeconfig(tb testing.TB, config *rest.Config) string {
 		Clusters: map[string]*clientcmdapi.Cluster{
 			"test": {Server: config.Host, CertificateAuthorityData: config.CAData, InsecureSkipTLSVerify: config.Insecure},
 		},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"test": {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData, Token: config.BearerToken}},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{"test": {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData,
+			Token: config.BearerToken}},
 		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
 		CurrentContext: "test",
 	}, path))
@@ -134,7 +137,8 @@ func Kubeconfig(tb testing.TB, config *rest.Config) string {
 func Namespace(tb testing.TB) string {
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
 	require.NoError(tb, API.Create(tb.Context(), namespace))
-	require.NoError(tb, API.Create(tb.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: "rayshare-ray-token"}}))
+	require.NoError(tb, API.Create(tb.Context(),
+		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: "rayshare-ray-token"}}))
 	require.NoError(tb, API.Create(tb.Context(), &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: "rayshare-image"}, Data: map[string]string{"image": "rayshare:test"},
 	}))

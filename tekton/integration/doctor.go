@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/engines/check"
+	"github.com/rayshare/rayshare/executor/engine/check"
 )
 
 // addStepAction makes the kind known without linking all of Tekton's v1beta1.
@@ -26,12 +26,16 @@ const stepRole = "rayshare-tekton-step"
 
 var (
 	// Before 1.0, StepActions were behind a feature flag.
-	pipelinesController = check.Operator{Name: "Tekton", Suffix: "tekton-pipelines-controller", Oldest: "1.0", Tested: [2]string{"1.16", "1.19"}}
-	taskNeeds           = slices.Concat(check.StepNeeds, check.Needs("get patch", "pipelineruns.tekton.dev"), check.Needs("get patch", "taskruns.tekton.dev"))
+	pipelinesController = check.Operator{Name: "Tekton", Suffix: "tekton-pipelines-controller", Oldest: "1.0",
+		Tested: [2]string{"1.16", "1.19"}}
+	taskNeeds = slices.Concat(check.StepNeeds, check.Needs("get patch", "pipelineruns.tekton.dev"),
+		check.Needs("get patch", "taskruns.tekton.dev"))
 
 	doctor = &check.Engine{
-		Resource: "tekton.dev/v1/taskruns", Role: stepRole, Check: checkTekton, SmokeRun: smokeRun, IfIgnored: "read the log of Tekton's controller",
-		ControllerNeeds: slices.Concat(check.Needs("get list watch patch", "pipelineruns.tekton.dev"), check.Needs("get list watch patch", "taskruns.tekton.dev")),
+		Resource: "tekton.dev/v1/taskruns", Role: stepRole, Check: checkTekton, SmokeRun: smokeRun,
+		IfIgnored: "read the log of Tekton's controller",
+		ControllerNeeds: slices.Concat(check.Needs("get list watch patch", "pipelineruns.tekton.dev"),
+			check.Needs("get list watch patch", "taskruns.tekton.dev")),
 	}
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/rayshare/rayshare/internal/engines/check/checktest"
+	"github.com/rayshare/rayshare/executor/engine/check/checktest"
 )
 
 func TestNeedsAreWhatTheChartGrants(t *testing.T) {

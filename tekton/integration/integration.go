@@ -13,8 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/engines"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/engine/registry"
+	"github.com/rayshare/rayshare/executor/server"
+	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/tekton"
 )
 
@@ -23,7 +25,7 @@ const stepMarker = "/tekton/bin/entrypoint"
 
 func init() {
 	scheme := runtime.NewSchemeBuilder(pipelinev1.AddToScheme, addStepAction)
-	engines.Register(engines.Integration{
+	registry.Register(registry.Integration{
 		Title: "Tekton", Engine: tekton.Engine{}, AddToScheme: scheme.AddToScheme, Plugin: plugin, Container: container,
 		StepName: tekton.StepName, Manifests: manifests, Doctor: doctor,
 	})
@@ -42,23 +44,24 @@ func newPod(flags *pflag.FlagSet) *pod {
 	return p
 }
 
-func plugin(flags *pflag.FlagSet) engines.Plugin { return engines.Plugin{Serve: newPod(flags).serve} }
+func plugin(flags *pflag.FlagSet) registry.Plugin { return registry.Plugin{Serve: newPod(flags).serve} }
 
-func container(flags *pflag.FlagSet) engines.Container {
+func container(flags *pflag.FlagSet) registry.Container {
 	p := newPod(flags)
 	flags.StringVar(&p.action.OutputsPath, "step-action", "", `for the StepAction: the path of its result "outputs"`)
-	flags.IntVar(&p.action.ResultsLimit, "results-limit", tekton.DefaultResultsLimit, "for the StepAction: the bytes of results that Tekton takes")
+	flags.IntVar(&p.action.ResultsLimit, "results-limit", tekton.DefaultResultsLimit,
+		"for the StepAction: the bytes of results that Tekton takes")
 	flags.Lookup("step-action").Hidden, flags.Lookup("results-limit").Hidden = true, true
 	return p
 }
 
-func (p *pod) serve(ctx context.Context, host engines.Host, server executor.Server, listener net.Listener) error {
+func (p *pod) serve(ctx context.Context, host registry.Host, calls server.Server, listener net.Listener) error {
 	if _, _, err := p.Identify(ctx, host); err != nil {
 		// A sidecar that exits leaves its callers with a refused connection and no reason.
-		reply := executor.Status{Phase: executor.Error, Message: err.Error()}.Reply()
-		server.Execute = func(context.Context, executor.Call) (executor.Reply, error) { return reply, nil }
+		reply := engine.Status{Phase: engine.Error, Message: err.Error()}.Reply()
+		calls.Execute = func(context.Context, server.Call) (engine.Reply, error) { return reply, nil }
 		slog.Error("the sidecar cannot run steps", "error", err)
-		return server.Serve(ctx, listener)
+		return calls.Serve(ctx, listener)
 	}
 	lifetime, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
@@ -66,18 +69,18 @@ func (p *pod) serve(ctx context.Context, host engines.Host, server executor.Serv
 	if err != nil {
 		return err
 	}
-	server.Execute = sidecar.Execute
-	return errors.Join(server.Serve(ctx, listener), sidecar.Stop(lifetime))
+	calls.Execute = sidecar.Execute
+	return errors.Join(calls.Serve(ctx, listener), sidecar.Stop(lifetime))
 }
 
 func (p *pod) PassesStep() bool { return p.action.OutputsPath != "" }
 
-func (p *pod) Detect(host engines.Host) bool {
+func (p *pod) Detect(host registry.Host) bool {
 	_, err := os.Stat(stepMarker)
 	return err == nil && host.InCluster
 }
 
-func (p *pod) Identify(ctx context.Context, host engines.Host) (_ executor.Run, _ executor.Engine, err error) {
+func (p *pod) Identify(ctx context.Context, host registry.Host) (_ engine.Run, _ engine.Engine, err error) {
 	if p.name == "" {
 		p.name, err = os.Hostname()
 	}
@@ -85,12 +88,12 @@ func (p *pod) Identify(ctx context.Context, host engines.Host) (_ executor.Run, 
 		p.task, err = tekton.Identify(ctx, host.Client, client.ObjectKey{Namespace: host.Namespace, Name: p.name})
 	}
 	if err != nil {
-		return executor.Run{}, nil, err
+		return engine.Run{}, nil, err
 	}
 	return p.task.Run, p.task.Engine(), nil
 }
 
-func (p *pod) Step(name string, source executor.Source, args []string) (executor.Step, error) {
+func (p *pod) Step(name string, source spec.Source, args []string) (engine.Step, error) {
 	if !p.PassesStep() {
 		return p.task.Step(p.task.ScriptID(), name, source), nil
 	}
@@ -99,7 +102,7 @@ func (p *pod) Step(name string, source executor.Source, args []string) (executor
 	return step, errors.Join(err, p.action.Check(p.task))
 }
 
-func (p *pod) Finish(ctx context.Context, host engines.Host, status executor.Status) (executor.Status, error) {
+func (p *pod) Finish(ctx context.Context, host registry.Host, status engine.Status) (engine.Status, error) {
 	if !p.PassesStep() {
 		return status, nil
 	}

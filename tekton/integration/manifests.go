@@ -7,10 +7,11 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/engines"
-	"github.com/rayshare/rayshare/internal/lib/strict"
-	"github.com/rayshare/rayshare/internal/lib/yamlnode"
+	"github.com/rayshare/rayshare/executor/config"
+	"github.com/rayshare/rayshare/executor/engine/registry"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/strict"
+	"github.com/rayshare/rayshare/internal/strict/yamlnode"
 )
 
 // ourName is the name of both the StepAction and the Task.
@@ -19,9 +20,9 @@ const ourName = "rayshare"
 // parameter matches what Tekton replaces before a step runs.
 var parameter = regexp.MustCompile(`\$\((?:params|context|tasks|steps|step|workspaces|results|inputs|tt)[.\[][^)]*\)`)
 
-var manifests = &engines.Manifests{
+var manifests = &registry.Manifests{
 	Group:  "tekton.dev",
-	Finder: func() func(*yaml.Node) (engines.FoundStep, bool) { return findStep },
+	Finder: func() func(*yaml.Node) (registry.FoundStep, bool) { return findStep },
 }
 
 // refersToUs reports whether a reference names our StepAction or Task, itself or through the cluster resolver.
@@ -32,8 +33,8 @@ func refersToUs(reference *yaml.Node) bool {
 		})
 }
 
-func findStep(node *yaml.Node) (engines.FoundStep, bool) {
-	step := engines.FoundStep{Draft: executor.Draft{Parameter: parameter, Source: executor.Source{LocalFiles: true}}}
+func findStep(node *yaml.Node) (registry.FoundStep, bool) {
+	step := registry.FoundStep{Draft: config.Draft{Parameter: parameter, Source: spec.Source{LocalFiles: true}}}
 	known := []string{"entrypoint", "step"}
 	if refersToUs(yamlnode.Get(node, "ref")) {
 		known = append(known, "results", "directory")
@@ -54,7 +55,7 @@ func findStep(node *yaml.Node) (engines.FoundStep, bool) {
 	return step, true
 }
 
-func setParam(s *engines.FoundStep, name string, value *yaml.Node) {
+func setParam(s *registry.FoundStep, name string, value *yaml.Node) {
 	switch {
 	case name != "entrypoint" && name != "step":
 	case value.Kind != yaml.ScalarNode:

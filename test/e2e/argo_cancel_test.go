@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -46,7 +46,7 @@ func TestCancellingAWorkflowStopsOnlyItsJob(t *testing.T) {
 	s.awaitGone(runs[2])
 	s.awaitGone(runs[3])
 
-	assert.Equal(t, rayjobs.Running, s.job(other).Status)
+	assert.Equal(t, ray.Running, s.job(other).Status)
 	s.open(other.Cluster)
 	s.awaitEnd(bystander, wfv1.WorkflowSucceeded)
 }
@@ -131,7 +131,7 @@ spec:
 	jobs := s.jobs(s.clustersUsed(byTemplate)[0], byTemplate)
 	require.Len(t, jobs, 3)
 	for _, job := range jobs {
-		assert.Equal(t, rayjobs.Stopped, job.Status)
+		assert.Equal(t, ray.Stopped, job.Status)
 	}
 
 	nodes = s.awaitEnd(byWorkflow, wfv1.WorkflowFailed)

@@ -37,7 +37,8 @@ func (s *scenario) submit(pool, manifest string) *wfv1.Workflow {
 // lint checks that Argo accepts a workflow if rayshare validate does.
 func (s *scenario) lint(wf *wfv1.Workflow) {
 	s.Helper()
-	text, err := json.Marshal(&wfv1.Workflow{TypeMeta: metav1.TypeMeta{APIVersion: "argoproj.io/v1alpha1", Kind: "Workflow"}, ObjectMeta: wf.ObjectMeta, Spec: wf.Spec})
+	text, err := json.Marshal(&wfv1.Workflow{TypeMeta: metav1.TypeMeta{APIVersion: "argoproj.io/v1alpha1", Kind: "Workflow"},
+		ObjectMeta: wf.ObjectMeta, Spec: wf.Spec})
 	require.NoError(s, err)
 	lint, validate := s.command("argo", "lint", "-"), exec.CommandContext(s.Context(), "rayshare", "validate", "-")
 	lint.Stdin, validate.Stdin = bytes.NewReader(text), bytes.NewReader(text)

@@ -16,9 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/server"
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 )
 
 // offerGPU gives a node a made-up extended resource until the test ends.
@@ -102,17 +102,17 @@ func TestRequestsWithoutTheirTokenAreRefused(t *testing.T) {
 	s := parallel(t)
 	wf := s.submit(commonPool, oneStep("entrypoint: "+untilOpened, "submitter: {mode: inline}"))
 	running := s.awaitRunning(wf)
-	plugin := "http://" + s.forwardPort(s.agentPod(wf).Name, "4368") + executor.ExecutePath
+	plugin := "http://" + s.forwardPort(s.agentPod(wf).Name, "4368") + server.ExecutePath
 
 	head, err := s.ray(running.Cluster).Version(t.Context())
 	require.NoError(t, err)
 	hasTokens := spec.RayAtLeast(head.Ray, spec.FirstTokenVersion)
 
 	for _, token := range []string{"", "wrong"} {
-		ray := s.ray(running.Cluster)
-		ray.Token = token
-		_, err := ray.Job(t.Context(), running.Job)
-		assert.Equal(t, hasTokens, rayjobs.IsUnauthorized(err), "Ray, with token %q: %v", token, err)
+		dashboard := s.ray(running.Cluster)
+		dashboard.Token = token
+		_, err := dashboard.Job(t.Context(), running.Job)
+		assert.Equal(t, hasTokens, ray.IsUnauthorized(err), "Ray, with token %q: %v", token, err)
 
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, plugin, strings.NewReader(`{"template": {}}`))
 		require.NoError(t, err)

@@ -21,7 +21,8 @@ var writesAccuracy = inlineJob(`echo {\"accuracy\":0.9} >$RAYSHARE_OUTPUTS`)
 func TestSoakMemoizeNeedsArgosPermissionAndThenSparesTheJob(t *testing.T) {
 	s := parallel(t)
 	run := func() (*wfv1.Workflow, wfv1.NodeStatus) {
-		wf := s.submit(commonPool, "spec: {templates: [{name: main, memoize: {key: a, cache: {configMap: {name: $POOL}}}, "+measuring+writesAccuracy+"}]}")
+		wf := s.submit(commonPool,
+			"spec: {templates: [{name: main, memoize: {key: a, cache: {configMap: {name: $POOL}}}, "+measuring+writesAccuracy+"}]}")
 		return wf, s.awaitEnd(wf, wfv1.WorkflowSucceeded)[0]
 	}
 	meta := metav1.ObjectMeta{Namespace: "argo", Name: s.pool}

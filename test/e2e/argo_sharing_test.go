@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -39,7 +39,7 @@ spec:
 	jobs := s.jobs(used[0], wf)
 	assert.Len(t, jobs, 10)
 	for _, job := range jobs {
-		assert.Equal(t, rayjobs.Succeeded, job.Status)
+		assert.Equal(t, ray.Succeeded, job.Status)
 	}
 	locks, _ := sharing.Locks(&clusters[0])
 	assert.Len(t, locks, 1, "released locks are pruned")

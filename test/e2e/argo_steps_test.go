@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -68,7 +68,8 @@ spec:
 `+indent(2, templateSpec), &wfv1.CronWorkflow{})
 	var started wfv1.WorkflowList
 	s.eventually("the schedule fires", func(c *assert.CollectT) {
-		assert.NoError(c, api.List(t.Context(), &started, client.InNamespace(s.namespace), client.MatchingLabels{"workflows.argoproj.io/cron-workflow": s.pool}))
+		assert.NoError(c, api.List(t.Context(), &started, client.InNamespace(s.namespace),
+			client.MatchingLabels{"workflows.argoproj.io/cron-workflow": s.pool}))
 		assert.NotEmpty(c, started.Items)
 	})
 	s.run("argo", "cron", "suspend", s.pool)
@@ -115,12 +116,12 @@ const failsOnce = `echo run >>/dev/shm/$POOL-runs; runs=$(wc -l </dev/shm/$POOL-
 func (s *scenario) checkFailedThenSucceeded(run client.Object) {
 	records := s.records(run)
 	require.Len(s, records, 2)
-	var statuses []rayjobs.Status
+	var statuses []ray.Status
 	for _, r := range records {
 		statuses = append(statuses, s.job(r).Status)
 		assert.Contains(s, r.Log, fmt.Sprintf("runs=%d\n", map[string]int{"Failed": 1, "Succeeded": 2}[r.Verdict.Phase]))
 	}
-	assert.ElementsMatch(s, []rayjobs.Status{rayjobs.Failed, rayjobs.Succeeded}, statuses)
+	assert.ElementsMatch(s, []ray.Status{ray.Failed, ray.Succeeded}, statuses)
 	assert.Len(s, s.jobs(records[0].Cluster, run), 2)
 }
 
@@ -133,7 +134,7 @@ func TestSoakRetryStrategyRunsANewJobAndDisturbsNoOther(t *testing.T) {
 	s.checkFailedThenSucceeded(wf)
 
 	assert.Equal(t, []sharing.ClusterRef{other.Cluster}, s.clustersUsed(wf))
-	assert.Equal(t, rayjobs.Running, s.job(other).Status)
+	assert.Equal(t, ray.Running, s.job(other).Status)
 	s.open(other.Cluster)
 	s.awaitEnd(bystander, wfv1.WorkflowSucceeded)
 }

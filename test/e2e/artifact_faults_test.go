@@ -38,13 +38,20 @@ func TestSoakStoreThatFailsIsNamedAndNothingPassesAsStored(t *testing.T) {
 		runs      int
 		message   string
 	}{
-		"down, in":    {"inputs: {artifacts: [{name: data, path: data, " + down + "}]}", wfv1.NodeError, 0, "input artifact data could not be loaded: .*connection refused"},
-		"down, out":   {"outputs: {artifacts: [{name: model, path: model, " + down + "}]}", wfv1.NodeError, 1, "succeeded, but output artifact model could not be stored: .*connection refused"},
-		"wrong, in":   {"inputs: {artifacts: [{name: data, path: data, " + wrong + "}]}", wfv1.NodeError, 0, "input artifact data could not be loaded: .*signature"},
-		"wrong, out":  {"outputs: {artifacts: [{name: model, path: model, " + wrong + "}]}", wfv1.NodeError, 1, "output artifact model could not be stored: .*signature"},
-		"not there":   {"inputs: {artifacts: [{name: data, path: data, s3: {key: nowhere}}]}", wfv1.NodeError, 0, "input artifact data could not be loaded: the store does not have it"},
-		"not written": {"outputs: {artifacts: [{name: other, path: other}]}", wfv1.NodeFailed, 1, `succeeded, but did not write the output artifact other at "other"`},
-		"absolute":    {"outputs: {artifacts: [{name: model, path: /tmp/model}]}", wfv1.NodeFailed, 0, `outputs.artifacts\[model\].path: must be relative.*write "model"`},
+		"down, in": {"inputs: {artifacts: [{name: data, path: data, " + down + "}]}", wfv1.NodeError, 0,
+			"input artifact data could not be loaded: .*connection refused"},
+		"down, out": {"outputs: {artifacts: [{name: model, path: model, " + down + "}]}", wfv1.NodeError, 1,
+			"succeeded, but output artifact model could not be stored: .*connection refused"},
+		"wrong, in": {"inputs: {artifacts: [{name: data, path: data, " + wrong + "}]}", wfv1.NodeError, 0,
+			"input artifact data could not be loaded: .*signature"},
+		"wrong, out": {"outputs: {artifacts: [{name: model, path: model, " + wrong + "}]}", wfv1.NodeError, 1,
+			"output artifact model could not be stored: .*signature"},
+		"not there": {"inputs: {artifacts: [{name: data, path: data, s3: {key: nowhere}}]}", wfv1.NodeError, 0,
+			"input artifact data could not be loaded: the store does not have it"},
+		"not written": {"outputs: {artifacts: [{name: other, path: other}]}", wfv1.NodeFailed, 1,
+			`succeeded, but did not write the output artifact other at "other"`},
+		"absolute": {"outputs: {artifacts: [{name: model, path: /tmp/model}]}", wfv1.NodeFailed, 0,
+			`outputs.artifacts\[model\].path: must be relative.*write "model"`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := parallel(t)
@@ -71,7 +78,8 @@ func TestSoakInputTooLargeForTheDiskIsRefusedBeforeItIsRead(t *testing.T) {
 		w.Header().Set("ETag", `"one"`)
 		http.ServeFile(w, request, file.Name())
 	}))
-	wf := s.withArtifacts(l, commonPool, "true", fmt.Sprintf(`inputs: {artifacts: [{name: data, path: data, http: {url: "http://%s:%d"}}]}`, nodeAddress, port))
+	wf := s.withArtifacts(l, commonPool, "true",
+		fmt.Sprintf(`inputs: {artifacts: [{name: data, path: data, http: {url: "http://%s:%d"}}]}`, nodeAddress, port))
 	assert.Regexp(t, "there is no room for 8.0 TiB more: .*files.byReference", s.awaitEnd(wf, wfv1.WorkflowError)[0].Message)
 	assert.Less(t, requests.Load(), int64(20))
 	assert.Empty(t, l.lines())
@@ -79,7 +87,8 @@ func TestSoakInputTooLargeForTheDiskIsRefusedBeforeItIsRead(t *testing.T) {
 
 func TestSoakMoverThatIsKilledHalfWay(t *testing.T) {
 	t.Parallel()
-	for kills, message := range map[int64]string{1: "succeeded on cluster", 3: "the submitter ended before it had stored the artifacts: .*exited with code 137"} {
+	for kills, message := range map[int64]string{1: "succeeded on cluster",
+		3: "the submitter ended before it had stored the artifacts: .*exited with code 137"} {
 		t.Run(fmt.Sprint(kills, " times"), func(t *testing.T) {
 			s := parallel(t)
 			l := s.ledger()
@@ -96,7 +105,8 @@ func TestSoakMoverThatIsKilledHalfWay(t *testing.T) {
 				}
 			}))
 			wf := s.withArtifacts(l, commonPool, fmt.Sprint("head -c ", size, " /dev/urandom >model"),
-				fmt.Sprintf(`outputs: {artifacts: [{name: model, path: model, archive: {none: {}}, http: {url: "http://%s:%d/model"}}]}`, nodeAddress, port))
+				fmt.Sprintf(`outputs: {artifacts: [{name: model, path: model, archive: {none: {}}, http: {url: "http://%s:%d/model"}}]}`,
+					nodeAddress, port))
 			for range kills {
 				s.eventually("half is uploaded", func(c *assert.CollectT) { assert.NotEmpty(c, halfWay) })
 				<-halfWay
@@ -136,7 +146,8 @@ func TestSoakFetchThatIsCutShort(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := parallel(t)
 			l := s.ledger()
-			wf := s.submit(s.pool, oneStep("sharing: {idleTimeout: 0s}", onNodes(`ray.get(on(0, write, "out", "task"))`, fmt.Sprintf("sh(%q)", l.write("ran")+" && "+l.wait("frozen"))))+indent(4, plainOut))
+			wf := s.submit(s.pool, oneStep("sharing: {idleTimeout: 0s}",
+				onNodes(`ray.get(on(0, write, "out", "task"))`, fmt.Sprintf("sh(%q)", l.write("ran")+" && "+l.wait("frozen"))))+indent(4, plainOut))
 			c.harm(s, wf, s.awaitFetch(l, wf))
 			succeeded, r := s.ends(wf)
 			assert.False(t, succeeded)

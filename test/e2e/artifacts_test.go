@@ -67,7 +67,8 @@ func TestSoakArtifactsArriveByteForByteBothWays(t *testing.T) {
 			_, _ = io.WriteString(w, "from the web")
 		}
 	}))
-	wf := s.submit(commonPool, strings.NewReplacer("$WEB", fmt.Sprintf("http://%s:%d", nodeAddress, port), "$WRITE", oddFiles, "$CHECK", checkOddFiles).Replace(`
+	wf := s.submit(commonPool,
+		strings.NewReplacer("$WEB", fmt.Sprintf("http://%s:%d", nodeAddress, port), "$WRITE", oddFiles, "$CHECK", checkOddFiles).Replace(`
 spec:
   templates:
   - name: main
@@ -137,7 +138,8 @@ spec:
 	nodes := s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 	write := nodes[0]
 	assert.Len(t, write.Outputs.Artifacts, 4)
-	assert.Equal(t, wf.Name+"/"+strings.Replace(write.ID, wf.Name, wf.Name+"-write", 1)+"/model.tgz", write.Outputs.GetArtifactByName("model").S3.Key)
+	assert.Equal(t, wf.Name+"/"+strings.Replace(write.ID, wf.Name, wf.Name+"-write", 1)+"/model.tgz",
+		write.Outputs.GetArtifactByName("model").S3.Key)
 	assert.Equal(t, write.Outputs.GetArtifactByName("report").S3, wf.Status.Outputs.GetArtifactByName("report").S3)
 }
 
@@ -180,7 +182,8 @@ spec:
 	node := s.awaitEnd(wf, wfv1.WorkflowFailed)[0]
 	assert.Equal(t, "3", *node.Outputs.ExitCode)
 	assert.Contains(t, node.Message, "exit code 3")
-	assert.Contains(t, s.run("kubectl", "events", "--for", "workflow/"+wf.Name), "nodeSelector: does not apply to a Ray step; use cluster.nodeSelector")
+	assert.Contains(t, s.run("kubectl", "events", "--for", "workflow/"+wf.Name),
+		"nodeSelector: does not apply to a Ray step; use cluster.nodeSelector")
 	require.NoError(t, api.Delete(t.Context(), wf))
 	s.awaitGone(wf)
 
@@ -257,7 +260,8 @@ func TestSoakDataGoesByReferenceAndArtifactGCCollectsAll(t *testing.T) {
 	s.background("argo", "server", "--auth-mode=server", "--secure=false", "--port=2746", "--namespace=argo")
 	folder := t.TempDir()
 	s.eventually("argo cp has copied it", func(c *assert.CollectT) {
-		copying := s.command("argo", "cp", wf.Name, folder, "--argo-server=localhost:2746", "--secure=false", "--node-id", write.ID, "--artifact-name=kept", "--path=.")
+		copying := s.command("argo", "cp", wf.Name, folder, "--argo-server=localhost:2746", "--secure=false", "--node-id", write.ID,
+			"--artifact-name=kept", "--path=.")
 		copying.Env = append(os.Environ(), "ARGO_TOKEN=Bearer unused")
 		output, err := copying.CombinedOutput()
 		require.NoError(c, err, "%s", output)

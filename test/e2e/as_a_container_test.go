@@ -98,7 +98,8 @@ func TestArgoHasTheSameOfARayStepAsOfAContainer(t *testing.T) {
 	programs := [][3]string{
 		{"succeeds", writesAll},
 		{"fails", writesAll + "; exit 3"},
-		{"killed", writesAll + `; test {{retries}} = 1 || timeout -s KILL 1 sleep 60`, `retryStrategy: {limit: 2, expression: 'lastRetry.exitCode == "137"'}`},
+		{"killed", writesAll + `; test {{retries}} = 1 || timeout -s KILL 1 sleep 60`,
+			`retryStrategy: {limit: 2, expression: 'lastRetry.exitCode == "137"'}`},
 		{"forgets", "echo said so; echo 0.4 >score"},
 	}
 	var runs [2]*wfv1.Workflow
@@ -111,8 +112,9 @@ func TestArgoHasTheSameOfARayStepAsOfAContainer(t *testing.T) {
 			readers += fmt.Sprintf(reader, "after", p[0], strings.ReplaceAll("{{steps.N.exitCode}} {{steps.N.outputs.parameters.score}}", "N", p[0]))
 			handlers += fmt.Sprintf(reader, "exit", p[0], "{{workflow.outputs.parameters."+p[0]+"}}")
 		}
-		runs[i] = s.submit(commonPool, "spec:\n  archiveLogs: true\n  onExit: exit\n  templates:\n  - {name: main, steps: [["+steps+"], ["+readers+"]]}"+
-			"\n  - {name: exit, steps: [["+handlers+"]]}"+readsValue+templates)
+		runs[i] = s.submit(commonPool,
+			"spec:\n  archiveLogs: true\n  onExit: exit\n  templates:\n  - {name: main, steps: [["+steps+"], ["+readers+"]]}"+
+				"\n  - {name: exit, steps: [["+handlers+"]]}"+readsValue+templates)
 	}
 	for _, wf := range runs {
 		s.awaitEnd(wf, wfv1.WorkflowSucceeded)
@@ -168,7 +170,8 @@ func TestTektonHasTheSameOfARayStepAsOfAContainer(t *testing.T) {
 	s := parallel(t)
 	sides := []func(score, end string) string{
 		func(score, end string) string {
-			return fmt.Sprintf(`image: "lab.local/busybox:1", script: %q`, strings.ReplaceAll(score, "SCORE", "printf 0.4 >$(results.score.path)")+end)
+			return fmt.Sprintf(`image: "lab.local/busybox:1", script: %q`,
+				strings.ReplaceAll(score, "SCORE", "printf 0.4 >$(results.score.path)")+end)
 		},
 		func(score, end string) string {
 			return fmt.Sprintf(`ref: {name: rayshare}, params: [{name: results, value: [score]}, {name: directory, value: /tekton/home}, {name: entrypoint, value: %q}]`,
@@ -193,7 +196,8 @@ func TestTektonHasTheSameOfARayStepAsOfAContainer(t *testing.T) {
 		s.awaitReason(run, "Failed")
 		for _, taskRun := range s.taskRunsOf(run) {
 			step := taskRun.Status.Steps[0]
-			outcomes[i][taskRun.Labels["tekton.dev/pipelineTask"]] = fmt.Sprint(taskRun.IsSuccessful(), " ", step.TerminationReason, " ", step.Terminated.ExitCode, " ", resultsOf(&taskRun))
+			outcomes[i][taskRun.Labels["tekton.dev/pipelineTask"]] = fmt.Sprint(taskRun.IsSuccessful(), " ", step.TerminationReason, " ",
+				step.Terminated.ExitCode, " ", resultsOf(&taskRun))
 		}
 	}
 	assert.Equal(t, "true Completed 0 map[score:0.4 0.4 0.4 Failed Failed]", outcomes[0]["report"])

@@ -101,11 +101,13 @@ func (s *scenario) putInput(w workload) {
 
 // workflow has the workload as one template, whose paths are in a folder.
 func (w workload) workflow(folder, template string) string {
-	lines := []string{template, "inputs: {artifacts: [{name: in, path: " + folder + "in, mode: 0755, recurseMode: true, s3: {key: $POOL/in}" + w.archive + "}]}"}
+	lines := []string{template, "inputs: {artifacts: [{name: in, path: " + folder +
+		"in, mode: 0755, recurseMode: true, s3: {key: $POOL/in}" + w.archive + "}]}"}
 	if w.items == 1 {
 		lines = append(lines, "outputs: {artifacts: [{name: out, path: "+folder+"out"+w.archive+"}]}")
 	}
-	return fmt.Sprintf("spec:\n  templates:\n  - {name: main, steps: [[{name: item, template: item, withSequence: {count: %d}}]]}\n  - name: item\n", w.items) + indent(4, lines...)
+	return fmt.Sprintf("spec:\n  templates:\n  - {name: main, steps: [[{name: item, template: item, withSequence: {count: "+
+		"%d}}]]}\n  - name: item\n", w.items) + indent(4, lines...)
 }
 
 func (w workload) measure(b *testing.B) {
@@ -142,8 +144,10 @@ func (w workload) measure(b *testing.B) {
 		}
 	}
 	figures.Rounds(w.rounds,
-		timeWorkflow(&container, w.workflow("/tmp/", fmt.Sprintf(`container: {image: "lab.local/busybox:1", workingDir: /tmp, command: [sh, -c, %q]}`, work)), new([]float64)),
-		timeWorkflow(&step, w.workflow("", fmt.Sprintf("plugin: {rayshare: {entrypoint: %q, sharing: {idleTimeout: 1h}}}", work+" && "+benchJob)), &moverPeaks),
+		timeWorkflow(&container, w.workflow("/tmp/",
+			fmt.Sprintf(`container: {image: "lab.local/busybox:1", workingDir: /tmp, command: [sh, -c, %q]}`, work)), new([]float64)),
+		timeWorkflow(&step, w.workflow("",
+			fmt.Sprintf("plugin: {rayshare: {entrypoint: %q, sharing: {idleTimeout: 1h}}}", work+" && "+benchJob)), &moverPeaks),
 		func() {
 			time.Sleep(3 * settling)
 			var jobs errgroup.Group
@@ -163,7 +167,8 @@ func (w workload) measure(b *testing.B) {
 	figure.Note = fmt.Sprintf("the container step takes %.1f s", figures.Of(container).Median)
 	agentPeak, err := figures.ResidentMiB(s.nodeAgentOf(headOf(cluster))[0], figures.Peak)
 	require.NoError(b, err)
-	figures.Report(b, figure, figures.Memory("Memory of the mover at its peak: "+w.name, moverPeaks, 150), figures.Memory("Memory of the head's node agent at its peak: "+w.name, []float64{agentPeak}, 100))
+	figures.Report(b, figure, figures.Memory("Memory of the mover at its peak: "+w.name, moverPeaks, 150),
+		figures.Memory("Memory of the head's node agent at its peak: "+w.name, []float64{agentPeak}, 100))
 }
 
 // watchPeak follows the processes with a text in their command line. Its result returns the most memory that one has had.
@@ -204,7 +209,8 @@ func BenchmarkLargeArtifacts(b *testing.B) {
 }
 
 func BenchmarkLargePlainArtifacts(b *testing.B) {
-	workload{name: "2 GiB in and out, with archive: none", files: 1, size: 2 << 30, archive: ", archive: {none: {}}", items: 1, rounds: 3, target: 1.1}.measure(b)
+	workload{name: "2 GiB in and out, with archive: none", files: 1, size: 2 << 30, archive: ", archive: {none: {}}", items: 1, rounds: 3,
+		target: 1.1}.measure(b)
 }
 
 func BenchmarkSharedInput(b *testing.B) {

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -101,7 +101,7 @@ func (s *scenario) startStanding() *rayv1.RayCluster {
 	cluster := &rayv1.RayCluster{}
 	s.create("metadata: {name: $POOL}\nspec:\n"+indent(2, baselineCluster), cluster)
 	s.run("kubectl", "wait", "raycluster/"+cluster.Name, "--for=condition=RayClusterProvisioned", "--timeout="+patience.String())
-	require.NoError(s, s.runDirectly(rayjobs.Client{URL: s.headURL(sharing.RefTo(cluster))}, nil))
+	require.NoError(s, s.runDirectly(ray.Client{URL: s.headURL(sharing.RefTo(cluster))}, nil))
 	return cluster
 }
 
@@ -112,21 +112,21 @@ func (s *scenario) headURL(ref sharing.ClusterRef) string {
 }
 
 // nearRay returns a client that goes past the API server.
-func (s *scenario) nearRay(cluster sharing.ClusterRef) rayjobs.Client {
-	return rayjobs.Client{URL: s.headURL(cluster), Token: s.ray(cluster).Token}
+func (s *scenario) nearRay(cluster sharing.ClusterRef) ray.Client {
+	return ray.Client{URL: s.headURL(cluster), Token: s.ray(cluster).Token}
 }
 
 // runDirectly is the floor: the job straight to the Jobs API, with no log, outputs or record.
-func (s *scenario) runDirectly(ray rayjobs.Client, runtimeEnv json.RawMessage) error {
+func (s *scenario) runDirectly(dashboard ray.Client, runtimeEnv json.RawMessage) error {
 	id := s.pool + "-" + rand.String(8)
-	if err := ray.Submit(s.Context(), rayjobs.Submission{ID: id, Entrypoint: benchJob, RuntimeEnv: runtimeEnv}); err != nil {
+	if err := dashboard.Submit(s.Context(), ray.Submission{ID: id, Entrypoint: benchJob, RuntimeEnv: runtimeEnv}); err != nil {
 		return err
 	}
 	return wait.PollUntilContextTimeout(s.Context(), 100*time.Millisecond, patience, false, func(ctx context.Context) (bool, error) {
-		job, err := ray.Job(ctx, id)
-		if job.Status == rayjobs.Failed {
-			err = &rayjobs.HTTPError{Body: job.Message}
+		job, err := dashboard.Job(ctx, id)
+		if job.Status == ray.Failed {
+			err = &ray.HTTPError{Body: job.Message}
 		}
-		return job.Status == rayjobs.Succeeded, err
+		return job.Status == ray.Succeeded, err
 	})
 }

@@ -42,11 +42,13 @@ func BenchmarkNewRun(b *testing.B) {
 	s.runOnPool(job, largeImage)
 	var first, second []float64
 	figures.Rounds(7, func() {
-		wf := s.submit(s.pool, "spec:\n  templates:\n  - {name: main, steps: [[{name: a, template: job}], [{name: b, template: job}]]}\n  - name: job\n"+step)
+		wf := s.submit(s.pool, "spec:\n  templates:\n  - {name: main, steps: [[{name: a, template: job}], [{name: b, template: "+
+			"job}]]}\n  - name: job\n"+step)
 		s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 		records := s.records(wf)
 		slices.SortFunc(records, func(a, b record) int { return a.Created.Compare(b.Created) })
-		first, second = append(first, records[0].Submitted.Sub(records[0].Created).Seconds()), append(second, records[1].Submitted.Sub(records[1].Created).Seconds())
+		first, second = append(first, records[0].Submitted.Sub(records[0].Created).Seconds()), append(second,
+			records[1].Submitted.Sub(records[1].Created).Seconds())
 	})
 	var removes, keeps []float64
 	terminal := func(into *[]float64, policy string) func() {
@@ -125,6 +127,7 @@ func BenchmarkPinnedPackages(b *testing.B) {
 	figures.Rounds(5, run(0, "lib==1.0"), run(1, "lib"))
 	figures.Report(b, figures.Figure{
 		Name: "Installs of one pinned list in six runs", Unit: "installs", Ours: figures.Of([]float64{float64(len(environments))}), Target: 1,
-		Note: fmt.Sprintf("a warm run takes %.1f s, and %.1f if the list is not pinned", figures.Of(seconds[0]).Median, figures.Of(seconds[1]).Median),
+		Note: fmt.Sprintf("a warm run takes %.1f s, and %.1f if the list is not pinned", figures.Of(seconds[0]).Median,
+			figures.Of(seconds[1]).Median),
 	})
 }

@@ -36,7 +36,8 @@ const withOutput = "files: {outputs: [out]}"
 func BenchmarkParquet(b *testing.B) {
 	s := benchScenario(b)
 	s.releasePool()
-	const cluster = "cluster: {" + libraries + "workers: [{name: cpu, replicas: 2, rayStartParams: {num-cpus: '1', object-store-memory: '1000000000'}}]}"
+	const cluster = "cluster: {" + libraries +
+		"workers: [{name: cpu, replicas: 2, rayStartParams: {num-cpus: '1', object-store-memory: '1000000000'}}]}"
 	// Dataset.sum would start an actor, beside which Ray Data stalls on two CPUs.
 	const timed = `noise = lambda batch: {"noise": numpy.random.default_rng().integers(1 << 62, size=1 << 22)}
 ray.data.range(32, override_num_blocks=32).map_batches(noise).write_parquet(path, filesystem=store)
@@ -44,8 +45,9 @@ counts = ray.data.read_parquet(path, filesystem=store).map_batches(lambda batch:
 assert sum(count["rows"] for count in counts.take_all()) == 1 << 27`
 	const imports = "import numpy, pyarrow.fs, ray.data\nray.data.range(2).map(lambda row: row).materialize()\n"
 	var ours, against []float64
-	throughStore := s.timedPart(&against, imports+fmt.Sprintf(`path, store = "%s/%s", pyarrow.fs.S3FileSystem(endpoint_override="http://%s", access_key=%q, secret_key=%q)`,
-		storeBucket, s.pool, storeAddress, storeUser, storePassword), timed, cluster)
+	throughStore := s.timedPart(&against,
+		imports+fmt.Sprintf(`path, store = "%s/%s", pyarrow.fs.S3FileSystem(endpoint_override="http://%s", access_key=%q, secret_key=%q)`,
+			storeBucket, s.pool, storeAddress, storeUser, storePassword), timed, cluster)
 	figures.Rounds(3, s.timedPart(&ours, imports+`path, store = "out", None`, timed, cluster, withOutput), func() {
 		throughStore()
 		for object := range s.store().ListObjects(b.Context(), storeBucket, minio.ListObjectsOptions{Prefix: s.pool + "/", Recursive: true}) {
@@ -54,13 +56,15 @@ assert sum(count["rows"] for count in counts.take_all()) == 1 << 27`
 			}
 		}
 	})
-	figures.Report(b, figures.Ratio("1 GiB of Parquet written and read back on three nodes, against the same through S3", "s", ours, against, 0.5))
+	figures.Report(b, figures.Ratio("1 GiB of Parquet written and read back on three nodes, against the same through S3", "s", ours,
+		against, 0.5))
 }
 
 func BenchmarkEmptyTasks(b *testing.B) {
 	s := benchScenario(b)
 	s.releasePool()
-	const setUp, timed = "task = ray.remote(lambda: None)\nray.get([task.remote() for _ in range(500)])", "ray.get([task.remote() for _ in range(10_000)])"
+	const setUp, timed = "task = ray.remote(lambda: None)\nray.get([task.remote() for _ in range(500)])",
+		"ray.get([task.remote() for _ in range(10_000)])"
 	var ours, against []float64
 	figures.Rounds(5, s.timedPart(&ours, setUp, timed, withOutput), s.timedPart(&against, setUp, timed))
 	figures.Report(b, figures.Ratio("10,000 empty tasks in a job with an output, against one without", "s", ours, against, 1.1))
@@ -88,5 +92,6 @@ func BenchmarkNeeds(b *testing.B) {
 		}
 	}
 	figures.Rounds(3, twelve(&ours, "sharing: {needs: {cpu: 1}}"), twelve(&against, "sharing: {maxJobs: 1}"))
-	figures.Report(b, figures.Ratio("Twelve Ray Data jobs that mostly wait, with needs on a cluster that fits three, against maxJobs: 1", "s", ours, against, 0.5))
+	figures.Report(b, figures.Ratio("Twelve Ray Data jobs that mostly wait, with needs on a cluster that fits three, against maxJobs: 1",
+		"s", ours, against, 0.5))
 }

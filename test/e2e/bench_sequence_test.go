@@ -101,7 +101,9 @@ func (s *scenario) changeArgo(commands ...[]string) {
 	for _, args := range append(commands, []string{"rollout", "status", argoController}) {
 		s.program("kubectl", append(args, "--namespace=argo")...)
 	}
-	s.eventually("the earlier controller has gone", func(c *assert.CollectT) { assert.Len(c, s.pods(victim{"argo", "app=workflow-controller", ""}), 1) })
+	s.eventually("the earlier controller has gone", func(c *assert.CollectT) {
+		assert.Len(c, s.pods(victim{"argo", "app=workflow-controller", ""}), 1)
+	})
 	// The new one has to be elected first.
 	s.awaitSuccess(s.submit("", `spec: {templates: [{name: main, suspend: {duration: "0"}}]}`))
 }
@@ -141,7 +143,8 @@ func BenchmarkArgo4(b *testing.B) {
 func BenchmarkArgoFastRequeue(b *testing.B) {
 	s := benchScenario(b)
 	s.allowRayJobs()
-	before := s.program("kubectl", "get", argoController, "--namespace=argo", `--output=jsonpath={..env[?(@.name=="DEFAULT_REQUEUE_TIME")].value}`)
+	before := s.program("kubectl", "get", argoController, "--namespace=argo",
+		`--output=jsonpath={..env[?(@.name=="DEFAULT_REQUEUE_TIME")].value}`)
 	b.Cleanup(func() { s.changeArgo(requeue(before)) })
 	s.changeArgo(requeue("1s"))
 	var pod, perStep timings

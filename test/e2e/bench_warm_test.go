@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/internal/testenv/figures"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -55,7 +55,8 @@ func (s *scenario) stepper(template string) stepper {
 func (s stepper) timeStep(into *timings) {
 	watching, err := client.NewWithWatch(api.Config, client.Options{Scheme: api.Scheme(), Mapper: api.RESTMapper()})
 	require.NoError(s, err)
-	events, err := watching.Watch(s.Context(), &wfv1.WorkflowTaskSetList{}, client.InNamespace(s.namespace), client.MatchingFields{"metadata.name": s.wf.Name})
+	events, err := watching.Watch(s.Context(), &wfv1.WorkflowTaskSetList{}, client.InNamespace(s.namespace),
+		client.MatchingFields{"metadata.name": s.wf.Name})
 	require.NoError(s, err)
 	defer events.Stop()
 	defer time.AfterFunc(patience, events.Stop).Stop()
@@ -147,7 +148,7 @@ func BenchmarkFiftySteps(b *testing.B) {
 	// Two rounds of the other side outlast the default idleTimeout.
 	s, policy := benchScenario(b), fmt.Sprint("idleTimeout: 30m, maxJobs: ", atOnce)
 	s.warm(policy)
-	ray := rayjobs.Client{URL: s.headURL(sharing.RefTo(s.startStanding()))}
+	dashboard := ray.Client{URL: s.headURL(sharing.RefTo(s.startStanding()))}
 	manifest := fanOut(steps, fmt.Sprintf("entrypoint: %q, submitter: {mode: inline}, sharing: {%s}", benchJob, policy))
 	var direct, inline timings
 	figures.Rounds(3,
@@ -156,7 +157,7 @@ func BenchmarkFiftySteps(b *testing.B) {
 			jobs.SetLimit(atOnce)
 			began := time.Now()
 			for range steps {
-				jobs.Go(func() error { return s.runDirectly(ray, nil) })
+				jobs.Go(func() error { return s.runDirectly(dashboard, nil) })
 			}
 			require.NoError(b, jobs.Wait())
 			direct.add(time.Since(began))
@@ -200,5 +201,6 @@ spec:
 		s.resume(wf)
 		s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 	})
-	figures.Report(b, figures.Memory("Memory of the sidecar, idle after a step", sidecar, 64), figures.Memory("Memory of the submitter, at its peak", submitter, 48))
+	figures.Report(b, figures.Memory("Memory of the sidecar, idle after a step", sidecar, 64),
+		figures.Memory("Memory of the submitter, at its peak", submitter, 48))
 }

@@ -16,7 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
+	"github.com/rayshare/rayshare/internal/ray/raytest"
 	"github.com/rayshare/rayshare/internal/testenv/figures"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -47,7 +47,8 @@ func (s *scenario) simulatedCluster() *raytest.Ray {
 func (s *scenario) tryFanOut(ray *raytest.Ray, steps int) (works bool, outcome string, entryBytes float64) {
 	began, before := time.Now(), len(ray.Accepted())
 	wf := s.submit("", fanOut(steps, "entrypoint: python shard.py, cluster: {existing: simulated}, submitter: {mode: inline}"))
-	for jobs, moved := 0, began; !wf.Status.Phase.Completed() && time.Since(moved) < stalled; time.Sleep(min(time.Duration(steps)*time.Millisecond, 5*time.Second)) {
+	for jobs, moved := 0, began; !wf.Status.Phase.Completed() &&
+		time.Since(moved) < stalled; time.Sleep(min(time.Duration(steps)*time.Millisecond, 5*time.Second)) {
 		current, taskSet := &wfv1.Workflow{}, &wfv1.WorkflowTaskSet{}
 		require.NoError(s, api.Get(s.Context(), s.key(wf.Name), current))
 		if *wf = *current; len(ray.Accepted())-before > jobs {
@@ -60,7 +61,8 @@ func (s *scenario) tryFanOut(ray *raytest.Ray, steps int) (works bool, outcome s
 		}
 	}
 	jobs := len(ray.Accepted()) - before
-	outcome = fmt.Sprintf("%d steps: %s %.200q after %s, with %d jobs.", steps, wf.Status.Phase, wf.Status.Message, time.Since(began).Round(time.Second), jobs)
+	outcome = fmt.Sprintf("%d steps: %s %.200q after %s, with %d jobs.", steps, wf.Status.Phase, wf.Status.Message,
+		time.Since(began).Round(time.Second), jobs)
 	s.Log(outcome)
 	// The garbage collector would take minutes over the records, and the agent pod would slow the next try meanwhile.
 	assert.NoError(s, api.Delete(s.Context(), wf))
@@ -68,7 +70,8 @@ func (s *scenario) tryFanOut(ray *raytest.Ray, steps int) (works bool, outcome s
 	s.destroy(podOf(wf))
 	// Thousands take longer than the API server gives one request.
 	s.eventually("the records are deleted", func(c *assert.CollectT) {
-		assert.NoError(c, api.DeleteAllOf(s.Context(), &corev1.ConfigMap{}, client.InNamespace(s.namespace), client.MatchingLabels{sharing.RunLabel: string(wf.UID)}))
+		assert.NoError(c, api.DeleteAllOf(s.Context(), &corev1.ConfigMap{}, client.InNamespace(s.namespace),
+			client.MatchingLabels{sharing.RunLabel: string(wf.UID)}))
 	})
 	return wf.Status.Phase == wfv1.WorkflowSucceeded && jobs == steps, outcome, entryBytes
 }
@@ -85,7 +88,8 @@ func BenchmarkLargestFanOut(b *testing.B) {
 		steps := int(share*etcdLimit/entryBytes) / 100 * 100
 		works, outcome, _ := s.tryFanOut(ray, steps)
 		if outcomes = append(outcomes, outcome); works {
-			figures.Report(b, figures.Figure{Name: "Largest fan-out", Unit: "steps", Ours: figures.Of([]float64{float64(steps)}), Note: strings.Join(outcomes, " ")})
+			figures.Report(b, figures.Figure{Name: "Largest fan-out", Unit: "steps", Ours: figures.Of([]float64{float64(steps)}),
+				Note: strings.Join(outcomes, " ")})
 			return
 		}
 	}

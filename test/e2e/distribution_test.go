@@ -45,7 +45,8 @@ func (w *workshop) shell(script string) string {
 
 // dist returns the file of `make dist` that matches a pattern.
 func (w *workshop) dist(pattern string) string {
-	w.shell("make -C rayshare dist DIST=../dist PLATFORMS=linux/" + runtime.GOARCH + " && rm -rf rayshare && cd dist && sha256sum --check SHA256SUMS")
+	w.shell("make -C rayshare dist DIST=../dist PLATFORMS=linux/" + runtime.GOARCH +
+		" && rm -rf rayshare && cd dist && sha256sum --check SHA256SUMS")
 	files, err := filepath.Glob(filepath.Join(w.folder, "dist", pattern))
 	require.NoError(w, err)
 	require.Len(w, files, 1)
@@ -54,9 +55,11 @@ func (w *workshop) dist(pattern string) string {
 
 // useBuildah makes `make image` work without a network: its build stage is busybox, with this machine's Go.
 func (w *workshop) useBuildah() {
-	require.NoError(w, os.WriteFile(filepath.Join(w.folder, "registries.conf"), []byte("[[registry]]\nlocation = \""+localRegistry+"\"\ninsecure = true\n"), 0o600))
+	require.NoError(w, os.WriteFile(filepath.Join(w.folder, "registries.conf"),
+		[]byte("[[registry]]\nlocation = \""+localRegistry+"\"\ninsecure = true\n"), 0o600))
 	goEnv := strings.Fields(w.shell("go env GOROOT GOMODCACHE GOCACHE"))
-	w.env = append(w.env, "BUILDER=buildah", "STORAGE_DRIVER=vfs", "BUILDAH_ISOLATION=chroot", "CONTAINERS_REGISTRIES_CONF="+filepath.Join(w.folder, "registries.conf"),
+	w.env = append(w.env, "BUILDER=buildah", "STORAGE_DRIVER=vfs", "BUILDAH_ISOLATION=chroot",
+		"CONTAINERS_REGISTRIES_CONF="+filepath.Join(w.folder, "registries.conf"),
 		"IMAGE_FLAGS=--build-arg BUILD_IMAGE=localhost/go -v "+goEnv[0]+":/go -v "+goEnv[1]+":/modules -v "+goEnv[2]+":/cache")
 	w.Cleanup(func() { w.shell("buildah rm --all && buildah rmi --all --force") })
 	w.shell(`base=$(buildah from scratch) && root=$(buildah mount "$base") && mkdir "$root/bin" "$root/tmp"
@@ -93,7 +96,8 @@ func TestSoakReleasedImageIsStaticFilesAndNotRootOnBothArchitectures(t *testing.
 	w.shell("make -C rayshare push-all PUSH_FLAGS=--tls-verify=false IMAGE=" + image + " && buildah rmi --all --force")
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		container := strings.TrimSpace(w.shell("buildah from --quiet --pull-always --arch " + arch + " " + image))
-		assert.Equal(t, arch+" 65532:65532", strings.TrimSpace(w.shell("buildah inspect --format '{{.OCIv1.Architecture}} {{.OCIv1.Config.User}}' "+container)))
+		assert.Equal(t, arch+" 65532:65532",
+			strings.TrimSpace(w.shell("buildah inspect --format '{{.OCIv1.Architecture}} {{.OCIv1.Config.User}}' "+container)))
 		root := strings.TrimSpace(w.shell("buildah mount " + container))
 		files, err := fs.Glob(os.DirFS(root), "*")
 		require.NoError(t, err)
@@ -169,7 +173,8 @@ func TestSoakPlainYAMLRunsTheMainJob(t *testing.T) {
 	t.Cleanup(func() {
 		s.checkNothingLeft()
 		s.runs = nil
-		assert.Contains(t, w.shell("kubectl delete --ignore-not-found -k plain && rayshare cleanup "+s.namespace), "no cluster of rayshare's remains")
+		assert.Contains(t, w.shell("kubectl delete --ignore-not-found -k plain && rayshare cleanup "+s.namespace),
+			"no cluster of rayshare's remains")
 	})
 	s.apply(strings.Replace(s.example("platform/config.yaml"), "cpu: 1,", "cpu: 50m,", 1))
 	s.mainJob("default")

@@ -41,10 +41,12 @@ const shortFormNeeds = `
 
 func TestSoakStepExamples(t *testing.T) {
 	// The lab has two CPUs, no GPU and no train.py.
-	scaledDown := strings.NewReplacer("cpu: 2, memory: 8Gi", "cpu: 50m", "rayproject/ray:2.54.0-gpu", "$IMAGE", "python train.py", "echo $REGISTRY in /data*",
+	scaledDown := strings.NewReplacer("cpu: 2, memory: 8Gi", "cpu: 50m", "rayproject/ray:2.54.0-gpu", "$IMAGE", "python train.py",
+		"echo $REGISTRY in /data*",
 		"name: research", "name: $POOL", "Class: high", "Class: $POOL-high")
 	for example, printed := range map[string]string{
-		"steps/crowded.yaml": "my turn", "steps/dedicated.yaml": "'CPU'", "steps/queued.yaml": "admitted", "steps/short-form.yaml": "models in /data\n",
+		"steps/crowded.yaml": "my turn", "steps/dedicated.yaml": "'CPU'", "steps/queued.yaml": "admitted",
+		"steps/short-form.yaml": "models in /data\n",
 	} {
 		t.Run(example, func(t *testing.T) {
 			s := parallel(t)

@@ -48,7 +48,8 @@ func TestSoakUpgradeFromTheLastReleaseWithStepsInFlight(t *testing.T) {
 	}
 	s.create("{metadata: {name: lab-stores}, stringData: {user: "+storeUser+", password: "+storePassword+"}}", &corev1.Secret{})
 	withFiles := func(gate string) *wfv1.Workflow {
-		return s.submit(s.pool, oneStep(l.job(gate)+" && cp in out", headOnly, "sharing: {idleTimeout: 30s}")+indent(4, "inputs: {artifacts: [{name: in, path: in, raw: {data: carried}}]}",
+		return s.submit(s.pool, oneStep(l.job(gate)+" && cp in out", headOnly, "sharing: {idleTimeout: 30s}")+indent(4,
+			"inputs: {artifacts: [{name: in, path: in, raw: {data: carried}}]}",
 			"outputs: {artifacts: [{name: out, path: out, archive: {none: {}}, "+s3At(storeAddress, "{name: lab-stores, key: password}")+"}]}"))
 	}
 	stored, restarted := withFiles("upgraded"), withFiles("upgraded")
@@ -62,7 +63,8 @@ func TestSoakUpgradeFromTheLastReleaseWithStepsInFlight(t *testing.T) {
 		l.awaitRan(s.awaitRunning(run))
 	}
 
-	s.program("helm", "upgrade", "rayshare", chartInTheCheckout, "--namespace", installed.home, "--wait", "--reuse-values", "--set", "image.tag=current")
+	s.program("helm", "upgrade", "rayshare", chartInTheCheckout, "--namespace", installed.home, "--wait", "--reuse-values", "--set",
+		"image.tag=current")
 	assert.Contains(t, s.run("rayshare", "doctor"), "Problems: 0")
 	// A new agent pod has the new plugin, which carries on from the old one's record.
 	require.True(t, s.destroy(podOf(runs[1])))

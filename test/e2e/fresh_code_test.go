@@ -74,7 +74,8 @@ func TestPackagesAreNewForEachRunUnlessTheyArePinned(t *testing.T) {
 	byURL := "runtimeEnv: {pip: [--no-index, '" + url + name + "']}"
 	put(name, wheel(t, "lib", "1.0", "first"))
 	step := "    plugin:\n      rayshare:\n" + indent(8, saysBuild, byURL, headOnly, "submitter: {mode: inline}")
-	wf := s.submit(s.pool, "spec:\n  templates:\n  - {name: main, steps: [[{name: a, template: job}], [{name: b, template: job}]]}\n  - name: job\n"+step)
+	wf := s.submit(s.pool, "spec:\n  templates:\n  - {name: main, steps: [[{name: a, template: job}], [{name: b, template: "+
+		"job}]]}\n  - name: job\n"+step)
 	s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 	records := s.records(wf)
 	assert.Regexp(t, "^got first ", gotBuild.FindString(records[0].Log))
@@ -113,7 +114,8 @@ func TestIndexTakesATokenFromASecretThatAppearsNowhere(t *testing.T) {
 	said := s.fails(missing)
 	assert.Contains(t, said, "lib==2.0")
 	assert.NotContains(t, fmt.Sprint(said, s.jobs(r.Cluster, missing), s.records(missing)[0].Log), token)
-	assert.Empty(t, s.shellOn(headOf(r.Cluster), "grep -rls "+token[:4]+"["+token[4:5]+"]"+token[5:]+" /tmp/ray/session_latest/logs/ /var/lib/rayshare; true"))
+	assert.Empty(t, s.shellOn(headOf(r.Cluster),
+		"grep -rls "+token[:4]+"["+token[4:5]+"]"+token[5:]+" /tmp/ray/session_latest/logs/ /var/lib/rayshare; true"))
 }
 
 func TestSoakZipThatIsReplacedBesideAnOlderJobIsDownloadedAnew(t *testing.T) {
@@ -122,7 +124,8 @@ func TestSoakZipThatIsReplacedBesideAnOlderJobIsDownloadedAnew(t *testing.T) {
 	folder, cluster := s.volume()
 	publish := func(build string) {
 		for _, name := range []string{"app", "lib"} {
-			require.NoError(t, os.WriteFile(filepath.Join(folder, name+".zip"), zipOf(t, map[string]string{"top/" + name + ".py": "BUILD = '" + build + "'"}), 0o600))
+			require.NoError(t, os.WriteFile(filepath.Join(folder, name+".zip"),
+				zipOf(t, map[string]string{"top/" + name + ".py": "BUILD = '" + build + "'"}), 0o600))
 		}
 	}
 	const code = `runtimeEnv: {working_dir: "file:///volume/app.zip", py_modules: ["file:///volume/lib.zip"]}`
@@ -133,7 +136,8 @@ func TestSoakZipThatIsReplacedBesideAnOlderJobIsDownloadedAnew(t *testing.T) {
 	}
 	l := s.ledger()
 	publish("first")
-	older := argoInline(s, s.pool, strings.Replace(sees("first"), "  def look", "  os.system('"+l.write("runs")+" && "+l.wait("end")+"')\n  def look", 1), code, cluster)
+	older := argoInline(s, s.pool,
+		strings.Replace(sees("first"), "  def look", "  os.system('"+l.write("runs")+" && "+l.wait("end")+"')\n  def look", 1), code, cluster)
 	s.eventually("the older job runs", func(c *assert.CollectT) { assert.Len(c, l.lines(), 1, s.said(older)) })
 	publish("second")
 	_, _, used := s.runOnPool(sees("second"), code, cluster)
@@ -166,7 +170,8 @@ func TestSoakBranchWithANewCommitIsInstalledAnew(t *testing.T) {
 	for _, commit := range []string{"first", "second"} {
 		write("lib-1.0-py3-none-any.whl", wheel(t, "lib", "1.0", commit))
 		shell("cd repo; git add .; git -c user.name=lab -c user.email=lab@example.com commit -qm " + commit)
-		build, _ := s.build("", cluster, `runtimeEnv: {pip: [--no-index, "lib @ git+file://localhost/volume/repo@main"], env_vars: {PATH: "/volume/bin:/bin:${PATH}", LD_LIBRARY_PATH: /volume/bin, GIT_EXEC_PATH: /volume/bin}}`)
+		build, _ := s.build("", cluster,
+			`runtimeEnv: {pip: [--no-index, "lib @ git+file://localhost/volume/repo@main"], env_vars: {PATH: "/volume/bin:/bin:${PATH}", LD_LIBRARY_PATH: /volume/bin, GIT_EXEC_PATH: /volume/bin}}`)
 		assert.Equal(t, commit, build)
 	}
 }
@@ -223,7 +228,8 @@ func TestSoakRebuiltImageReachesTheNextRunAndAnUnchangedOneStaysWarm(t *testing.
 	s.releasePool()
 	image, push := s.registry()
 	// Nor does it have wget.
-	cluster := "cluster: {image: '" + image + "', workers: [], volumes: [{name: nothing, hostPath: {path: /dev/null}}], volumeMounts: [{name: nothing, mountPath: /bin/wget}]}"
+	cluster := "cluster: {image: '" + image +
+		"', workers: [], volumes: [{name: nothing, hostPath: {path: /dev/null}}], volumeMounts: [{name: nothing, mountPath: /bin/wget}]}"
 	push("first")
 	_, _, first := s.runOnPool("entrypoint: test $BUILD = first-$POOL", cluster)
 	assert.Equal(t, first, s.succeeds(argoInline(s, s.pool, "entrypoint: test $BUILD = first-$POOL", cluster)).Cluster)

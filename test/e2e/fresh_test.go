@@ -110,7 +110,8 @@ func TestJobSeesAUsedClusterAsAFreshOne(t *testing.T) {
 }
 
 func TestJobSeesEveryKindOfLeftoverIfTheyAreKept(t *testing.T) {
-	differences := parallel(t).differences([]string{messyRuns[0] + strings.Join([]string{"", strings.TrimPrefix(messyRuns[1], python()), strings.TrimPrefix(messyRuns[2], python())}, "")}, keeping)
+	differences := parallel(t).differences([]string{messyRuns[0] +
+		strings.Join([]string{"", strings.TrimPrefix(messyRuns[1], python()), strings.TrimPrefix(messyRuns[2], python())}, "")}, keeping)
 	for _, what := range []string{"files", "modules", "processes", "ports"} {
 		assert.Contains(t, differences, what+" on the head")
 		assert.Contains(t, differences, what+" on the worker")
@@ -126,7 +127,8 @@ func (s *scenario) volume() (folder, cluster string) {
 	folder = "/run/" + s.pool
 	require.NoError(s, os.Mkdir(folder, 0o750))
 	s.Cleanup(func() { assert.NoError(s, os.RemoveAll(folder)) })
-	return folder, `cluster: {workers: [], head: {rayStartParams: {num-cpus: "2"}}, volumes: [{name: own, hostPath: {path: ` + folder + `}}], volumeMounts: [{name: own, mountPath: /volume}]}`
+	return folder, `cluster: {workers: [], head: {rayStartParams: {num-cpus: "2"}}, volumes: [{name: own, hostPath: {path: ` + folder +
+		`}}], volumeMounts: [{name: own, mountPath: /volume}]}`
 }
 
 // wheel returns one whose module says which build it is.
@@ -157,7 +159,8 @@ func TestSoakCachesAndVolumesStayAndAChangedImageFileRetiresTheCluster(t *testin
 	s.releasePool()
 	folder, cluster := s.volume()
 	require.NoError(t, os.WriteFile(filepath.Join(folder, "six-9.0-py3-none-any.whl"), wheel(t, "six", "9.0", "upgraded"), 0o600))
-	_, _, first := s.runOnPool("entrypoint: mkdir -p ~/.cache/models /volume/data && touch ~/.cache/models/a /volume/data/b && ln -s /volume/data /tmp/link", cluster)
+	_, _, first := s.runOnPool("entrypoint: mkdir -p ~/.cache/models /volume/data && touch ~/.cache/models/a /volume/data/b && ln -s "+
+		"/volume/data /tmp/link", cluster)
 	_, _, second := s.runOnPool("entrypoint: test -e ~/.cache/models/a -a -e /volume/data/b -a ! -L /tmp/link", cluster)
 	assert.Equal(t, first, second)
 
@@ -178,9 +181,10 @@ func TestFileOfAnEndedRunIsNeitherMetNorTakenFromARunThatOverlaps(t *testing.T) 
 	s := parallel(t)
 	s.releasePool()
 	l := s.ledger()
-	long := s.submit(s.pool, "spec:\n  templates:\n  - {name: main, steps: [[{name: wait, template: wait}], [{name: read, template: read}]]}\n"+
-		"  - name: wait\n    plugin:\n      rayshare:\n"+indent(8, "entrypoint: "+l.wait("end"), headOnly)+
-		"  - name: read\n    plugin:\n      rayshare:\n"+indent(8, "entrypoint: cat /tmp/index.db", headOnly))
+	long := s.submit(s.pool,
+		"spec:\n  templates:\n  - {name: main, steps: [[{name: wait, template: wait}], [{name: read, template: read}]]}\n"+
+			"  - name: wait\n    plugin:\n      rayshare:\n"+indent(8, "entrypoint: "+l.wait("end"), headOnly)+
+			"  - name: read\n    plugin:\n      rayshare:\n"+indent(8, "entrypoint: cat /tmp/index.db", headOnly))
 	used := s.awaitRunning(long).Cluster
 	_, _, tidy := s.runOnPool("entrypoint: touch $TMPDIR/index.db index.db", headOnly)
 	_, _, untidy := s.runOnPool("entrypoint: touch /tmp/index.db", headOnly)
@@ -199,9 +203,11 @@ func TestSoakModelOutlastsIdleTimeoutAndMaxAgeButNotItsRun(t *testing.T) {
 	s.releasePool()
 	const policy = "sharing: {idleTimeout: 1s, maxAge: 1s}"
 	const model = `ray.remote(type("Model", (), {"load": lambda self: setattr(self, "loaded", 1), "ask": lambda self: hasattr(self, "loaded")})).options(name="model", lifetime="detached", get_if_exists=True).remote()`
-	wf := s.submit(s.pool, "spec:\n  templates:\n  - {name: main, steps: [[{name: load, template: load}], [{name: pause, template: pause}], [{name: use, template: use}]]}\n  - {name: pause, suspend: {}}\n"+
+	wf := s.submit(s.pool, "spec:\n  templates:\n  - {name: main, steps: [[{name: load, template: load}], [{name: pause, template: "+
+		"pause}], [{name: use, template: use}]]}\n  - {name: pause, suspend: {}}\n"+
 		"  - name: load\n    plugin:\n      rayshare:\n"+indent(8, python("model = "+model, "ray.get(model.load.remote())"), policy, headOnly)+
-		"  - name: use\n    plugin:\n      rayshare:\n"+indent(8, python("model = "+model, "assert ray.get(model.ask.remote())"), policy, headOnly))
+		"  - name: use\n    plugin:\n      rayshare:\n"+indent(8, python("model = "+model, "assert ray.get(model.ask.remote())"),
+		policy, headOnly))
 	s.eventually("the run holds its cluster between its steps", func(c *assert.CollectT) {
 		assert.Regexp(c, wf.Name+".*holding what it has left", s.run("rayshare", "status"))
 	})
@@ -215,7 +221,8 @@ func TestSoakModelOutlastsIdleTimeoutAndMaxAgeButNotItsRun(t *testing.T) {
 func TestSoakServerThatAStepHasStartedHoldsItsClusterForTheRun(t *testing.T) {
 	s := parallel(t)
 	step := func(name, entrypoint string) string {
-		return "  - name: " + name + "\n    plugin:\n      rayshare:\n" + indent(8, "entrypoint: "+entrypoint, "sharing: {idleTimeout: 0s}", "submitter: {mode: inline}", headOnly)
+		return "  - name: " + name + "\n    plugin:\n      rayshare:\n" +
+			indent(8, "entrypoint: "+entrypoint, "sharing: {idleTimeout: 0s}", "submitter: {mode: inline}", headOnly)
 	}
 	wf := s.submit("", "spec:\n  templates:\n  - {name: main, steps: [[{name: serve, template: serve}], [{name: ask, template: ask}]]}\n"+
 		step("serve", "setsid python -m http.server 18080 -d / >/dev/null 2>&1 & until nc -w 1 127.0.0.1 18080 </dev/null; do sleep 0.1; done")+
@@ -238,7 +245,8 @@ func TestSoakFortyItemsSucceedOnAHeadOfTwoGiB(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
 	wf := s.submit(s.pool, "spec:\n  templates:\n  - {name: main, steps: [[{name: item, template: item, withSequence: {count: 40}}]]}\n"+
-		"  - name: item\n    plugin:\n      rayshare:\n"+indent(8, "python: |\n  import time\n  data = b'x' * (150 << 20)\n  time.sleep(4)", "submitter: {mode: inline}",
+		"  - name: item\n    plugin:\n      rayshare:\n"+indent(8, "python: |\n  import time\n  data = b'x' * (150 << 20)\n  time.sleep(4)",
+		"submitter: {mode: inline}",
 		"cluster: {workers: [], head: {rayStartParams: {num-cpus: '0'}, resources: {limits: {memory: 2Gi}}}}"))
 	s.awaitSaid(wf, "has 2.0 GiB of memory, and runs as many jobs as fit")
 	s.awaitEnd(wf, wfv1.WorkflowSucceeded)
@@ -248,7 +256,8 @@ func TestSoakFortyItemsSucceedOnAHeadOfTwoGiB(t *testing.T) {
 func TestClusterWithoutATokenIsFencedAndStillReachedFromOutside(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
-	command := s.terminal(s.pool, "entrypoint: echo mode $RAY_AUTH_MODE; cp in out\nfiles: {outputs: [out]}\nruntimeEnv: {working_dir: .}\ncluster: {auth: none, workers: []}")
+	command := s.terminal(s.pool, "entrypoint: echo mode $RAY_AUTH_MODE; cp in out\nfiles: {outputs: [out]}\nruntimeEnv: {working_dir: "+
+		".}\ncluster: {auth: none, workers: []}")
 	contents := strings.Repeat("0123456789", 2<<20)
 	command.Dir = s.folderWith(map[string]string{"in": contents})
 	log, _ := s.finish(command, 0)
@@ -262,7 +271,8 @@ func TestClusterWithoutATokenIsFencedAndStillReachedFromOutside(t *testing.T) {
 
 // fencedPods returns the names of those that the chart's NetworkPolicy selects.
 func (s *scenario) fencedPods() string {
-	selector := s.run("kubectl", "get", "networkpolicy", "rayshare-ray", "--output", `go-template={{range $k, $v := .spec.podSelector.matchLabels}}{{$k}}={{$v}}{{end}}`)
+	selector := s.run("kubectl", "get", "networkpolicy", "rayshare-ray", "--output",
+		`go-template={{range $k, $v := .spec.podSelector.matchLabels}}{{$k}}={{$v}}{{end}}`)
 	require.NotEmpty(s, selector)
 	return s.run("kubectl", "get", "pods", "--selector", selector, "--output=name")
 }

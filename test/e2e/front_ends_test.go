@@ -37,7 +37,8 @@ func tektonSidecar(s *scenario, pool string, lines ...string) client.Object {
 	return s.taskRun(pool, strings.NewReplacer(`{"entrypoint": "echo hello from Ray"}`, quoted, `"greet"`, `"Train.V2"`).Replace(manifest))
 }
 
-var everyFrontEnd = map[string]frontEnd{"Argo, pod": argoPod, "Argo, inline": argoInline, "Tekton, StepAction": tektonAction, "Tekton, sidecar": tektonSidecar}
+var everyFrontEnd = map[string]frontEnd{"Argo, pod": argoPod, "Argo, inline": argoInline, "Tekton, StepAction": tektonAction,
+	"Tekton, sidecar": tektonSidecar}
 
 func forEach(t *testing.T, frontEnds map[string]frontEnd, test func(s *scenario, start frontEnd)) {
 	t.Parallel()

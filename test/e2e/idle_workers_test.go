@@ -33,7 +33,8 @@ func TestSoakIdleClusterDropsItsWorkersAndGetsThemBack(t *testing.T) {
 			s := parallel(t)
 			step := []string{
 				countsNodes, "sharing: {idleTimeout: 1h, workersIdleTimeout: 2s}",
-				fmt.Sprintf("cluster: {autoscaling: %t, workers: [{name: cpu, minReplicas: 1%s}]}", autoscaling, map[bool]string{true: ", maxReplicas: 2"}[autoscaling]),
+				fmt.Sprintf("cluster: {autoscaling: %t, workers: [{name: cpu, minReplicas: 1%s}]}", autoscaling,
+					map[bool]string{true: ", maxReplicas: 2"}[autoscaling]),
 			}
 			first := s.succeeds(argoInline(s, s.pool, step...))
 			s.awaitNoWorkers(first.Cluster)

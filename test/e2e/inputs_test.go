@@ -50,7 +50,8 @@ python: |
 
 func TestTracebackFromAWorkerShowsTheStepsLine(t *testing.T) {
 	s := parallel(t)
-	said := s.fails(tektonAction(s, commonPool, "python: |\n  import ray\n  ray.get(ray.remote(num_cpus=0.1)(\n    lambda: 1 / len([])\n  ).remote())"))
+	said := s.fails(tektonAction(s, commonPool,
+		"python: |\n  import ray\n  ray.get(ray.remote(num_cpus=0.1)(\n    lambda: 1 / len([])\n  ).remote())"))
 	assert.Regexp(t, `rayshare_step.py", line 3, in <lambda>\s+lambda: 1 / len\(\[\]\)`, said)
 }
 
@@ -63,7 +64,8 @@ spec:
   templates:
   - {name: main, steps: [[{name: Train, template: Train-Model, withItems: [V1.0, v1.0]}]]}
   - {name: Train-Model, plugin: {rayshare: {entrypoint: "true"}}}`)
-	pipeline := s.pipelineRun(commonPool, "metadata: {name: "+strings.ReplaceAll(long("tekton"), ".", "-")+"}\n"+onePipelineTask(`entrypoint: "true"`))
+	pipeline := s.pipelineRun(commonPool,
+		"metadata: {name: "+strings.ReplaceAll(long("tekton"), ".", "-")+"}\n"+onePipelineTask(`entrypoint: "true"`))
 	assert.Len(t, s.jobs(s.succeeds(wf).Cluster, wf), 2)
 	s.succeeds(pipeline)
 }
@@ -114,7 +116,8 @@ func TestSoakFanOutExamples(t *testing.T) {
 func TestSoakTuneExample(t *testing.T) {
 	s := parallel(t)
 	nodes := s.awaitEnd(s.submit(commonPool, strings.NewReplacer(
-		"prewarm: true", "prewarm: true, "+withLibraries, "jobTimeout: 10m", withLibraries).Replace(s.example("argo/tune.yaml"))), wfv1.WorkflowSucceeded)
+		"prewarm: true", "prewarm: true, "+withLibraries, "jobTimeout: 10m", withLibraries).Replace(s.example("argo/tune.yaml"))),
+		wfv1.WorkflowSucceeded)
 	var best struct{ Rate, Accuracy float64 }
 	require.NoError(t, json.Unmarshal([]byte(*nodes[1].Outputs.Result), &best))
 	assert.InDelta(t, 0.1, best.Rate, 0)
@@ -140,7 +143,8 @@ func TestOutputsThatCannotBeHandedOnFailTheStep(t *testing.T) {
 		argoPod(s, commonPool, "entrypoint: echo 7 >$RAYSHARE_OUTPUTS"): "is not a JSON object",
 		argoInline(s, commonPool, large(300_000)):                       "is larger than 256 KiB",
 		tektonAction(s, commonPool, large(5000)):                        "Tekton has room for",
-		s.submit(commonPool, oneStep(`entrypoint: "true"`)+"    outputs: {parameters: [{name: loss, valueFrom: {supplied: {}}}]}"): `declared outputs ["loss"]`,
+		s.submit(commonPool, oneStep(`entrypoint: "true"`)+"    outputs: {parameters: [{name: loss, valueFrom: {supplied: "+
+			"{}}}]}"): `declared outputs ["loss"]`,
 	} {
 		assert.Contains(t, s.fails(run), message)
 	}
@@ -149,7 +153,8 @@ func TestOutputsThatCannotBeHandedOnFailTheStep(t *testing.T) {
 func TestWorkspaceIsTheJobsCode(t *testing.T) {
 	s := parallel(t)
 	assert.Contains(t, s.succeeds(s.taskRun(commonPool, s.example("tekton/workspace.yaml"))).Log, "my files: .gitignore main.py\n")
-	assert.Contains(t, s.fails(argoPod(s, commonPool, "entrypoint: echo", "runtimeEnv: {working_dir: ./src}")), "runtimeEnv.working_dir: is a local path")
+	assert.Contains(t, s.fails(argoPod(s, commonPool, "entrypoint: echo", "runtimeEnv: {working_dir: ./src}")),
+		"runtimeEnv.working_dir: is a local path")
 }
 
 func TestTerminalUploadsLocalCodeAndReadsRequirements(t *testing.T) {
@@ -164,7 +169,8 @@ func TestTerminalUploadsLocalCodeAndReadsRequirements(t *testing.T) {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(folder, name)), 0o750))
 		require.NoError(t, os.WriteFile(filepath.Join(folder, name), []byte(text), 0o600))
 	}
-	command := s.terminal(commonPool, "entrypoint: python main.py\nruntimeEnv: {working_dir: app, py_modules: [lib/helpers, single.py], pip: requirements.txt}")
+	command := s.terminal(commonPool,
+		"entrypoint: python main.py\nruntimeEnv: {working_dir: app, py_modules: [lib/helpers, single.py], pip: requirements.txt}")
 	command.Dir = folder
 	stdout, _ := s.finish(command, 0)
 	assert.Contains(t, stdout, "got 42 True\n")

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -43,7 +43,8 @@ type stage struct {
 
 // diedWithAWorker recognises a job that Ray tried to start through a worker whose loss it had not noticed yet.
 func diedWithAWorker(r record) bool {
-	return r.Verdict.Phase == "Error" && strings.Contains(r.Verdict.Message, "JOB_SUPERVISOR_ACTOR_DIED") && strings.Contains(r.Verdict.Message, "its node has died")
+	return r.Verdict.Phase == "Error" && strings.Contains(r.Verdict.Message, "JOB_SUPERVISOR_ACTOR_DIED") &&
+		strings.Contains(r.Verdict.Message, "its node has died")
 }
 
 // hasSubmitterPod tells from the name of a front end.
@@ -104,7 +105,7 @@ func (st *stage) endJobsUnseen() {
 	st.release = func() { signalAll(frozen, syscall.SIGCONT) }
 	st.ledger.open("end")
 	for _, run := range st.named {
-		st.eventually("Ray has the verdict", func(c *assert.CollectT) { assert.Equal(c, rayjobs.Succeeded, st.job(st.records(run)[0]).Status) })
+		st.eventually("Ray has the verdict", func(c *assert.CollectT) { assert.Equal(c, ray.Succeeded, st.job(st.records(run)[0]).Status) })
 	}
 }
 
@@ -153,7 +154,8 @@ func (st *stage) checkRecovery() {
 }
 
 func TestKilledDriversAndSubmittersMidJob(t *testing.T) {
-	st := parallel(t).stage(running, commonPool, []string{"Argo, pod: the submitter", "Argo, inline: the plugin", "Tekton, StepAction: the step"})
+	st := parallel(t).stage(running, commonPool,
+		[]string{"Argo, pod: the submitter", "Argo, inline: the plugin", "Tekton, StepAction: the step"})
 	st.killOwn()
 	st.checkRecovery()
 }

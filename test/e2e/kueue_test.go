@@ -13,7 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
+	kueuev1 "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 )
 
 // oneHead is the CPU quota for one headOnly cluster.
@@ -22,12 +22,13 @@ const oneHead = "50m"
 // createQueue creates the example's queue under the name $POOL, with the priority class $POOL-high.
 func (s *scenario) createQueue(localName, cpu, preemption string) {
 	s.Helper()
-	manifest := strings.NewReplacer("research", "$POOL", "name: high", "name: $POOL-high", "nominalQuota: 8", "nominalQuota: "+cpu, "LowerPriority", preemption).
+	manifest := strings.NewReplacer("research", "$POOL", "name: high", "name: $POOL-high", "nominalQuota: 8", "nominalQuota: "+cpu,
+		"LowerPriority", preemption).
 		Replace(s.example("platform/kueue.yaml"))
 	documents := strings.Split(manifest, "---\n")
 	documents[2] = strings.Replace(documents[2], "name: $POOL", "name: "+localName, 1)
-	local := &kueue.LocalQueue{}
-	for i, object := range []client.Object{&kueue.ResourceFlavor{}, &kueue.ClusterQueue{}, local, &kueue.WorkloadPriorityClass{}} {
+	local := &kueuev1.LocalQueue{}
+	for i, object := range []client.Object{&kueuev1.ResourceFlavor{}, &kueuev1.ClusterQueue{}, local, &kueuev1.WorkloadPriorityClass{}} {
 		s.create(documents[i], object)
 	}
 	s.run("kubectl", "wait", "--for=condition=Active", "--timeout="+patience.String(), "localqueue/"+local.Name)
@@ -108,7 +109,7 @@ func TestSoakDefaultQueueChargesOnceAndLetsAClusterScale(t *testing.T) {
 			pods, err := s.command("kubectl", "get", "pods", "--namespace=kueue-system", "--output=name").Output()
 			assert.NoError(c, err)
 			assert.Len(c, strings.Fields(string(pods)), 1)
-			assert.NoError(c, api.Create(s.Context(), &kueue.ResourceFlavor{ObjectMeta: metav1.ObjectMeta{Name: "probe"}}, client.DryRunAll))
+			assert.NoError(c, api.Create(s.Context(), &kueuev1.ResourceFlavor{ObjectMeta: metav1.ObjectMeta{Name: "probe"}}, client.DryRunAll))
 		})
 	}
 	const firstArgument = `"path": "/spec/template/spec/containers/0/args/0"`
@@ -118,7 +119,7 @@ func TestSoakDefaultQueueChargesOnceAndLetsAClusterScale(t *testing.T) {
 
 	wf := argoPod(s, "", growsAWorker...)
 	running := s.awaitRunning(wf)
-	var workloads kueue.WorkloadList
+	var workloads kueuev1.WorkloadList
 	require.NoError(t, api.List(t.Context(), &workloads, client.InNamespace(s.namespace)))
 	charged := map[types.UID]bool{}
 	for _, workload := range workloads.Items {
@@ -126,7 +127,8 @@ func TestSoakDefaultQueueChargesOnceAndLetsAClusterScale(t *testing.T) {
 	}
 	// Kueue puts any plain pod into the default queue, and so Argo's agent too.
 	delete(charged, s.agentPod(wf.(*wfv1.Workflow)).UID)
-	assert.Equal(t, map[types.UID]bool{running.Cluster.UID: true}, charged, "the cluster is charged, and not the submitter: %v", workloads.Items)
+	assert.Equal(t, map[types.UID]bool{running.Cluster.UID: true}, charged, "the cluster is charged, and not the submitter: %v",
+		workloads.Items)
 	assert.Regexp(t, "ran on .*-cpu-worker-", s.succeeds(wf).Log)
 	s.awaitGone(clusterStub(running.Cluster))
 }

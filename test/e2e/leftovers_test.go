@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -50,7 +50,7 @@ func (s *scenario) checkEnded(c *assert.CollectT, run client.Object) {
 	current := run.DeepCopyObject().(client.Object)
 	current.SetFinalizers(nil)
 	assert.NoError(c, client.IgnoreNotFound(api.Get(s.Context(), client.ObjectKeyFromObject(run), current)))
-	assert.NotContains(c, current.GetFinalizers(), executor.Finalizer, run.GetName())
+	assert.NotContains(c, current.GetFinalizers(), engine.Finalizer, run.GetName())
 
 	for _, r := range s.records(run) {
 		assert.NotNil(c, r.Verdict, "record %s is open", r.Job)
@@ -58,7 +58,8 @@ func (s *scenario) checkEnded(c *assert.CollectT, run client.Object) {
 	var rayJobs rayv1.RayJobList
 	assert.NoError(c, api.List(s.Context(), &rayJobs, ownedBy(run)...))
 	for _, rayJob := range rayJobs.Items {
-		assert.True(c, rayv1.IsJobDeploymentTerminal(rayJob.Status.JobDeploymentStatus), "RayJob %s is %s", rayJob.Name, rayJob.Status.JobDeploymentStatus)
+		assert.True(c, rayv1.IsJobDeploymentTerminal(rayJob.Status.JobDeploymentStatus), "RayJob %s is %s", rayJob.Name,
+			rayJob.Status.JobDeploymentStatus)
 	}
 	for _, cluster := range s.clusters() {
 		locks, unreadable := sharing.Locks(&cluster)
@@ -67,10 +68,11 @@ func (s *scenario) checkEnded(c *assert.CollectT, run client.Object) {
 			"%s holds a lock on %s", run.GetName(), cluster.Name)
 		assert.NotEqual(c, string(run.GetUID()), cluster.Labels[sharing.RunLabel], "cluster %s is left", cluster.Name)
 		// Any other cluster of this test has to go, and takes its jobs with it.
-		if pool := cluster.Labels[sharing.PoolLabel]; (pool == commonPool || pool == soakPool) && sharing.Provisioned(&cluster) && cluster.DeletionTimestamp == nil {
+		if pool := cluster.Labels[sharing.PoolLabel]; (pool == commonPool || pool == soakPool) && sharing.Provisioned(&cluster) &&
+			cluster.DeletionTimestamp == nil {
 			jobs, err := s.listJobs(sharing.RefTo(&cluster))
 			assert.NoError(c, err)
-			assert.False(c, slices.ContainsFunc(jobsOf(jobs, run), func(job rayjobs.Job) bool { return !job.Status.Ended() }),
+			assert.False(c, slices.ContainsFunc(jobsOf(jobs, run), func(job ray.Job) bool { return !job.Status.Ended() }),
 				"a job of %s is left on %s", run.GetName(), cluster.Name)
 		}
 	}

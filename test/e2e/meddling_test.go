@@ -50,7 +50,8 @@ func TestSoakUnreadableLocksKeepTheirCluster(t *testing.T) {
 	for _, run := range st.named {
 		annotate(strings.TrimPrefix(s.records(run)[0].Job, "rayshare-") + "=garbage")
 	}
-	s.awaitLocks(st.cluster, "the holders have written their locks again", func(c *assert.CollectT, locks []sharing.Lock, _ []error) { assert.Len(c, locks, 2) })
+	s.awaitLocks(st.cluster, "the holders have written their locks again",
+		func(c *assert.CollectT, locks []sharing.Lock, _ []error) { assert.Len(c, locks, 2) })
 	annotate("newer=" + `{"version": 99}`)
 	annotate("other=garbage")
 	st.checkRecovery()

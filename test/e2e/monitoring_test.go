@@ -30,7 +30,8 @@ func (s *scenario) prometheus() promv1.API {
 	config := fmt.Appendf(nil, `{global: {scrape_interval: 1s, evaluation_interval: 1s}, rule_files: [%q], scrape_configs: [
   {job_name: rayshare, honor_labels: true, static_configs: [{targets: ["%s:8080"], labels: {namespace: rayshare-system}}]}]}`, alerts, s.pods(ourController)[0].Status.PodIP)
 	require.NoError(s, os.WriteFile(filepath.Join(folder, "config.yaml"), config, 0o600))
-	s.background("prometheus", "--config.file", filepath.Join(folder, "config.yaml"), "--storage.tsdb.path", folder, "--web.listen-address", prometheusAddress)
+	s.background("prometheus", "--config.file", filepath.Join(folder, "config.yaml"), "--storage.tsdb.path", folder,
+		"--web.listen-address", prometheusAddress)
 	client, err := promapi.NewClient(promapi.Config{Address: "http://" + prometheusAddress})
 	require.NoError(s, err)
 	return promv1.NewAPI(client)
@@ -52,7 +53,8 @@ func TestSoakDashboardAndAlertsOnARealPrometheus(t *testing.T) {
 	s.fails(tektonAction(s, s.pool, "entrypoint: exit 3", headOnly))
 	for _, series := range []string{
 		`rayshare_steps_total{engine="argo", verdict="Succeeded"}`, `rayshare_steps_total{engine="tekton", verdict="Failed"}`,
-		`rayshare_step_starts_total{start="cold"}`, `rayshare_step_starts_total{start="reused"}`, `rayshare_step_wait_seconds_sum{reason="cluster"}`,
+		`rayshare_step_starts_total{start="cold"}`, `rayshare_step_starts_total{start="reused"}`,
+		`rayshare_step_wait_seconds_sum{reason="cluster"}`,
 		`rayshare_idle_resource_seconds_total{resource="cpu", state="idle"}`, `rayshare_sweeps_total{result="ok"}`,
 		`rayshare_resource_seconds_total{pool="` + s.pool + `", profile="default", resource="cpu", use="idle"}`,
 	} {

@@ -68,7 +68,8 @@ func (s *scenario) storedFiles(wf *wfv1.Workflow, node wfv1.NodeStatus, name str
 // put stores an object under the scenario's own key.
 func (s *scenario) put(name string, contents io.Reader, size int64) {
 	s.Helper()
-	_, err := s.store().PutObject(s.Context(), storeBucket, s.pool+"/"+name, contents, size, minio.PutObjectOptions{DisableContentSha256: true})
+	_, err := s.store().PutObject(s.Context(), storeBucket, s.pool+"/"+name, contents, size,
+		minio.PutObjectOptions{DisableContentSha256: true})
 	require.NoError(s, err)
 	s.Cleanup(func() {
 		assert.NoError(s, s.store().RemoveObject(s.Context(), storeBucket, s.pool+"/"+name, minio.RemoveObjectOptions{}))
@@ -90,7 +91,8 @@ ray.get(actor.work.remote())
 write("state/new/driver", "driver"), os.remove("state/dropped")`))+indent(4, `inputs: {artifacts: [{name: state, path: state, s3: {key: $POOL/state}}]}
 outputs: {artifacts: [{name: state, path: state, archive: {none: {}}}, {name: only, path: only, archive: {none: {}}}]}`))
 	node := s.awaitEnd(wf, wfv1.WorkflowSucceeded)[0]
-	assert.Equal(t, map[string]string{"step.json": "rewritten", "kept": "given", "new/task": "task", "new/driver": "driver"}, s.storedFiles(wf, node, "state"))
+	assert.Equal(t, map[string]string{"step.json": "rewritten", "kept": "given", "new/task": "task", "new/driver": "driver"},
+		s.storedFiles(wf, node, "state"))
 	assert.Equal(t, "task", s.readStored(node, "only"))
 	r := s.records(wf)[0]
 	s.awaitNoFolder(r.Cluster, r.Job)
@@ -116,7 +118,8 @@ shutil.rmtree("out/ready")`)
 	}
 	equal, different := race(`"same"`), race("str(i)")
 	assert.Equal(t, map[string]string{"result.txt": "same"}, s.storedFiles(equal, s.awaitEnd(equal, wfv1.WorkflowSucceeded)[0], "out"))
-	assert.Regexp(t, `"out/result.txt" differs between pod \S+-worker-\S+ and pod \S+-worker-`, s.awaitEnd(different, wfv1.WorkflowFailed)[0].Message)
+	assert.Regexp(t, `"out/result.txt" differs between pod \S+-worker-\S+ and pod \S+-worker-`,
+		s.awaitEnd(different, wfv1.WorkflowFailed)[0].Message)
 	assert.Empty(t, s.storedKeys(different))
 
 	// Each job's task is cut off on a worker, and its driver ignores that.
@@ -144,7 +147,8 @@ except ray.exceptions.RayError:
 	require.NoError(t, api.Delete(t.Context(), &workers[1]))
 	require.True(t, s.destroy(victim{s.namespace, s.pool + "=killed", ""}))
 
-	assert.Contains(t, s.awaitEnd(killed, wfv1.WorkflowError)[0].Message, "pod "+workers[0].Name+" was lost while it may have had files that it had not sent")
+	assert.Contains(t, s.awaitEnd(killed, wfv1.WorkflowError)[0].Message,
+		"pod "+workers[0].Name+" was lost while it may have had files that it had not sent")
 	assert.Contains(t, s.awaitEnd(evictedWriting, wfv1.WorkflowError)[0].Message, `"out/half" was still being written on pod `+workers[1].Name)
 	assert.Empty(t, append(s.storedKeys(killed), s.storedKeys(evictedWriting)...))
 	assert.Equal(t, map[string]string{"whole": "whole"}, s.storedFiles(evicted, s.awaitEnd(evicted, wfv1.WorkflowSucceeded)[0], "out"))
@@ -194,7 +198,8 @@ check(), ray.get(on(0, check))`))+indent(4, fmt.Sprintf(`inputs: {artifacts: [{n
 			access, nodeAddress, port)))
 	}
 	s.awaitSuccess(reads("original", ""))
-	stranger := reads("original", `, endpoint: "`+storeAddress+`", insecure: true, bucket: artifacts, accessKeySecret: {name: lab-stores, key: user}, secretKeySecret: {name: tracking, key: token}`)
+	stranger := reads("original",
+		`, endpoint: "`+storeAddress+`", insecure: true, bucket: artifacts, accessKeySecret: {name: lab-stores, key: user}, secretKeySecret: {name: tracking, key: token}`)
 	s.awaitSuccess(reads("original", ""))
 	assert.Regexp(t, "input artifact data could not be loaded: .*signature", s.awaitEnd(stranger, wfv1.WorkflowError)[0].Message)
 	s.putText("data", "replaced")
@@ -226,7 +231,8 @@ func TestFullDiskIsAnErrorThatNamesItAndLeavesNothing(t *testing.T) {
 	fails("input artifact data could not be loaded: there is no room for 300 MiB more: the disk of pod .*-head",
 		"inputs: {artifacts: [{name: data, path: data, s3: {key: $POOL/bomb}}]}", fmt.Sprintf("sh(%q)", l.write("ran")))
 	fails("got no folder on pod .*-worker-.*: there is no room for 30 MiB more",
-		"inputs: {artifacts: [{name: data, path: data, s3: {key: $POOL/medium}}]}", `ray.get([on(0, sh, "wget -qO- `+l.url+`/write/ran/task") for _ in range(4)])`)
+		"inputs: {artifacts: [{name: data, path: data, s3: {key: $POOL/medium}}]}",
+		`ray.get([on(0, sh, "wget -qO- `+l.url+`/write/ran/task") for _ in range(4)])`)
 	assert.Empty(t, l.lines())
 	// The processes that got no folder must not hold up the next job's on that worker.
 	// The second job's input is still in the head's cache, and has to give way.
@@ -237,7 +243,8 @@ while shutil.disk_usage(".").free < 30 * 2**20:
     time.sleep(0.1)
 os.posix_fallocate(fill, 0, 80 * 2**20)
 ray.get(on(0, write, "out", "x" * 30 * 2**20))`)
-	wf := s.submit(s.pool, oneStep("entrypoint: cat /dev/zero >out", smallDisks)+indent(4, "outputs: {artifacts: [{name: other, path: other, optional: true}]}"))
+	wf := s.submit(s.pool, oneStep("entrypoint: cat /dev/zero >out", smallDisks)+indent(4,
+		"outputs: {artifacts: [{name: other, path: other, optional: true}]}"))
 	assert.Regexp(t, "found no room: the disk of pod .*-head"+cure, s.awaitEnd(wf, wfv1.WorkflowError)[0].Message)
 }
 
@@ -255,7 +262,8 @@ func TestKilledNodeAgentIsAnErrorAndLeavesNothing(t *testing.T) {
 		node    func(sharing.ClusterRef) victim
 		message string
 	}{{"worker", workerOf, "-worker-.* was lost while it may have had files"}, {"head", headOf, "the job was lost: the head"}} {
-		wf := s.submit(s.pool, oneStep(onNodes(`ray.get(on(0, write, "out/task", "task"))`, fmt.Sprintf("sh(%q)", l.write("ran")+" && "+l.wait(c.gate))))+indent(4, plainOut))
+		wf := s.submit(s.pool, oneStep(onNodes(`ray.get(on(0, write, "out/task", "task"))`,
+			fmt.Sprintf("sh(%q)", l.write("ran")+" && "+l.wait(c.gate))))+indent(4, plainOut))
 		r := l.awaitRan(s.awaitRunning(wf))
 		agents := s.nodeAgentOf(c.node(r.Cluster))
 		require.Len(t, agents, 1)
@@ -301,7 +309,8 @@ func TestSoakWorkerIsKilledDuringATransfer(t *testing.T) {
 	s.awaitNoFolder(r.Cluster, r.Job)
 
 	// The task dies with its worker, and the job takes no notice.
-	out := s.submit(s.pool, oneStep(onNodes(`ray.wait([on(0, sh, "head -c 1073741824 /dev/zero >out")])`, fmt.Sprintf("sh(%q)", l.wait("killed"))))+indent(4, plainOut))
+	out := s.submit(s.pool, oneStep(onNodes(`ray.wait([on(0, sh, "head -c 1073741824 /dev/zero >out")])`,
+		fmt.Sprintf("sh(%q)", l.wait("killed"))))+indent(4, plainOut))
 	r = killWhen(out, headOf, "jobs/*/arriving-*/*")
 	l.open("killed")
 	assert.Contains(t, s.awaitEnd(out, wfv1.WorkflowError)[0].Message, "was lost while it may have had files that it had not sent")
@@ -334,7 +343,8 @@ func TestSoakTwoGiBReachATaskOnAWorkerAndComeBack(t *testing.T) {
 	// script gives rayshare a terminal.
 	const local = "\nruntimeEnv: {working_dir: .}\nfiles: {outputs: [out]}"
 	require.NoError(t, os.WriteFile(filepath.Join(here, "step.yaml"), []byte(job+local), 0o600))
-	command := exec.CommandContext(t.Context(), "script", "-qec", "stty cols 100; rayshare run -f step.yaml --label "+sharing.PoolLabel+"="+s.pool, "/dev/null")
+	command := exec.CommandContext(t.Context(), "script", "-qec",
+		"stty cols 100; rayshare run -f step.yaml --label "+sharing.PoolLabel+"="+s.pool, "/dev/null")
 	command.Dir, command.Env = here, append(os.Environ(), "TERM=xterm")
 	shown, _ := s.finish(command, 0)
 	assert.Regexp(t, `(?s)\[=+ +\] sending the code: .* of 2.0 GiB.*\[=+ +\] fetching the outputs: `, shown)

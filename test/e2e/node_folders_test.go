@@ -85,7 +85,8 @@ const inApp = `            name: ray
 func TestItemsOfALoopFindTheImagesFilesAndWriteTheirOwn(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
-	s.create("metadata: {name: $POOL}\ndata:\n  fill: mkdir lib conf; cp /code/train.py .; echo base >conf/base.yaml; echo 'NAME = \"lib\"' >lib/__init__.py\n  train.py: |"+
+	s.create("metadata: {name: $POOL}\ndata:\n  fill: mkdir lib conf; cp /code/train.py .; echo base >conf/base.yaml; "+
+		"echo 'NAME = \"lib\"' >lib/__init__.py\n  train.py: |"+
 		indent(4, trainScript), &corev1.ConfigMap{})
 	wf := s.submit(s.pool, `
 spec:
@@ -99,7 +100,8 @@ spec:
 	require.Len(t, s.awaitEnd(wf, wfv1.WorkflowSucceeded), 3)
 	cluster := s.clustersUsed(wf)[0]
 	for _, node := range []victim{headOf(cluster), workerOf(cluster)} {
-		assert.Equal(t, "/app/conf/base.yaml\n/app/lib/__init__.py\n/app/train.py\nbase\n", s.shellOn(node, "find /app -type f | sort; cat /app/conf/base.yaml"))
+		assert.Equal(t, "/app/conf/base.yaml\n/app/lib/__init__.py\n/app/train.py\nbase\n",
+			s.shellOn(node, "find /app -type f | sort; cat /app/conf/base.yaml"))
 	}
 }
 
@@ -150,8 +152,10 @@ func TestDetachedActorKeepsItsFolderAndSecretUntilItEnds(t *testing.T) {
 	step := func(name string, lines ...string) string {
 		return "  - name: " + name + "\n    plugin:\n      rayshare:\n" + indent(8, lines...)
 	}
-	wf := s.submit(commonPool, "spec:\n  templates:\n  - {name: main, steps: [[{name: load, template: load}], [{name: ask, template: ask}]]}\n"+
-		step("load", "envFrom: [{secretRef: {name: $POOL-a}}]", onNodes(`see = lambda: (len(os.environ["TOKEN"]), os.getcwd() == os.environ["RAYSHARE_JOB_DIR"], os.path.exists("model"))
+	wf := s.submit(commonPool,
+		"spec:\n  templates:\n  - {name: main, steps: [[{name: load, template: load}], [{name: ask, template: ask}]]}\n"+
+			step("load", "envFrom: [{secretRef: {name: $POOL-a}}]",
+				onNodes(`see = lambda: (len(os.environ["TOKEN"]), os.getcwd() == os.environ["RAYSHARE_JOB_DIR"], os.path.exists("model"))
 class Model:
     def load(self):
         write("model", "weights")
@@ -159,15 +163,17 @@ class Model:
         return ray.get(ray.remote(see).options(num_cpus=0.1, runtime_env={"env_vars": {"NEW": "process"}}).remote())
 actor = ray.remote(Model).options(name="$POOL", lifetime="detached", num_cpus=0.1).remote()
 ray.get(actor.load.remote())`))+
-		step("ask", onNodes(fmt.Sprintf("sh(%q)", l.write("ran")+" && "+l.wait("looked")), `actor = ray.get_actor("$POOL")
+			step("ask", onNodes(fmt.Sprintf("sh(%q)", l.write("ran")+" && "+l.wait("looked")), `actor = ray.get_actor("$POOL")
 assert ray.get(actor.ask.remote()) == (21, True, True) and "TOKEN" not in os.environ
 ray.kill(actor)`)))
 	s.eventually("the second step runs", func(c *assert.CollectT) { assert.NotEmpty(c, l.lines()) })
 	records := s.records(wf)
 	for _, node := range []victim{headOf(records[0].Cluster), workerOf(records[0].Cluster)} {
-		assert.Empty(t, s.shellOn(node, "grep -rls "+token[:8]+"["+token[8:9]+"]"+token[9:]+" /var/lib/rayshare /tmp 2>/dev/null; true"), "no disk has the Secret")
+		assert.Empty(t, s.shellOn(node, "grep -rls "+token[:8]+"["+token[8:9]+"]"+token[9:]+" /var/lib/rayshare /tmp 2>/dev/null; true"),
+			"no disk has the Secret")
 		// No folder goes for having been quiet.
-		s.shellOn(node, "find /var/lib/rayshare/jobs/"+records[0].Job+" /var/lib/rayshare/jobs/"+records[1].Job+" -maxdepth 1 -type d -exec touch -t 200001010000 {} + 2>/dev/null; true")
+		s.shellOn(node, "find /var/lib/rayshare/jobs/"+records[0].Job+" /var/lib/rayshare/jobs/"+records[1].Job+" -maxdepth 1 -type d -exec "+
+			"touch -t 200001010000 {} + 2>/dev/null; true")
 	}
 	// The node agent has looked at the first job by the time it removes a later one.
 	later := s.succeeds(argoInline(s, commonPool, onNodes("ray.get(on(0, os.getcwd))")))

@@ -19,8 +19,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/files"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/internal/files"
+	"github.com/rayshare/rayshare/internal/kube"
 )
 
 // These tests run the same programs on a head alone and on a head with two workers. Each program notes what it has seen.
@@ -203,7 +203,8 @@ func TestSoakDataExampleThatRunsTwiceLeavesItsRowsOnce(t *testing.T) {
 
 func TestDriverWithAPythonPathOfItsOwnGetsIgnoredDataAndSaysWhatItLacks(t *testing.T) {
 	s := parallel(t)
-	command := s.terminal(commonPool, "{entrypoint: PYTHONPATH=. python job.py, runtimeEnv: {working_dir: .}, files: {inputs: [a.parquet], outputs: [out, model]}}")
+	command := s.terminal(commonPool,
+		"{entrypoint: PYTHONPATH=. python job.py, runtimeEnv: {working_dir: .}, files: {inputs: [a.parquet], outputs: [out, model]}}")
 	command.Dir = s.folderWith(map[string]string{".gitignore": "*.parquet", "a.parquet": "rows", "b.parquet": "rows", "job.py": `import os, ray
 read = ray.remote(lambda name: open(name).read())
 assert ray.get(read.remote("a.parquet")) == "rows"
@@ -252,7 +253,8 @@ func (s *scenario) holdThenAsk(runs int, option, cluster string) (started []clie
 	for range runs {
 		started = append(started, argoInline(s, s.pool, python(
 			`actor = ray.remote(type("Model", (), {"ask": lambda _: 1})).options(`+option+`).remote()`, "ray.get(actor.ask.remote())",
-			fmt.Sprintf("os.system(%q)", l.write("holds")+" && "+l.wait("ask")), "ray.get(ray.remote(lambda: 1).options("+option+").remote())"), cluster))
+			fmt.Sprintf("os.system(%q)", l.write("holds")+" && "+l.wait("ask")), "ray.get(ray.remote(lambda: 1).options("+option+").remote())"),
+			cluster))
 	}
 	s.eventually("all hold their share", func(c *assert.CollectT) { assert.Len(c, l.lines(), runs) })
 	l.open("ask")
@@ -313,9 +315,10 @@ func TestMessageBeginsWithTheJobsOwnException(t *testing.T) {
 
 func TestSoakMessageHasTheExceptionOfALibrarysWorker(t *testing.T) {
 	for name, program := range map[string]string{
-		"Data":  "import ray.data; ray.data.range(4).map(score).materialize()",
-		"Tune":  "from ray import tune; raise tune.Tuner(score).fit().errors[0]",
-		"Train": "from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer; DataParallelTrainer(score, train_loop_config={'a': 1}).fit()",
+		"Data": "import ray.data; ray.data.range(4).map(score).materialize()",
+		"Tune": "from ray import tune; raise tune.Tuner(score).fit().errors[0]",
+		"Train": "from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer; DataParallelTrainer(score, " +
+			"train_loop_config={'a': 1}).fit()",
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := alone(t)

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
 )
 
 func TestStatusAndDoctorDescribeTheLab(t *testing.T) {
@@ -59,7 +59,8 @@ func TestLogsAndStatusNameAMissingImage(t *testing.T) {
 var restrictedRay = []string{
 	"config.defaults.cluster.securityContext.runAsNonRoot=true", "config.defaults.cluster.securityContext.runAsUser=1000",
 	"config.defaults.cluster.securityContext.seccompProfile.type=RuntimeDefault",
-	"config.defaults.cluster.containerSecurityContext.allowPrivilegeEscalation=false", "config.defaults.cluster.containerSecurityContext.capabilities.drop={ALL}",
+	"config.defaults.cluster.containerSecurityContext.allowPrivilegeEscalation=false",
+	"config.defaults.cluster.containerSecurityContext.capabilities.drop={ALL}",
 }
 
 func TestSoakPackagedChartRunsTheMainJobInARestrictedNamespace(t *testing.T) {
@@ -148,7 +149,8 @@ func TestSoakKilledLeaderIsReplaced(t *testing.T) {
 	installed := s.install(chartInTheCheckout, "controller.replicas=2")
 	wf := argoInline(s, "", "entrypoint: echo", unschedulable)
 	s.awaitSaid(wf, "Insufficient cpu")
-	leader, _, _ := strings.Cut(s.program("kubectl", "get", "lease", "rayshare-controller", "-n", installed.home, "--output=jsonpath={.spec.holderIdentity}"), "_")
+	leader, _, _ := strings.Cut(s.program("kubectl", "get", "lease", "rayshare-controller", "-n", installed.home,
+		"--output=jsonpath={.spec.holderIdentity}"), "_")
 	s.program("kubectl", "label", "pod", leader, "-n", installed.home, "leads=true")
 	// Frozen, it can neither hand its Lease back nor be started again, as on a node that is lost.
 	pids := s.signal(victim{installed.home, "leads=true", ""}, syscall.SIGSTOP)
@@ -162,7 +164,8 @@ func TestSoakKilledLeaderIsReplaced(t *testing.T) {
 
 func TestSoakUninstallWithRunsInFlight(t *testing.T) {
 	s := parallel(t).inNewNamespace()
-	const kinds = "configmaps,secrets,serviceaccounts,roles,rolebindings,leases,jobs,pods,deployments,services,rayclusters,rayjobs,stepactions,tasks,workflowtasksets"
+	const kinds = "configmaps,secrets,serviceaccounts,roles,rolebindings,leases,jobs,pods,deployments,services," +
+		"rayclusters,rayjobs,stepactions,tasks,workflowtasksets"
 	inventory := func(namespace string) []string {
 		names := strings.Fields(s.program("kubectl", "get", kinds, "-n", namespace, "--output=name"))
 		return slices.DeleteFunc(names, regexp.MustCompile(`/(default|workflow|kube-root-ca.crt)$`).MatchString)
@@ -174,7 +177,7 @@ func TestSoakUninstallWithRunsInFlight(t *testing.T) {
 	assert.Contains(t, said, "RayCluster "+st.cluster.Name+" REMAINS")
 	for _, run := range st.named {
 		require.NoError(t, api.Get(t.Context(), client.ObjectKeyFromObject(run), run))
-		assert.NotContains(t, run.GetFinalizers(), executor.Finalizer)
+		assert.NotContains(t, run.GetFinalizers(), engine.Finalizer)
 		require.NoError(t, api.Delete(t.Context(), run))
 		s.awaitGone(run)
 	}

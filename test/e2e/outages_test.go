@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -31,7 +31,8 @@ func TestSoakLogSurvivesTheDashboardsOutagesAndAnEvictedHeadIsAnError(t *testing
 	l, head := st.ledger, s.processes(headOf(st.cluster))[0]
 	entrypoint := fmt.Sprintf("entrypoint: %s; seq 1 100; %s; seq 101 200; %s; seq 201 300; %s; seq 301 400",
 		l.write("ran"), l.wait(hangs), l.wait("REJECT"), l.wait("mended"))
-	workflow, task := argoPod(s, s.pool, append([]string{entrypoint}, ownHead...)...), tektonAction(s, s.pool, append([]string{entrypoint}, ownHead...)...)
+	workflow, task := argoPod(s, s.pool, append([]string{entrypoint}, ownHead...)...), tektonAction(s, s.pool,
+		append([]string{entrypoint}, ownHead...)...)
 	numbers := func(run client.Object) string {
 		pod := podOf(run)
 		if run == workflow {
@@ -91,7 +92,8 @@ func TestSoakAPIServerIsAwayForLongerThanALockLives(t *testing.T) {
 	goesOn.checkRecovery()
 }
 
-func (s *scenario) awaitLocks(cluster sharing.ClusterRef, what string, check func(c *assert.CollectT, locks []sharing.Lock, unreadable []error)) {
+func (s *scenario) awaitLocks(cluster sharing.ClusterRef, what string,
+	check func(c *assert.CollectT, locks []sharing.Lock, unreadable []error)) {
 	s.Helper()
 	s.eventually(what, func(c *assert.CollectT) {
 		current := clusterStub(cluster)
@@ -128,12 +130,12 @@ func TestSoakControllerIsDownWhileRunsEnd(t *testing.T) {
 		s.signal(driverOf(run), syscall.SIGSTOP)
 		require.NoError(t, api.Delete(t.Context(), run))
 		require.NoError(t, api.Get(t.Context(), s.key(run.GetName()), run))
-		assert.Contains(t, run.GetFinalizers(), executor.Finalizer)
+		assert.Contains(t, run.GetFinalizers(), engine.Finalizer)
 	}
 	// This one keeps the cluster, so that Ray can be asked afterwards.
 	witness := s.stage(running, s.pool, bothEngines[:1], ownHead...)
 	for _, r := range orphans {
-		assert.Equal(t, rayjobs.Running, s.job(r).Status)
+		assert.Equal(t, ray.Running, s.job(r).Status)
 	}
 	back := time.Now()
 	switchOn()
@@ -158,7 +160,7 @@ func TestSoakRetryWaitsForTheJobThatItReplaces(t *testing.T) {
 	s.signal(driverOf(workflow), syscall.SIGSTOP)
 	s.run("kubectl", "patch", "pod", agent, "--patch", `{"spec": {"activeDeadlineSeconds": 1}}`)
 	s.awaitEnd(workflow, wfv1.WorkflowError)
-	require.Equal(t, rayjobs.Running, s.job(first[workflow]).Status)
+	require.Equal(t, ray.Running, s.job(first[workflow]).Status)
 	s.run("kubectl", "delete", "pod", agent, "--ignore-not-found")
 	s.run("argo", "retry", workflow.Name)
 
@@ -169,7 +171,7 @@ func TestSoakRetryWaitsForTheJobThatItReplaces(t *testing.T) {
 			assert.NotEqual(c, earlier.Job, retry.Job)
 		})
 		old := s.job(earlier)
-		assert.Equal(t, rayjobs.Stopped, old.Status)
+		assert.Equal(t, ray.Stopped, old.Status)
 		assert.LessOrEqual(t, old.EndTime, s.job(retry).StartTime)
 	}
 	l.open("end")

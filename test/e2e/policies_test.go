@@ -18,7 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -53,7 +53,8 @@ spec:
 }
 
 func (s *scenario) isLabelledKept(cluster sharing.ClusterRef) bool {
-	return slices.ContainsFunc(s.clusters(client.MatchingLabels{sharing.KeepLabel: "true"}), func(c rayv1.RayCluster) bool { return c.UID == cluster.UID })
+	return slices.ContainsFunc(s.clusters(client.MatchingLabels{sharing.KeepLabel: "true"}),
+		func(c rayv1.RayCluster) bool { return c.UID == cluster.UID })
 }
 
 func TestSoakKeptClusterShowsTheFailedJobUntilKeepFor(t *testing.T) {
@@ -67,7 +68,7 @@ func TestSoakKeptClusterShowsTheFailedJobUntilKeepFor(t *testing.T) {
 
 	require.NoError(t, api.Delete(t.Context(), wf))
 	s.awaitGone(wf)
-	assert.Equal(t, rayjobs.Failed, s.job(failed).Status)
+	assert.Equal(t, ray.Failed, s.job(failed).Status)
 	assert.True(t, s.isLabelledKept(failed.Cluster))
 	s.awaitGone(clusterStub(failed.Cluster))
 	assert.True(t, time.Now().After(failed.Verdict.KeptUntil))
@@ -124,7 +125,7 @@ spec:
 }
 
 // mostAtOnce counts by Ray's own start and end times.
-func mostAtOnce(jobs []rayjobs.Job) int {
+func mostAtOnce(jobs []ray.Job) int {
 	most := 0
 	for _, job := range jobs {
 		atOnce := 0
@@ -173,7 +174,8 @@ func TestSoakMaxJobsHoldsAcrossRunsAndEnginesInOrderOfArrival(t *testing.T) {
 func TestSoakFullPoolGrowsAndLetsTheUrgentStepGoFirst(t *testing.T) {
 	s := parallel(t)
 	step := func(start frontEnd, entrypoint string, priority int) client.Object {
-		return start(s, s.pool, headOnly, "entrypoint: "+entrypoint, fmt.Sprintf("sharing: {maxJobs: 1, maxClusters: 2, priority: %d, idleTimeout: 5s}", priority))
+		return start(s, s.pool, headOnly, "entrypoint: "+entrypoint,
+			fmt.Sprintf("sharing: {maxJobs: 1, maxClusters: 2, priority: %d, idleTimeout: 5s}", priority))
 	}
 	first := step(argoInline, untilOpened, 0)
 	home := s.awaitRunning(first).Cluster
@@ -216,7 +218,7 @@ func TestSoakOldClusterFinishesItsStepAndTakesNoNewOne(t *testing.T) {
 	first := argoInline(s, s.pool, append(policy, "entrypoint: "+untilOpened)...)
 	old := s.awaitRunning(first)
 	assert.NotEqual(t, old.Cluster, s.succeeds(tektonAction(s, s.pool, append(policy, `entrypoint: "true"`)...)).Cluster)
-	assert.Equal(t, rayjobs.Running, s.job(old).Status)
+	assert.Equal(t, ray.Running, s.job(old).Status)
 	s.open(old.Cluster)
 	s.succeeds(first)
 }
@@ -287,7 +289,8 @@ func TestLimitsAndABrokenConfigReachOnlyNewSteps(t *testing.T) {
 	configure := s.configurer()
 
 	configure("limits: {maxWorkers: 2}\n")
-	assert.Contains(t, s.fails(tektonAction(s, "", "entrypoint: echo", "cluster: {workers: [{name: cpu, replicas: 3}]}")), "limits.maxWorkers is 2")
+	assert.Contains(t, s.fails(tektonAction(s, "", "entrypoint: echo", "cluster: {workers: [{name: cpu, replicas: 3}]}")),
+		"limits.maxWorkers is 2")
 	configure("limits: {maxWorkerz: 2}\n")
 	assert.Contains(t, s.fails(argoPod(s, "", "entrypoint: echo")), `ConfigMap rayshare: limits.maxWorkerz: unknown field`)
 	s.open(running.Cluster)

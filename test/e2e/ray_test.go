@@ -16,7 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -24,22 +24,22 @@ import (
 const headOnly = `cluster: {workers: [], head: {rayStartParams: {num-cpus: "2"}}}`
 
 // ray returns a client for a cluster, through the API server.
-func (s *scenario) ray(cluster sharing.ClusterRef) rayjobs.Client {
+func (s *scenario) ray(cluster sharing.ClusterRef) ray.Client {
 	secret, name := corev1.Secret{}, "rayshare-ray-token"
 	if !strings.HasPrefix(cluster.Name, "rayshare-") {
 		name = cluster.Name + "-token"
 	}
 	assert.NoError(s, api.Get(s.Context(), s.key(name), &secret))
-	ray := rayjobs.Client{Token: string(secret.Data["auth_token"])}
-	ray.URL, ray.HTTP = route(clusterStub(cluster), "8265")
-	return ray
+	dashboard := ray.Client{Token: string(secret.Data["auth_token"])}
+	dashboard.URL, dashboard.HTTP = route(clusterStub(cluster), "8265")
+	return dashboard
 }
 
 // listJobs asks Ray itself, so that tests count jobs and do not infer them. It leaves out the warm-up, which any head may have had.
-func (s *scenario) listJobs(cluster sharing.ClusterRef) ([]rayjobs.Job, error) {
-	var jobs []rayjobs.Job
+func (s *scenario) listJobs(cluster sharing.ClusterRef) ([]ray.Job, error) {
+	var jobs []ray.Job
 	err := s.askRay(cluster, "/api/jobs/", &jobs)
-	return slices.DeleteFunc(jobs, func(job rayjobs.Job) bool { return job.ID == warmUpJob }), err
+	return slices.DeleteFunc(jobs, func(job ray.Job) bool { return job.ID == warmUpJob }), err
 }
 
 func (s *scenario) askRay(cluster sharing.ClusterRef, path string, answer any) error {
@@ -73,9 +73,9 @@ func (s *scenario) answered(what string, request func() error) {
 	require.NoError(s, err)
 }
 
-func (s *scenario) jobs(cluster sharing.ClusterRef, run client.Object) []rayjobs.Job {
+func (s *scenario) jobs(cluster sharing.ClusterRef, run client.Object) []ray.Job {
 	s.Helper()
-	var jobs []rayjobs.Job
+	var jobs []ray.Job
 	s.answered(cluster.Name+" lists its jobs", func() (err error) {
 		jobs, err = s.listJobs(cluster)
 		return err
@@ -83,13 +83,13 @@ func (s *scenario) jobs(cluster sharing.ClusterRef, run client.Object) []rayjobs
 	return jobsOf(jobs, run)
 }
 
-func jobsOf(jobs []rayjobs.Job, run client.Object) []rayjobs.Job {
-	return slices.DeleteFunc(jobs, func(job rayjobs.Job) bool { return job.Metadata["rayshare.dev/run-uid"] != string(run.GetUID()) })
+func jobsOf(jobs []ray.Job, run client.Object) []ray.Job {
+	return slices.DeleteFunc(jobs, func(job ray.Job) bool { return job.Metadata["rayshare.dev/run-uid"] != string(run.GetUID()) })
 }
 
-func (s *scenario) job(r record) rayjobs.Job {
+func (s *scenario) job(r record) ray.Job {
 	s.Helper()
-	var job rayjobs.Job
+	var job ray.Job
 	s.answered("Ray answers for job "+r.Job, func() (err error) {
 		job, err = s.ray(r.Cluster).Job(s.Context(), r.Job)
 		return err
@@ -100,14 +100,14 @@ func (s *scenario) job(r record) rayjobs.Job {
 // awaitStopped waits until Ray lists the job as stopped, and logs how long after since that was.
 func (s *scenario) awaitStopped(r record, since time.Time) {
 	s.Helper()
-	var job rayjobs.Job
+	var job ray.Job
 	s.eventually("job "+r.Job+" has ended", func(c *assert.CollectT) {
 		var err error
 		job, err = s.ray(r.Cluster).Job(s.Context(), r.Job)
 		require.NoError(c, err)
 		assert.True(c, job.Status.Ended(), job.Status)
 	})
-	require.Equal(s, rayjobs.Stopped, job.Status)
+	require.Equal(s, ray.Stopped, job.Status)
 	s.Logf("Ray stopped the job after %s", time.UnixMilli(job.EndTime).Sub(since).Round(100*time.Millisecond))
 }
 
@@ -118,6 +118,6 @@ const untilOpened = `until [ -f /dev/shm/$POOL ]; do sleep 0.2; done`
 func (s *scenario) open(cluster sharing.ClusterRef) {
 	s.Helper()
 	s.answered(cluster.Name+" takes the job that opens it", func() error {
-		return s.ray(cluster).Submit(s.Context(), rayjobs.Submission{ID: "open-" + s.pool, Entrypoint: "touch /dev/shm/" + s.pool})
+		return s.ray(cluster).Submit(s.Context(), ray.Submission{ID: "open-" + s.pool, Entrypoint: "touch /dev/shm/" + s.pool})
 	})
 }

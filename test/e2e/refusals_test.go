@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 )
 
 // unschedulable is a cluster that costs nothing, since it never starts.
@@ -33,20 +33,23 @@ func (s *scenario) checkEnds(pool, verdict, cause string, lines ...string) (reco
 }
 
 func TestSoakMissingImageInBothEngines(t *testing.T) {
-	parallel(t).checkEnds("", "Error", `startTimeout \(25s\).*ImagePullBackOff`, "entrypoint: echo", "startTimeout: 25s", "cluster: {image: lab.local/missing/ray:2.54.0}")
+	parallel(t).checkEnds("", "Error", `startTimeout \(25s\).*ImagePullBackOff`, "entrypoint: echo", "startTimeout: 25s",
+		"cluster: {image: lab.local/missing/ray:2.54.0}")
 }
 
 func TestSoakJobTimeoutInBothEngines(t *testing.T) {
 	s := parallel(t)
-	for _, r := range s.checkEnds(commonPool, "Failed", `ran longer than jobTimeout \(3s\) and was stopped`, s.ledger().job("never"), "jobTimeout: 3s") {
-		assert.Equal(t, rayjobs.Stopped, s.job(r).Status)
+	for _, r := range s.checkEnds(commonPool, "Failed", `ran longer than jobTimeout \(3s\) and was stopped`, s.ledger().job("never"),
+		"jobTimeout: 3s") {
+		assert.Equal(t, ray.Stopped, s.job(r).Status)
 	}
 }
 
 func TestSoakRuntimeEnvCannotBeSetUp(t *testing.T) {
 	s := parallel(t)
 	l := s.ledger()
-	s.checkEnds(commonPool, "Failed", `(?s)RUNTIME_ENV_SETUP_FAILURE.*missing\.zip`, l.job("never"), `runtimeEnv: {working_dir: "file:///missing.zip"}`)
+	s.checkEnds(commonPool, "Failed", `(?s)RUNTIME_ENV_SETUP_FAILURE.*missing\.zip`, l.job("never"),
+		`runtimeEnv: {working_dir: "file:///missing.zip"}`)
 	assert.Empty(t, l.lines())
 }
 
@@ -76,7 +79,8 @@ func TestSoakQuotaAdmitsTheHeadAndRefusesTheWorkers(t *testing.T) {
 	s.eventually("the quota counts", func(c *assert.CollectT) {
 		assert.NotEmpty(c, s.run("kubectl", "get", "resourcequota", s.pool, "--output=jsonpath={.status.used}"))
 	})
-	run := argoInline(s, "", "python: import ray; ray.get(ray.remote(lambda:0).remote())", "cluster: {workers: [{name: cpu, resources: {requests: {ephemeral-storage: 1Mi}}}]}")
+	run := argoInline(s, "", "python: import ray; ray.get(ray.remote(lambda:0).remote())",
+		"cluster: {workers: [{name: cpu, resources: {requests: {ephemeral-storage: 1Mi}}}]}")
 	s.awaitSaid(run, "ResourceQuota to admit the pods of cluster")
 	cluster := s.records(run)[0].Cluster
 	s.run("kubectl", "wait", "--for=condition=RayClusterProvisioned", "--timeout="+patience.String(), "raycluster/"+cluster.Name)

@@ -18,7 +18,8 @@ import (
 
 func TestJobThatAsksForAGPUSaysSoAndCanBeLookedInto(t *testing.T) {
 	s := parallel(t)
-	const asks, says = "ray.get(ray.remote(lambda: 1).options(num_gpus=1).remote())", "can never be placed: the cluster has no GPU; ask for less, or add nvidia.com/gpu to cluster.workers"
+	const asks, says = "ray.get(ray.remote(lambda: 1).options(num_gpus=1).remote())",
+		"can never be placed: the cluster has no GPU; ask for less, or add nvidia.com/gpu to cluster.workers"
 	waits, ends := argoInline(s, commonPool, python(asks)), argoInline(s, commonPool, python(asks), "stallTimeout: 5s")
 	s.awaitSaid(waits, says)
 	r := s.records(waits)[0]
@@ -53,7 +54,8 @@ func TestJobThatAsksForAGPUSaysSoAndCanBeLookedInto(t *testing.T) {
 
 // savesACheckpoint takes some seconds over it, once it is told to end.
 func savesACheckpoint(l *ledger, seconds string) string {
-	return "entrypoint: |\n" + indent(2, "save() { sleep "+seconds+"; echo whole >checkpoint; "+l.write("saved")+"; exit 1; }", "trap save TERM", l.write("ran"), "sleep 600 & wait")
+	return "entrypoint: |\n" + indent(2, "save() { sleep "+seconds+"; echo whole >checkpoint; "+l.write("saved")+"; exit 1; }",
+		"trap save TERM", l.write("ran"), "sleep 600 & wait")
 }
 
 func TestSoakJobHasItsGracePeriodToSaveACheckpoint(t *testing.T) {

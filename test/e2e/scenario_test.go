@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/config"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -72,7 +72,7 @@ func (s *scenario) expand(manifest string) string {
 func (s *scenario) defaultImage() string {
 	var configMap corev1.ConfigMap
 	require.NoError(s, api.Get(s.Context(), s.key("rayshare"), &configMap))
-	config, err := executor.ParseConfig([]byte(configMap.Data["config.yaml"]))
+	config, err := config.Parse([]byte(configMap.Data["config.yaml"]))
 	require.NoError(s, err)
 	profile, err := config.Profiles["default"].Decode()
 	require.NoError(s, err)
@@ -157,7 +157,14 @@ func (s *scenario) records(run client.Object) []record {
 	assert.NoError(s, api.List(s.Context(), &list, ownedBy(run)...))
 	records := make([]record, len(list.Items))
 	for i, configMap := range list.Items {
-		assert.NoError(s, json.Unmarshal([]byte(configMap.Data["record.json"]), &records[i]))
+		text := []byte(configMap.Data["record.json"])
+		var parts struct{ Version int }
+		if assert.NoError(s, json.Unmarshal(text, &parts)); parts.Version < 3 {
+			assert.NoError(s, json.Unmarshal(text, &records[i]))
+		} else {
+			r := &records[i]
+			assert.NoError(s, json.Unmarshal(text, &struct{ Request, Waits, Placement, Job, Outcome *record }{r, r, r, r, r}))
+		}
 		records[i].Job, records[i].Log, records[i].Outputs = configMap.Name, configMap.Data["log"], configMap.Data["outputs.json"]
 	}
 	return records

@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -28,7 +28,7 @@ type audit struct {
 	stop func()
 
 	mu       sync.Mutex
-	jobs     map[string]rayjobs.Job
+	jobs     map[string]ray.Job
 	verdicts map[string]record
 	kills    map[node][]time.Time
 	// deleted and claimed are of clusters.
@@ -41,12 +41,13 @@ var controllerGauges = regexp.MustCompile(`(?m)^(go_goroutines|process_resident_
 
 func startAudit(s *scenario) *audit {
 	a := &audit{
-		scenario: s, jobs: map[string]rayjobs.Job{}, verdicts: map[string]record{}, kills: map[node][]time.Time{},
+		scenario: s, jobs: map[string]ray.Job{}, verdicts: map[string]record{}, kills: map[node][]time.Time{},
 		deleted: map[types.UID]bool{}, claimed: map[types.UID]bool{}, controller: map[string][]float64{},
 	}
 	ctx, cancel := context.WithCancel(s.Context())
 	var watchers sync.WaitGroup
-	for period, look := range map[time.Duration]func(){time.Second: a.lookAtClusters, 5 * time.Second: a.lookAtRay, 15 * time.Second: a.lookAtController} {
+	for period, look := range map[time.Duration]func(){time.Second: a.lookAtClusters, 5 * time.Second: a.lookAtRay,
+		15 * time.Second: a.lookAtController} {
 		watchers.Go(func() { wait.Until(look, period, ctx.Done()) })
 	}
 	a.stop = func() {
@@ -66,7 +67,9 @@ func (a *audit) lookAtClusters() {
 	for _, cluster := range a.soakClusters() {
 		if cluster.DeletionTimestamp != nil {
 			locks, _ := sharing.Locks(&cluster)
-			assert.False(a, slices.ContainsFunc(locks, func(lock sharing.Lock) bool { return lock.Held() && lock.Purpose == "" }), "%s was deleted in use", cluster.Name)
+			assert.False(a, slices.ContainsFunc(locks, func(lock sharing.Lock) bool {
+				return lock.Held() && lock.Purpose == ""
+			}), "%s was deleted in use", cluster.Name)
 			a.mu.Lock()
 			if a.deleted[cluster.UID] = true; sharing.Claimed(&cluster) {
 				a.claimed[cluster.UID] = true
@@ -124,7 +127,9 @@ func (a *audit) noteKill(cluster sharing.ClusterRef, kind string) {
 func (a *audit) killedUnder(r record, kind string, unnoticed time.Duration) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return slices.ContainsFunc(a.kills[node{r.Cluster.UID, kind}], func(at time.Time) bool { return at.Add(unnoticed).After(r.HandedOver) && at.Before(r.Verdict.At) })
+	return slices.ContainsFunc(a.kills[node{r.Cluster.UID, kind}], func(at time.Time) bool {
+		return at.Add(unnoticed).After(r.HandedOver) && at.Before(r.Verdict.At)
+	})
 }
 
 func (a *audit) finish(l *ledger) {
@@ -134,11 +139,12 @@ func (a *audit) finish(l *ledger) {
 	for id, r := range a.verdicts {
 		if job := a.jobs[id]; job.Status.Ended() && job.Metadata["rayshare.dev/fence"] == "" && r.Verdict.Phase != "Error" {
 			compared++
-			assert.Equal(a, job.Status == rayjobs.Succeeded, r.Verdict.Phase == "Succeeded", "Ray says %s of %s: %s", job.Status, id, r.Verdict.Message)
+			assert.Equal(a, job.Status == ray.Succeeded, r.Verdict.Phase == "Succeeded", "Ray says %s of %s: %s", job.Status, id, r.Verdict.Message)
 		}
 	}
 	ran := len(slices.DeleteFunc(l.lines(), func(line string) bool { return !strings.HasPrefix(line, "ran ") }))
-	a.Logf("%d jobs ran; Ray listed %d; %d of %d verdicts were compared with its own; %d clusters were deleted", ran, len(a.jobs), compared, len(a.verdicts), len(a.deleted))
+	a.Logf("%d jobs ran; Ray listed %d; %d of %d verdicts were compared with its own; %d clusters were deleted", ran, len(a.jobs),
+		compared, len(a.verdicts), len(a.deleted))
 	a.Logf("%d of them had been standbys", len(a.claimed))
 	assert.NotEmpty(a, a.claimed)
 	assert.Greater(a, compared, len(a.verdicts)/2)

@@ -106,13 +106,16 @@ func (k *soak) oneRun(s *scenario) {
 	if cancel != "" {
 		seconds = 3600
 	}
-	entrypoint := fmt.Sprintf("%s && sleep %d && %s && exit %d", k.ledger.write("ran"), seconds, k.ledger.write(fmt.Sprint("exit-", code)), code)
+	entrypoint := fmt.Sprintf("%s && sleep %d && %s && exit %d", k.ledger.write("ran"), seconds,
+		k.ledger.write(fmt.Sprint("exit-", code)), code)
 	cluster := slices.Clone(soakClusters[oneOf(0, 0, 0, 0, 0, 0, 0, 0, 0, 1)])
-	cluster[0] = strings.NewReplacer("$PRIORITY", oneOf("0", "0", "1"), "$LEFTOVERS", oneOf("keep", "keep", "keep", "remove")).Replace(cluster[0])
+	cluster[0] = strings.NewReplacer("$PRIORITY", oneOf("0", "0", "1"), "$LEFTOVERS",
+		oneOf("keep", "keep", "keep", "remove")).Replace(cluster[0])
 	var run client.Object
 	switch kind := oneOf("pod", "inline", "inline", "Tekton, StepAction", "Tekton, StepAction", "Tekton, sidecar"); kind {
 	case "pod", "inline":
-		run = s.submit(soakPool, fanOut(3, fmt.Sprintf("entrypoint: %q, %s, submitter: {mode: %s}", entrypoint, strings.Join(cluster, ", "), kind)))
+		run = s.submit(soakPool,
+			fanOut(3, fmt.Sprintf("entrypoint: %q, %s, submitter: {mode: %s}", entrypoint, strings.Join(cluster, ", "), kind)))
 	default:
 		run = everyFrontEnd[kind](s, soakPool, append([]string{"entrypoint: " + entrypoint}, cluster...)...)
 	}
@@ -138,7 +141,8 @@ func (k *soak) cancel(s *scenario, run client.Object, how string) {
 	case how == "delete":
 		require.NoError(s, api.Delete(s.Context(), run))
 	case isWorkflow:
-		s.run("kubectl", "patch", "workflow", run.GetName(), "--type=merge", "--patch", `{"spec": {"shutdown": "`+oneOf("Stop", "Terminate")+`"}}`)
+		s.run("kubectl", "patch", "workflow", run.GetName(), "--type=merge", "--patch",
+			`{"spec": {"shutdown": "`+oneOf("Stop", "Terminate")+`"}}`)
 	default:
 		// Tekton refuses this if a fault has ended the run first.
 		_ = s.command("kubectl", "patch", "taskrun", run.GetName(), "--type=merge", "--patch", `{"spec": {"status": "TaskRunCancelled"}}`).Run()

@@ -18,9 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
-	"github.com/rayshare/rayshare/internal/cli"
-	"github.com/rayshare/rayshare/internal/lib/kube"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -64,7 +63,7 @@ func (s *scenario) awaitStandby() (ref sharing.ClusterRef) {
 		ref = sharing.RefTo(&standbys[0])
 		job, err := s.ray(ref).Job(s.Context(), warmUpJob)
 		require.NoError(c, err)
-		assert.Equal(c, rayjobs.Succeeded, job.Status)
+		assert.Equal(c, ray.Succeeded, job.Status)
 	})
 	return ref
 }
@@ -76,7 +75,8 @@ func (s *scenario) awaitNoStandby() {
 
 func TestStandbyIsClaimedReplacedAccountedForAndRemoved(t *testing.T) {
 	s := parallel(t).inNewNamespace()
-	installed := s.install(chartInTheCheckout, `--set-json=config.standby=[{"schedule": "CRON_TZ=Asia/Tokyo * * * * *"}]`, `--set-json=config.profiles.default.cluster.workers=[]`)
+	installed := s.install(chartInTheCheckout, `--set-json=config.standby=[{"schedule": "CRON_TZ=Asia/Tokyo * * * * *"}]`,
+		`--set-json=config.profiles.default.cluster.workers=[]`)
 	first := s.awaitStandby()
 	assert.Regexp(t, first.Name+" .* standby ", s.run("rayshare", "status"))
 
@@ -90,13 +90,14 @@ func TestStandbyIsClaimedReplacedAccountedForAndRemoved(t *testing.T) {
 	s.open(first)
 	s.succeeds(run)
 	s.eventually("the usage is there", func(c *assert.CollectT) {
-		var pools []cli.PoolUsage
+		var pools []poolUsage
 		require.NoError(c, json.Unmarshal([]byte(s.run("rayshare", "usage", "--output=json")), &pools))
-		slices.SortFunc(pools, func(a, b cli.PoolUsage) int { return len(a.Runs) - len(b.Runs) })
+		slices.SortFunc(pools, func(a, b poolUsage) int { return len(a.Runs) - len(b.Runs) })
 		require.Len(c, pools, 2)
 		require.Len(c, pools[1].Runs, 1)
 		own := pools[1].Runs[0]
-		assert.Equal(c, []any{"(standby)", s.pool, "workflow/" + run.GetName(), 1, 1}, []any{pools[0].Pool, own.Pool, own.Run, own.Steps, own.ColdStartsSaved})
+		assert.Equal(c, []any{"(standby)", s.pool, "workflow/" + run.GetName(), 1, 1},
+			[]any{pools[0].Pool, own.Pool, own.Run, own.Steps, own.ColdStartsSaved})
 		assert.Positive(c, min(pools[0].Idle.CPU, own.Busy.CPU, own.Idle.CPU))
 	})
 	t.Log(s.run("rayshare", "usage"))
@@ -146,4 +147,14 @@ func TestSoakStandbyYieldsToAStepThatTheResourceQuotaRefuses(t *testing.T) {
 	s.awaitStandby()
 	restore()
 	s.awaitNoStandby()
+}
+
+// poolUsage is an entry of "rayshare usage --output=json".
+type poolUsage struct {
+	Pool, Run              string
+	Steps, ColdStartsSaved int
+	Busy, Idle             struct {
+		CPU float64 `json:"cpuSeconds"`
+	}
+	Runs []poolUsage
 }

@@ -33,7 +33,8 @@ func (s *scenario) store() *minio.Client {
 
 // storedKeys lists what the artifact repository has for a run.
 func (s *scenario) storedKeys(run client.Object) (keys []string) {
-	for object := range s.store().ListObjects(s.Context(), storeBucket, minio.ListObjectsOptions{Prefix: run.GetName() + "/", Recursive: true}) {
+	for object := range s.store().ListObjects(s.Context(), storeBucket,
+		minio.ListObjectsOptions{Prefix: run.GetName() + "/", Recursive: true}) {
 		assert.NoError(s, object.Err)
 		keys = append(keys, object.Key)
 	}
@@ -62,7 +63,8 @@ func (s *scenario) checkHidden(run client.Object, secrets ...string) {
 	shown := s.run("kubectl", "get", "configmaps,rayjobs,rayclusters,jobs,pods,events,workflows,workflowtasksets", "--output=json")
 	assert.Contains(s, shown, s.records(run)[0].Job)
 	for _, cluster := range s.clustersUsed(run) {
-		for _, path := range []string{"/api/jobs/", "/api/v0/runtime_envs?detail=true&limit=10000", "/api/v0/actors?detail=true&limit=10000", "/api/v0/tasks?detail=true&limit=10000"} {
+		for _, path := range []string{"/api/jobs/", "/api/v0/runtime_envs?detail=true&limit=10000", "/api/v0/actors?detail=true&limit=10000",
+			"/api/v0/tasks?detail=true&limit=10000"} {
 			var answer json.RawMessage
 			s.answered(cluster.Name+" answers "+path, func() error { return s.askRay(cluster, path, &answer) })
 			shown += string(answer)

@@ -59,7 +59,8 @@ func (s *scenario) taskRunsOf(run client.Object) []pipelinev1.TaskRun {
 		return []pipelinev1.TaskRun{current}
 	}
 	var list pipelinev1.TaskRunList
-	assert.NoError(s, api.List(s.Context(), &list, client.InNamespace(s.namespace), client.MatchingLabels{"tekton.dev/pipelineRun": run.GetName()}))
+	assert.NoError(s, api.List(s.Context(), &list, client.InNamespace(s.namespace),
+		client.MatchingLabels{"tekton.dev/pipelineRun": run.GetName()}))
 	return list.Items
 }
 

@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -33,7 +33,7 @@ func TestSoakPipelineSharesOneClusterWithARunningWorkflow(t *testing.T) {
 	item := s.run("rayshare", "logs", pipeline.Name, "powers(1)")
 	assert.Contains(t, item, "add up to 3025\n")
 	assert.NotContains(t, item, "add up to 385\n")
-	assert.Equal(t, rayjobs.Running, s.job(argoJob).Status)
+	assert.Equal(t, ray.Running, s.job(argoJob).Status)
 	s.open(argoJob.Cluster)
 	s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 }
@@ -130,7 +130,8 @@ func TestSoakTektonTimeoutsStopTheJob(t *testing.T) {
 	var pipeline *pipelinev1.PipelineRun
 	var task *pipelinev1.TaskRun
 	s.untilJobsBeatTheLimit(30*time.Second, func(limit time.Duration) bool {
-		pipeline = s.pipelineRun(commonPool, onePipelineTask("entrypoint: sleep 600")+"  timeouts: {pipeline: "+(limit+10*time.Second).String()+"}")
+		pipeline = s.pipelineRun(commonPool,
+			onePipelineTask("entrypoint: sleep 600")+"  timeouts: {pipeline: "+(limit+10*time.Second).String()+"}")
 		// A step's own timeout is a SIGKILL, so only the controller can stop its job.
 		task = s.taskRun(commonPool, `
 spec:

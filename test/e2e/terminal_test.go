@@ -51,7 +51,8 @@ func TestRunFromATerminalExitsAsTheJobDoes(t *testing.T) {
 	_, stderr = s.finish(s.terminal(commonPool, "entrypoint: exit 7"), 7)
 	assert.Contains(t, stderr, "exit code 7")
 
-	_, stderr = s.finish(s.terminal(s.pool, "{entrypoint: echo, startTimeout: 20s, cluster: {workers: [], head: {resources: {requests: {cpu: 9999}}}}}"), 125)
+	_, stderr = s.finish(s.terminal(s.pool,
+		"{entrypoint: echo, startTimeout: 20s, cluster: {workers: [], head: {resources: {requests: {cpu: 9999}}}}}"), 125)
 	assert.Contains(t, stderr, "Insufficient cpu")
 }
 
@@ -59,7 +60,8 @@ func TestKeptRunFromATerminalCanBeLookedInto(t *testing.T) {
 	s := parallel(t)
 	s.apply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: $POOL},
   roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rayshare-user}, subjects: [{kind: User, name: $POOL}]}`)
-	_, said := s.finish(s.terminal(s.pool, "entrypoint: echo loss is $((6*7)); exit 3\nsharing: {keep: onFailure, keepFor: 10m}\n"+headOnly), 3)
+	_, said := s.finish(s.terminal(s.pool,
+		"entrypoint: echo loss is $((6*7)); exit 3\nsharing: {keep: onFailure, keepFor: 10m}\n"+headOnly), 3)
 	notice := regexp.MustCompile(`(?s)Cluster (\S+) is kept.* port-forward (\S+) (\d+)`).FindStringSubmatch(said)
 	require.NotNil(t, notice, said)
 	cluster, service, port := notice[1], notice[2], notice[3]

@@ -27,13 +27,15 @@ const (
 )
 
 func python(lines ...string) string {
-	return "python: |\n" + indent(2, append([]string{"import json, os, ray, socket, subprocess, time", `ray.init(namespace="app")`}, lines...)...)
+	return "python: |\n" + indent(2,
+		append([]string{"import json, os, ray, socket, subprocess, time", `ray.init(namespace="app")`}, lines...)...)
 }
 
 var (
 	leavesAnActor = python(`actor = ray.remote(type("Model", (), {"ask": lambda _: 1})).options(name="model", lifetime="detached", num_cpus=0.5).remote()`, "ray.get(actor.ask.remote())")
 	leavesAGroup  = python(`ray.get(ray.util.placement_group([{"CPU": 0.5}], name="slots", lifetime="detached").ready())`)
-	leavesServe   = python("from ray import serve", `serve.run(serve.deployment(ray_actor_options={"num_cpus": 0.5})(type("Hello", (), {"__call__": lambda *_: "hi"})).bind(), name="hello")`)
+	leavesServe   = python("from ray import serve",
+		`serve.run(serve.deployment(ray_actor_options={"num_cpus": 0.5})(type("Hello", (), {"__call__": lambda *_: "hi"})).bind(), name="hello")`)
 	leavesServers = python(`serve = lambda: subprocess.run("setsid python -m http.server 18080 >/dev/null 2>&1 </dev/null & until nc -w 1 127.0.0.1 18080 </dev/null; do sleep 0.1; done", shell=True, check=True).returncode`,
 		"serve(), ray.get(ray.remote(serve).remote())")
 
@@ -82,7 +84,8 @@ func TestSoakProbeNamesWhatEarlierRunsHaveKept(t *testing.T) {
 	report, _, _ := s.runOnPool(probe, keeping, withLibraries)
 	assert.Contains(t, report, "18080")
 
-	culprits := map[string]string{leavesAnActor: `detached actor "model"`, leavesAGroup: `detached placement group "slots"`, leavesServe: `Serve application "hello"`}
+	culprits := map[string]string{leavesAnActor: `detached actor "model"`, leavesAGroup: `detached placement group "slots"`,
+		leavesServe: `Serve application "hello"`}
 	var named []string
 	for job, what := range culprits {
 		wf := argoInline(s, s.pool, job, keeping, withLibraries)
@@ -142,7 +145,8 @@ func TestSoakWorkersThatARunHasRequestedGo(t *testing.T) {
 	s.releasePool()
 	autoscaling := growsAWorker[1]
 	_, _, light := s.runOnPool("entrypoint: 'true'", autoscaling)
-	_, _, requested := s.runOnPool(python("ray.autoscaler.sdk.request_resources(num_cpus=2)", "while len(ray.nodes()) < 2: time.sleep(0.5)"), autoscaling)
+	_, _, requested := s.runOnPool(python("ray.autoscaler.sdk.request_resources(num_cpus=2)",
+		"while len(ray.nodes()) < 2: time.sleep(0.5)"), autoscaling)
 	assert.Equal(t, light, requested)
 	_, _, next := s.runOnPool("entrypoint: 'true'", autoscaling)
 	s.awaitGone(clusterStub(requested))
@@ -156,9 +160,11 @@ func TestSoakFullDiskCostsTheNextStepNothingOrOneRetry(t *testing.T) {
 		t.Run(folder, func(t *testing.T) {
 			s := parallel(t)
 			s.releasePool()
-			small := "cluster: {workers: [], volumes: [{name: small, emptyDir: {medium: Memory, sizeLimit: 200Mi}}], volumeMounts: [{name: small, mountPath: " + folder + "}]}"
+			small := "cluster: {workers: [], volumes: [{name: small, emptyDir: {medium: Memory, sizeLimit: 200Mi}}], volumeMounts: [{name: " +
+				"small, mountPath: " + folder + "}]}"
 			_, _, full := s.runOnPool("entrypoint: cat /dev/zero >/tmp/ray/fill 2>/dev/null; true", small)
-			wf := s.submit(s.pool, oneStep(python("print(1)"), small, "submitter: {mode: inline}")+indent(4, "retryStrategy: {retryPolicy: OnError, limit: 1}"))
+			wf := s.submit(s.pool, oneStep(python("print(1)"), small, "submitter: {mode: inline}")+indent(4,
+				"retryStrategy: {retryPolicy: OnError, limit: 1}"))
 			nodes := s.awaitEnd(wf, wfv1.WorkflowSucceeded)
 			t.Log(summary(wf))
 			if len(nodes) > 1 {
@@ -202,7 +208,8 @@ func TestSoakExperimentsOfOneNameStartFromNothingBesideAnotherRun(t *testing.T) 
 	s := alone(t)
 	s.releasePool()
 	l := s.ledger()
-	const cluster = "cluster: {image: " + newestRay + "-libraries, workers: [], head: {rayStartParams: {num-cpus: '4'}, resources: {limits: {memory: 6Gi}}}}"
+	const cluster = "cluster: {image: " + newestRay +
+		"-libraries, workers: [], head: {rayStartParams: {num-cpus: '4'}, resources: {limits: {memory: 6Gi}}}}"
 	long := argoInline(s, s.pool, trains("long", "os.system('"+l.write("trained")+" && "+l.wait("end")+"')"), cluster)
 	s.eventually("the long run has trained", func(c *assert.CollectT) { assert.Len(c, l.lines(), 1, s.said(long)) })
 	used := s.awaitRunning(long).Cluster
@@ -234,7 +241,8 @@ func TestSoakRayDatasActorsNeverHaveARunsSecret(t *testing.T) {
 	s.releasePool()
 	token := "t" + rand.String(20)
 	s.secret("a", token)
-	first := s.succeeds(argoPod(s, s.pool, python("import ray.data", "assert ray.data.range(10).map(lambda row: {'n': len(os.environ['TOKEN'])}).sum('n') == 210"),
+	first := s.succeeds(argoPod(s, s.pool,
+		python("import ray.data", "assert ray.data.range(10).map(lambda row: {'n': len(os.environ['TOKEN'])}).sum('n') == 210"),
 		"envFrom: [{secretRef: {name: $POOL-a}}]", withLibraries))
 	_, said, cluster := s.runOnPool(python("import ray.data", "assert ray.data.range(10).count() == 10"), withLibraries)
 	assert.Equal(t, first.Cluster, cluster, said)

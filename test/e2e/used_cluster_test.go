@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 )
 
 // print runs a step from a terminal in the common pool, and returns its log.
@@ -62,7 +62,7 @@ func TestJobThatWasGivenUpAsksForNothing(t *testing.T) {
 	s.awaitSaid(wf, "a node with the resources under driver free")
 	s.run("argo", "terminate", wf.Name)
 	_, r := s.ends(wf)
-	require.NotEqual(t, rayjobs.Pending, s.job(r).Status)
+	require.NotEqual(t, ray.Pending, s.job(r).Status)
 	var actors struct {
 		Data struct {
 			Result struct {
@@ -92,7 +92,8 @@ cluster: {workers: [], head: {rayStartParams: {num-cpus: "2"}, env: [{name: RAY_
 		runners.Go(func() {
 			for followed.Load() < wanted && begun.Load() < 2*wanted && !t.Failed() {
 				n := begun.Add(1)
-				said, err := s.terminal(s.pool, fmt.Sprintf("entrypoint: printf 'begin-%%s\\n' %d; sleep 3; printf 'end-%%s\\n' %[1]d", n)+own).CombinedOutput()
+				said, err := s.terminal(s.pool,
+					fmt.Sprintf("entrypoint: printf 'begin-%%s\\n' %d; sleep 3; printf 'end-%%s\\n' %[1]d", n)+own).CombinedOutput()
 				assert.NoError(t, err, "%s", said)
 				assert.Equal(t, 1, strings.Count(string(said), fmt.Sprintf("begin-%d\n", n)), "%s", said)
 				assert.Equal(t, 1, strings.Count(string(said), fmt.Sprintf("end-%d\n", n)), "%s", said)

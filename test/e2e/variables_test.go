@@ -39,7 +39,8 @@ func TestStepsOnOneClusterEachSeeTheirOwnSecret(t *testing.T) {
 	first, second, late := "a"+rand.String(20), "b"+rand.String(20), "c"+rand.String(20)
 	secret := s.secret("a", first)
 	fromA := "env: [{name: TOKEN, valueFrom: {secretKeyRef: {name: $POOL-a, key: TOKEN}}}]"
-	a, b, none := argoInline(s, commonPool, seeVariable, fromA), argoPod(s, commonPool, seeVariable, "envFrom: [{secretRef: {name: $POOL-b}}]"), argoInline(s, commonPool, seeVariable)
+	a, b, none := argoInline(s, commonPool, seeVariable, fromA), argoPod(s, commonPool, seeVariable,
+		"envFrom: [{secretRef: {name: $POOL-b}}]"), argoInline(s, commonPool, seeVariable)
 	s.awaitSaid(b, `secret "`+s.pool+`-b" not found`)
 	s.secret("b", late)
 	assert.JSONEq(t, seen(first), s.succeeds(a).Outputs)
@@ -67,7 +68,8 @@ envFrom: [{secretRef: {name: $POOL-a}}]
 env: [{name: BOTH, value: "$(TOKEN)+$$(TOKEN)"}]
 files: {outputs: [report.html, model, seen]}`)
 	values := filepath.Join(t.TempDir(), "values.json")
-	command.Args, command.Dir, command.Env = append(command.Args, "--outputs", values), here, append(os.Environ(), "PASSED="+passed+" it's $HOME")
+	command.Args, command.Dir, command.Env = append(command.Args, "--outputs", values), here, append(os.Environ(),
+		"PASSED="+passed+" it's $HOME")
 	stdout, stderr := s.finish(command, 0)
 	assert.NotContains(t, stdout+stderr, passed)
 

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/ray"
 )
 
 // The lab has these images in every stack. newestRay is the one with tokens, and oldRay comes with "lab extras".
@@ -40,7 +40,8 @@ func TestSoakOldestRayGivesVerdictOutputsAndLog(t *testing.T) {
 		assert.Contains(t, said, "exit code 3")
 		assert.Regexp(t, `(?m)^broken$`, said)
 	}
-	assert.Contains(t, s.fails(argoInline(s, s.pool, "entrypoint: echo", "cluster: {image: "+oldRay+", auth: token}")), "token needs Ray 2.52.0")
+	assert.Contains(t, s.fails(argoInline(s, s.pool, "entrypoint: echo", "cluster: {image: "+oldRay+", auth: token}")),
+		"token needs Ray 2.52.0")
 }
 
 // With an old KubeRay, a known version takes the same way as an unknown one.
@@ -59,7 +60,7 @@ func TestClusterHasATokenWhateverItsImageAndKubeRay(t *testing.T) {
 	stranger := s.ray(r.Cluster)
 	stranger.Token = ""
 	_, err := stranger.Job(t.Context(), r.Job)
-	assert.True(t, rayjobs.IsUnauthorized(err), "%v", err)
+	assert.True(t, ray.IsUnauthorized(err), "%v", err)
 	assert.Contains(t, s.run("kubectl", "logs", "job/"+r.Job), "1 done")
 }
 
@@ -68,7 +69,8 @@ func TestSoakConvertedRayJobKeepsItsSchedulersQueueAndItsNewerFields(t *testing.
 	convert := exec.CommandContext(t.Context(), "rayshare", "convert", "-")
 	convert.Stdin = strings.NewReader(strings.NewReplacer(
 		"name: greeting", "labels: {volcano.sh/queue-name: research}",
-		"    headGroupSpec:", "    workerGroupSpecs: [{groupName: none, replicas: 0, scaleStrategy: {scaleGate: []}, template: {spec: {containers: [{name: ray, image: "+newestRay+"}]}}}]\n    headGroupSpec:",
+		"    headGroupSpec:", "    workerGroupSpecs: [{groupName: none, replicas: 0, scaleStrategy: {scaleGate: []}, template: {spec: "+
+			"{containers: [{name: ray, image: "+newestRay+"}]}}}]\n    headGroupSpec:",
 	).Replace(s.example("convert/rayjob.yaml")))
 	step, _ := s.finish(convert, 0)
 	run := argoPod(s, s.pool, step)
@@ -107,7 +109,8 @@ func TestSoakFaultTolerantClusterLosesItsHeadIdleAndBusy(t *testing.T) {
 	assert.Contains(t, s.awaitEnd(run.(*wfv1.Workflow), wfv1.WorkflowError)[0].Message, "has a new head")
 	var after rayv1.RayCluster
 	require.NoError(t, api.Get(t.Context(), s.key(cluster.Name), &after))
-	t.Log("the verdict came", s.records(run)[0].Verdict.At.Sub(s.pods(headOf(cluster))[0].CreationTimestamp.Time).Round(time.Second), "after the new head's pod was created")
+	t.Log("the verdict came", s.records(run)[0].Verdict.At.Sub(s.pods(headOf(cluster))[0].CreationTimestamp.Time).Round(time.Second),
+		"after the new head's pod was created")
 	assert.Equal(t, cluster.UID, after.UID)
 	// KubeRay holds the cluster until it has cleaned Redis.
 	s.run("rayshare", "release", "--force", cluster.Name)

@@ -26,7 +26,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
+	"github.com/rayshare/rayshare/internal/ray/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/internal/testenv/figures"
 )
@@ -72,8 +72,10 @@ func playArgo(b *testing.B, watching client.WithWatch, taskSet *wfv1.WorkflowTas
 		if len(ended) > 0 {
 			removal, err := json.Marshal(ended)
 			require.NoError(b, err)
-			require.NoError(b, testenv.API.Status().Patch(b.Context(), current, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status": {"nodes": %s}}`, removal))))
-			require.NoError(b, testenv.API.Patch(b.Context(), current, client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec": {"tasks": %s}}`, removal))))
+			require.NoError(b, testenv.API.Status().Patch(b.Context(), current,
+				client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"status": {"nodes": %s}}`, removal))))
+			require.NoError(b, testenv.API.Patch(b.Context(), current,
+				client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"spec": {"tasks": %s}}`, removal))))
 		}
 	}
 	b.Fatal("the fan-out did not end")
@@ -89,7 +91,8 @@ func (f *fanOuts) run(b *testing.B, program string, steps int) {
 	token, address := filepath.Join(b.TempDir(), "token"), freeAddress(b)
 	require.NoError(b, os.WriteFile(token, []byte("token"), 0o600))
 	_, port, _ := net.SplitHostPort(address)
-	sidecar, stop := start(b, program, withRay(b, ray), "plugin", "-n", wf.Namespace, "--workflow", wf.Name, "--token-file", token, "--port", port)
+	sidecar, stop := start(b, program, withRay(b, ray), "plugin", "-n", wf.Namespace, "--workflow", wf.Name, "--token-file", token,
+		"--port", port)
 	require.EventuallyWithT(b, func(c *assert.CollectT) {
 		connection, err := new(net.Dialer).DialContext(b.Context(), "tcp", address)
 		require.NoError(c, err)
@@ -98,9 +101,11 @@ func (f *fanOuts) run(b *testing.B, program string, steps int) {
 	idle, err := figures.ResidentMiB(sidecar.Process.Pid, figures.Now)
 	require.NoError(b, err)
 
-	taskSet := &wfv1.WorkflowTaskSet{ObjectMeta: metav1.ObjectMeta{Namespace: wf.Namespace, Name: wf.Name}, Spec: wfv1.WorkflowTaskSetSpec{Tasks: map[string]wfv1.Template{}}}
+	taskSet := &wfv1.WorkflowTaskSet{ObjectMeta: metav1.ObjectMeta{Namespace: wf.Namespace, Name: wf.Name},
+		Spec: wfv1.WorkflowTaskSetSpec{Tasks: map[string]wfv1.Template{}}}
 	for i := range steps {
-		taskSet.Spec.Tasks[fmt.Sprint(wf.Name, "-", 1e9+i)] = wfv1.Template{Name: "job", Plugin: &wfv1.Plugin{Object: wfv1.Object{Value: []byte(`{"rayshare": ` + step + `}`)}}}
+		taskSet.Spec.Tasks[fmt.Sprint(wf.Name, "-", 1e9+i)] = wfv1.Template{Name: "job",
+			Plugin: &wfv1.Plugin{Object: wfv1.Object{Value: []byte(`{"rayshare": ` + step + `}`)}}}
 	}
 	watching, err := client.NewWithWatch(testenv.API.Config, client.Options{Scheme: testenv.API.Scheme(), Mapper: testenv.API.RESTMapper()})
 	require.NoError(b, err)

@@ -14,8 +14,10 @@ import (
 	clocktesting "k8s.io/utils/clock/testing"
 
 	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/lib/kube"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs/raytest"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/ray/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/internal/testenv/figures"
 )
@@ -40,24 +42,24 @@ func heartbeatWrites(b *testing.B, count int) float64 {
 	counted, err := kube.Connect(config)
 	require.NoError(b, err)
 	wf, ray, clock := newWorkflow(b, testenv.Namespace(b)), raytest.Start(b), clocktesting.NewFakeClock(time.Now())
-	steps := executor.New(runOf(wf), executor.Options{Client: counted, Clock: clock, Route: ray.Route})
-	advanceAll := func(phase executor.Phase) {
+	steps := executor.New(runOf(wf), engine.Options{Client: counted, Clock: clock, Route: ray.Route})
+	advanceAll := func(phase engine.Phase) {
 		for i := range count {
-			status := steps.Advance(b.Context(), executor.Step{Holder: holderIn(wf, fmt.Sprint(i)), Source: executor.Source{Text: []byte(step)}})
+			status := steps.Advance(b.Context(), engine.Step{Holder: holderIn(wf, fmt.Sprint(i)), Source: spec.Source{Text: []byte(step)}})
 			require.Equal(b, phase, status.Phase, status.Message)
 		}
 	}
-	advanceAll(executor.Pending)
+	advanceAll(engine.Pending)
 	testenv.MakeReady(b, &testenv.Clusters(b, wf.Namespace)[0])
-	advanceAll(executor.Pending)
+	advanceAll(engine.Pending)
 	for _, job := range ray.Accepted() {
 		ray.Run(job.ID, "")
 	}
-	advanceAll(executor.Running)
+	advanceAll(engine.Running)
 	writes.Store(0)
 	for range 120 {
 		clock.Step(5 * time.Second)
-		advanceAll(executor.Running)
+		advanceAll(engine.Running)
 	}
 	return float64(writes.Load())
 }

@@ -16,19 +16,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor"
-	"github.com/rayshare/rayshare/internal/controller"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/internal/testenv/figures"
 )
 
 // join labels a new namespace, and returns once the controller has seen a run off there.
 func join(b *testing.B) error {
-	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "team-", Labels: map[string]string{controller.EnabledLabel: "true"}}}
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "team-",
+		Labels: map[string]string{"rayshare.dev/enabled": "true"}}}
 	if err := testenv.API.Create(b.Context(), namespace); err != nil {
 		return err
 	}
-	run := &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: "ours", Finalizers: []string{executor.Finalizer}}}
+	run := &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: namespace.Name, Name: "ours", Finalizers: []string{engine.Finalizer}}}
 	if err := errors.Join(testenv.API.Create(b.Context(), run), testenv.API.Delete(b.Context(), run)); err != nil {
 		return err
 	}
@@ -39,7 +39,8 @@ func join(b *testing.B) error {
 
 func BenchmarkNamespaces(b *testing.B) {
 	require.NoError(b, testenv.Install(b.Context(), testenv.Tekton))
-	process, stop := start(b, build(b), testenv.API.Config, "controller", "--protect-heads", "--sweep-period=10s", "--leader-elect=false", "--probe-address=0", "--metrics-address=0")
+	process, stop := start(b, build(b), testenv.API.Config, "controller", "--protect-heads", "--sweep-period=10s", "--leader-elect=false",
+		"--probe-address=0", "--metrics-address=0")
 	defer stop()
 	inParallel(b, 200, func(int) error { return join(b) })
 	var seconds []float64

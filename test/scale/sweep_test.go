@@ -22,7 +22,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/argo"
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/janitor"
 	"github.com/rayshare/rayshare/internal/testenv"
 	"github.com/rayshare/rayshare/internal/testenv/figures"
 )
@@ -38,7 +39,7 @@ func key(namespace, name string) client.ObjectKey {
 
 // BenchmarkSweep makes dry runs, so that each round has the same clusters to delete: one for every ten in use.
 func BenchmarkSweep(b *testing.B) {
-	janitor := executor.NewJanitor(executor.Options{Client: testenv.API}, argo.Engine{})
+	sweeper := janitor.New(engine.Options{Client: testenv.API}, argo.Engine{})
 	type side struct{ seconds, allocated []float64 }
 	sweep := func(into *side, clusters int) func() {
 		namespace := populate(b, clusters, 10, clusters/10)
@@ -47,13 +48,13 @@ func BenchmarkSweep(b *testing.B) {
 			runtime.GC()
 			runtime.ReadMemStats(&before)
 			began := time.Now()
-			report, err := janitor.Sweep(b.Context(), namespace, true)
+			report, err := sweeper.Sweep(b.Context(), namespace, true)
 			into.seconds = append(into.seconds, time.Since(began).Seconds())
 			runtime.ReadMemStats(&after)
 			into.allocated = append(into.allocated, float64(after.TotalAlloc-before.TotalAlloc)/(1<<20))
 			require.NoError(b, err)
 			require.Len(b, report, clusters+clusters/10)
-			require.Len(b, slices.DeleteFunc(report, func(line executor.Swept) bool { return line.Action == executor.ActionKeep }), clusters/10)
+			require.Len(b, slices.DeleteFunc(report, func(line janitor.Swept) bool { return line.Action == janitor.ActionKeep }), clusters/10)
 		}
 	}
 	var small, large side
@@ -92,11 +93,12 @@ func BenchmarkControllerMemory(b *testing.B) {
 	inParallel(b, 10_000, func(i int) error { return testenv.API.Create(b.Context(), foreignWorkflow(namespace, i)) })
 	var peaks []float64
 	figures.Rounds(3, func() {
-		ours := &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "ours", Finalizers: []string{executor.Finalizer}}}
+		ours := &wfv1.Workflow{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "ours", Finalizers: []string{engine.Finalizer}}}
 		require.NoError(b, testenv.API.Create(b.Context(), ours))
 		require.NoError(b, testenv.API.Delete(b.Context(), ours))
 		metrics := freeAddress(b)
-		controller, stop := start(b, program, testenv.API.Config, "controller", "--namespaces", namespace, "--labelled-namespaces=false", "--sweep-period=2s",
+		controller, stop := start(b, program, testenv.API.Config, "controller", "--namespaces", namespace, "--labelled-namespaces=false",
+			"--sweep-period=2s",
 			"--leader-elect=false", "--probe-address=0", "--metrics-address", metrics)
 		defer stop()
 		require.EventuallyWithT(b, func(c *assert.CollectT) {

@@ -7,59 +7,63 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
-	"github.com/rayshare/rayshare/internal/lib/queueing"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/executor/internal/verdict"
+	"github.com/rayshare/rayshare/internal/kuberay"
+	"github.com/rayshare/rayshare/internal/kueue"
+	"github.com/rayshare/rayshare/internal/ray"
+	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
 
-// Find returns the attempt's job. It fails with rayjobs.ErrNotFound if the job has not been
+// Find returns the attempt's job. It fails with ray.ErrNotFound if the job has not been
 // submitted, and with an *result.End if it is lost and so cannot be running.
-func (m *Manager) Find(ctx context.Context, a *Attempt) (rayjobs.Job, error) {
-	ray, err := m.Dashboard(ctx, a)
+func (m *Manager) Find(ctx context.Context, a *Attempt) (ray.Job, error) {
+	dashboard, err := m.Dashboard(ctx, a)
 	// If the API server fails to give the token, Ray has not been asked. A refusal would last, so it counts.
 	cutOff := err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err)
-	var job rayjobs.Job
+	var job ray.Job
 	if err == nil {
-		job, err = submitter.Find(ctx, ray, a.ObjectName(), a.Session)
+		job, err = submitter.Find(ctx, dashboard, a.ObjectName(), a.Session)
 	}
-	answered := err == nil || errors.Is(err, rayjobs.ErrNotFound) || errors.Is(err, submitter.ErrSessionChanged)
-	a.Unreachable.note(!answered && !cutOff, m.Now())
-	newHead := err == nil && job.Status != rayjobs.Succeeded && m.wakeNewHead(ctx, a, ray)
+	answered := err == nil || errors.Is(err, ray.ErrNotFound) || errors.Is(err, submitter.ErrSessionChanged)
+	a.Unreachable.Note(!answered && !cutOff, m.Now())
+	newHead := err == nil && job.Status != ray.Succeeded && m.wakeNewHead(ctx, a, dashboard)
 	switch {
 	case err == nil && job.Metadata[submitter.FenceKey] != "":
-		return job, result.EndAs(api.Failed, "the step was ended before its job was submitted")
-	case errors.Is(err, rayjobs.ErrNotFound) && a.Seen:
-		return job, result.EndAs(api.Error, "somebody deleted job %s from cluster %s; it is not submitted again", a.ObjectName(), a.Cluster.Name)
-	case errors.Is(err, rayjobs.ErrNotFound), err == nil && job.Status != rayjobs.Failed:
+		return job, result.EndAs(engine.Failed, "the step was ended before its job was submitted")
+	case errors.Is(err, ray.ErrNotFound) && a.Seen:
+		return job, result.EndAs(engine.Error, "somebody deleted job %s from cluster %s; it is not submitted again", a.ObjectName(),
+			a.Cluster.Name)
+	case errors.Is(err, ray.ErrNotFound), err == nil && job.Status != ray.Failed:
 		return job, err
 	case errors.Is(err, submitter.ErrSessionChanged) && a.Session == "":
 		// The session was lost with the record, and the one that answers lacks the job.
-		return job, rayjobs.ErrNotFound
-	case rayjobs.IsUnauthorized(err):
+		return job, ray.ErrNotFound
+	case ray.IsUnauthorized(err):
 		a.Ray = nil
 	}
 	// A job that fails while its cluster is torn down is not the one to blame.
 	loss, lossErr := m.loss(ctx, a.Record)
 	switch {
 	case loss != "":
-		return job, result.EndAs(api.Error, "the job was lost: %s", loss)
-	case newHead && job.ExitCode == nil && !ownFault(job):
-		return job, result.EndAs(api.Error, "the job was lost: cluster %s has a new head, and Ray says: %s", a.Cluster.Name, excerpt(job.Message))
+		return job, result.EndAs(engine.Error, "the job was lost: %s", loss)
+	case newHead && job.ExitCode == nil && !verdict.OwnFault(job):
+		return job, result.EndAs(engine.Error, "the job was lost: cluster %s has a new head, and Ray says: %s", a.Cluster.Name,
+			verdict.Excerpt(job.Message))
 	case err == nil:
 		return job, lossErr
 	case errors.Is(err, submitter.ErrSessionChanged):
-		return job, result.EndAs(api.Error, "the job was lost: the head of cluster %s restarted%s", a.Cluster.Name, m.restartCause(ctx, a.Record))
+		return job, result.EndAs(engine.Error, "the job was lost: the head of cluster %s restarted%s", a.Cluster.Name,
+			m.restartCause(ctx, a.Record))
 	case lossErr != nil && !apierrors.IsForbidden(lossErr):
 		// If the API server does not answer either, it may well be we who are cut off.
-		a.Unreachable.note(false, m.Now())
+		a.Unreachable.Note(false, m.Now())
 	}
 	return job, &result.Unreachable{Cause: err}
 }
@@ -74,12 +78,12 @@ func (m *Manager) loss(ctx context.Context, r *record.Record) (string, error) {
 		return "", err
 	}
 	// Kueue may have admitted the cluster again by now, so its Workload is asked first.
-	if eviction, err := queueing.Eviction(ctx, m.Client, cluster, r.Bound); eviction != "" {
+	if eviction, err := kueue.Eviction(ctx, m.Client, cluster, r.Bound); eviction != "" {
 		return fmt.Sprintf("cluster %s was %s", cluster.Name, eviction), nil
 	} else if err != nil {
 		r.Logger(m.Log).Warn("could not read the cluster's Workload", "error", err)
 	}
-	if ptr.Deref(cluster.Spec.Suspend, false) {
+	if kuberay.Suspended(cluster) {
 		return fmt.Sprintf("cluster %s was suspended", cluster.Name), nil
 	}
 	return m.Clusters.HeadLoss(ctx, cluster, r.HeadPod)
@@ -100,20 +104,20 @@ func (m *Manager) restartCause(ctx context.Context, r *record.Record) string {
 }
 
 // Observe stores what Ray has said of the job: that it has it, that it runs, or its verdict.
-func (m *Manager) Observe(ctx context.Context, a *Attempt, job rayjobs.Job) error {
+func (m *Manager) Observe(ctx context.Context, a *Attempt, job ray.Job) error {
 	if job.Status.Ended() {
 		return m.Conclude(ctx, a, job, true)
 	}
 	if a.Log != nil && a.Ray != nil {
 		a.Log.Follow(context.WithoutCancel(ctx), *a.Ray, job)
 	}
-	running := job.Status == rayjobs.Running
+	running := job.Status == ray.Running
 	if a.Seen && (!running || !a.Started.IsZero()) {
 		return nil
 	}
 	return a.Save(ctx, m.Client, func(r *record.Record) {
-		if r.Seen = true; running {
-			r.Started = m.Now()
+		if r.State, r.Seen = record.Submitted, true; running {
+			r.State, r.Started = record.Running, m.Now()
 		}
 	})
 }
@@ -151,7 +155,8 @@ func (m *Manager) LateWorkers(ctx context.Context, a *Attempt) (string, error) {
 	case !result.Is[*result.Wait](err):
 		return "", err
 	case late:
-		return "", result.EndAs(api.Error, "job %s was stopped, since its workers did not start within startTimeout (%s): %v", a.ObjectName(), a.Step.StartTimeout, err)
+		return "", result.EndAs(engine.Error, "job %s was stopped, since its workers did not start within startTimeout (%s): %v",
+			a.ObjectName(), a.Step.StartTimeout, err)
 	default:
 		return "; still " + err.Error(), nil
 	}

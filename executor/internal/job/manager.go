@@ -1,18 +1,20 @@
-// Package job submits, follows, stops and fences the Ray job of a step, and stores its verdict. Both a step's driver and the janitor use it.
+// Package job submits, follows, stops and fences the Ray job of a step, and stores its verdict.
+// Both a step's runner and the janitor use it.
 package job
 
 import (
-	"cmp"
 	"context"
 	"time"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/internal/cargo"
+	"github.com/rayshare/rayshare/executor/internal/look"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
-	"github.com/rayshare/rayshare/executor/internal/raystate"
 	"github.com/rayshare/rayshare/executor/internal/record"
-	"github.com/rayshare/rayshare/internal/lib/node"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/ray"
+	"github.com/rayshare/rayshare/internal/ray/raystate"
+	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -24,15 +26,13 @@ const WarmUpID = "rayshare-warm-up"
 
 // Manager works with the jobs of one process.
 type Manager struct {
-	*api.Options
+	*engine.Options
 	Clusters *raycluster.Manager
-	demands  looks[raystate.Demand]
-	headRoom looks[string]
-	findings looks[finding]
+	demands  look.Looks[raystate.Demand]
 }
 
 // NewManager fills in the defaults of options, and returns a manager that uses them.
-func NewManager(options *api.Options) *Manager {
+func NewManager(options *engine.Options) *Manager {
 	return &Manager{Options: options, Clusters: raycluster.NewManager(options)}
 }
 
@@ -42,8 +42,10 @@ type Attempt struct {
 	// LockedOn, if set, is where the attempt's lock was found. The record may name another cluster, or none.
 	LockedOn *sharing.ClusterRef
 	// Ray is the client for the cluster rayOf, once Dashboard has made it.
-	Ray   *rayjobs.Client
+	Ray   *ray.Client
 	rayOf sharing.ClusterRef
+	// Foreground is set in the process whose working directory has the step's files.outputs.
+	Foreground bool
 	// Log, if set, gets the job's log.
 	Log *submitter.Log
 	// node is the client for its node agent, and nodeAsked when that was last asked for faults.
@@ -52,10 +54,10 @@ type Attempt struct {
 	// transfer is what this process is sending or fetching.
 	transfer *transfer
 	// cargo is what it has sent, and shipped when it last made sure of that on the cluster.
-	cargo          *cargo
-	shipped        time.Time
-	progress       progress
-	folderReleased bool
+	cargo     *cargo.Cargo
+	shipped   time.Time
+	progress  progress
+	dismissed bool
 	// admitted is set once the node agent may be keeping room for the job.
 	admitted bool
 	// wokenHead is the last new head that wakeNewHead has seen to.
@@ -64,38 +66,23 @@ type Attempt struct {
 	deadlock string
 	borrowed time.Time
 	// Each fault has its own streak, or a long outage of one kind would use up the timeout of another.
-	Unreachable, outputsFailing, moverMissing, hopeless, deadlocked, unjoined Streak
+	Unreachable, outputsFailing, moverMissing, hopeless, deadlocked, Unjoined look.Streak
 }
 
 // Dashboard returns the client for the attempt's cluster, or sharing.ErrGone.
-func (m *Manager) Dashboard(ctx context.Context, a *Attempt) (rayjobs.Client, error) {
+func (m *Manager) Dashboard(ctx context.Context, a *Attempt) (ray.Client, error) {
 	// Another process may have moved the record to another cluster.
 	if a.Ray != nil && a.rayOf == *a.Cluster {
 		return *a.Ray, nil
 	}
 	cluster, err := m.Clusters.Get(ctx, *a.Cluster)
 	if err != nil {
-		return rayjobs.Client{}, err
+		return ray.Client{}, err
 	}
-	ray, err := m.Clusters.Ray(ctx, cluster)
+	dashboard, err := m.Clusters.Ray(ctx, cluster)
 	if err != nil {
-		return rayjobs.Client{}, err
+		return ray.Client{}, err
 	}
-	a.Ray, a.rayOf, a.node, a.unjoined = &ray, *a.Cluster, nil, Streak{}
-	return ray, nil
+	a.Ray, a.rayOf, a.node, a.Unjoined = &dashboard, *a.Cluster, nil, look.Streak{}
+	return dashboard, nil
 }
-
-// Streak is how long something has been failing without a break. It ends at the last failure and not
-// now, since this process may have been held up in between.
-type Streak struct{ first, last time.Time }
-
-func (s *Streak) note(failed bool, now time.Time) {
-	if failed {
-		s.first, s.last = cmp.Or(s.first, now), now
-	} else {
-		*s = Streak{}
-	}
-}
-
-// Lasted reports whether the failures have gone on for timeout.
-func (s *Streak) Lasted(timeout time.Duration) bool { return s.last.Sub(s.first) >= timeout }

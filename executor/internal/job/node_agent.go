@@ -4,16 +4,17 @@ import (
 	"context"
 	"time"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/internal/look"
 	"github.com/rayshare/rayshare/executor/internal/result"
-	"github.com/rayshare/rayshare/internal/lib/node"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/ray"
 )
 
 const (
 	// faultInterval is how often the node agent is asked whether a job's processes can start.
 	faultInterval  = 3 * time.Second
-	releaseTimeout = 10 * time.Second
+	dismissTimeout = 10 * time.Second
 )
 
 // nodeAgent returns the client for the attempt's cluster. It does not repeat a request.
@@ -40,7 +41,7 @@ func (m *Manager) nodeStatus(ctx context.Context, a *Attempt) (status node.Statu
 	if !a.NodeAgent {
 		return status
 	}
-	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	ctx, cancel := context.WithTimeout(ctx, look.Timeout)
 	defer cancel()
 	if agent, err := m.nodeAgent(ctx, a); err == nil {
 		status, _ = agent.Status(ctx, a.ObjectName())
@@ -55,36 +56,36 @@ func (m *Manager) NodeFault(ctx context.Context, a *Attempt) error {
 	}
 	a.nodeAsked = m.Now()
 	if fault := m.nodeStatus(ctx, a).Fault; fault != "" {
-		return result.EndAs(api.Error, "%s", fault)
+		return result.EndAs(engine.Error, "%s", fault)
 	}
 	return nil
 }
 
 // blameNode makes an Error of a job's failure that a node has caused. full is set if Ray's message tells of a full disk.
-func (m *Manager) blameNode(ctx context.Context, a *Attempt, job rayjobs.Job, verdict result.Verdict, full bool) result.Verdict {
+func (m *Manager) blameNode(ctx context.Context, a *Attempt, job ray.Job, verdict result.Verdict, full bool) result.Verdict {
 	switch status := m.nodeStatus(ctx, a); {
 	case status.Fault != "":
-		verdict.Phase, verdict.Message = api.Error, status.Fault
+		verdict.Phase, verdict.Message = engine.Error, status.Fault
 	case full && status.Full != "":
-		verdict.Phase, verdict.Message = api.Error, verdict.Message+", and found no room: "+status.Full
+		verdict.Phase, verdict.Message = engine.Error, verdict.Message+", and found no room: "+status.Full
 	case full && job.ExitCode == nil:
-		verdict.Phase, verdict.Message = api.Error, diskIsFull(a)
+		verdict.Phase, verdict.Message = engine.Error, diskIsFull(a)
 	}
 	return verdict
 }
 
-// releaseFolder is called once the step has its verdict. If it fails, the node agent removes the folder by itself, but hours later.
-func (m *Manager) releaseFolder(ctx context.Context, a *Attempt) {
+// dismiss is called once the step has its verdict. If it fails, the node agent removes the folder by itself, but hours later.
+func (m *Manager) dismiss(ctx context.Context, a *Attempt) {
 	// A record that was made from a lock has no session, and does not know whether its cluster has a node agent.
-	if a.folderReleased || a.Cluster == nil || a.Bound.IsZero() && !a.admitted || !a.NodeAgent && a.Session != "" {
+	if a.dismissed || a.Cluster == nil || a.Bound.IsZero() && !a.admitted || !a.NodeAgent && a.Session != "" {
 		return
 	}
-	a.folderReleased = true
-	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
+	a.dismissed = true
+	ctx, cancel := context.WithTimeout(ctx, dismissTimeout)
 	defer cancel()
 	agent, err := m.nodeAgent(ctx, a)
 	if err == nil {
-		err = agent.Release(ctx, a.ObjectName(), node.Release{KeptUntil: a.Verdict.KeptUntil})
+		err = agent.Dismiss(ctx, a.ObjectName(), node.Dismissal{KeptUntil: a.Verdict.KeptUntil})
 	}
 	if err != nil {
 		a.Logger(m.Log).Warn("could not have the job's folder removed", "error", err)

@@ -7,15 +7,16 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/executor/internal/submitterpod"
 	"github.com/rayshare/rayshare/sharing"
 )
 
 // StepOver is the verdict of a step that its engine has ended.
 var StepOver = result.Verdict{
-	Phase: api.Failed, Message: "the step or its run ended while the job was still wanted, so the job was stopped", Cancelled: true,
+	Phase: engine.Failed, Message: "the step or its run ended while the job was still wanted, so the job was stopped", Cancelled: true,
 }
 
 // AttemptOf returns the attempt that holds lock, with a stand-in for its record if that is gone or unreadable.
@@ -41,11 +42,11 @@ func (m *Manager) Abort(ctx context.Context, a *Attempt) error {
 			return err
 		}
 	}
-	m.releaseFolder(ctx, a)
+	m.dismiss(ctx, a)
 	return nil
 }
 
-// AbortAndRelease ends a step that has no driver to do so.
+// AbortAndRelease ends a step that has no runner to do so.
 func (m *Manager) AbortAndRelease(ctx context.Context, a *Attempt) error {
 	if err := m.Abort(ctx, a); err != nil {
 		return err
@@ -61,7 +62,7 @@ func InProgress(err error) bool {
 // Release gives up what a step holds. The step must be done, or its cluster could go under its job.
 func (m *Manager) Release(ctx context.Context, a *Attempt) (err error) {
 	// First, so that whoever finds the lock of a process that has died here does it again.
-	m.releaseFolder(ctx, a)
+	m.dismiss(ctx, a)
 	if a.Run.Ownerless() && a.Cluster != nil && a.Visits() {
 		// Before the lock goes, or the cluster could be held for what the run has left.
 		if err := m.Clusters.Pool.EndVisit(ctx, *a.Cluster, sharing.Visit{Run: a.Run.UID, Holder: a.RunHolder()}); err != nil {
@@ -87,12 +88,12 @@ func (m *Manager) Release(ctx context.Context, a *Attempt) (err error) {
 // for others. If it fails, the sweep does it later.
 func (m *Manager) endOwnerless(ctx context.Context, r *record.Record) error {
 	if r.Cluster != nil && r.Key.Run != "" {
-		if err := m.Clusters.Pool.Retire(ctx, *r.Cluster, sharing.RetiredRunEnded); err != nil {
+		if err := m.Clusters.Pool.Retire(ctx, *r.Cluster, sharing.RetiredRunEnded, ""); err != nil {
 			return err
 		}
 	}
 	if r.UsesPod() && !r.Bound.IsZero() {
-		if err := DeleteRayJob(ctx, m.Client, RayJobStub(r)); err != nil {
+		if err := submitterpod.DeleteRayJob(ctx, m.Client, submitterpod.RayJobStub(r)); err != nil {
 			return err
 		}
 	}

@@ -8,14 +8,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/executor/internal/submitterpod"
+	"github.com/rayshare/rayshare/internal/kuberay"
+	"github.com/rayshare/rayshare/internal/ray"
+	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -34,7 +34,7 @@ func (m *Manager) BeginStop(ctx context.Context, a *Attempt, why result.Verdict)
 		return nil
 	}
 	why.At = m.Now()
-	return a.Save(ctx, m.Client, func(r *record.Record) { r.Stopping = &why })
+	return a.Save(ctx, m.Client, func(r *record.Record) { r.State, r.Stopping = record.Stopping, &why })
 }
 
 // Stop returns nil once the job neither runs nor can start. The record then has its verdict, or files to store first.
@@ -57,11 +57,11 @@ func (m *Manager) Stop(ctx context.Context, a *Attempt) error {
 		job, err = m.Find(ctx, a)
 	}
 	switch {
-	case errors.Is(err, rayjobs.ErrNotFound):
+	case errors.Is(err, ray.ErrNotFound):
 		return m.closeAsStopped(ctx, a)
 	case result.Is[*result.End](err):
 		if a.UsesPod() {
-			if err := CloseRayJob(ctx, m.Client, RayJobStub(a.Record)); err != nil {
+			if err := submitterpod.CloseRayJob(ctx, m.Client, submitterpod.RayJobStub(a.Record)); err != nil {
 				return err
 			}
 		}
@@ -80,23 +80,24 @@ func (m *Manager) Stop(ctx context.Context, a *Attempt) error {
 	return m.stopJob(ctx, a, job)
 }
 
-func (m *Manager) stopJob(ctx context.Context, a *Attempt, job rayjobs.Job) error {
-	ray, err := m.Dashboard(ctx, a)
+func (m *Manager) stopJob(ctx context.Context, a *Attempt, job ray.Job) error {
+	dashboard, err := m.Dashboard(ctx, a)
 	if err != nil {
 		return err
 	}
-	if err := ray.Stop(ctx, job.ID); err != nil {
+	if err := dashboard.Stop(ctx, job.ID); err != nil {
 		return &result.Unreachable{Cause: err}
 	}
 	// A pending job takes the stop only once its command has started, and asks for its resources until then.
 	// What a stand-in's job asks for is unknown.
-	if job.Status == rayjobs.Pending && (a.Stored == nil || a.Step.PendingHint() != "" || m.Now().Sub(a.Stopping.At) >= PlacementTimeout) {
-		if err := ray.KillPending(ctx, job.ID); err != nil {
+	if job.Status == ray.Pending && (a.Stored == nil || a.Step.PendingHint() != "" || m.Now().Sub(a.Stopping.At) >= PlacementTimeout) {
+		if err := dashboard.KillPending(ctx, job.ID); err != nil {
 			return fmt.Errorf("ending job %s, which has not started: %w", job.ID, err)
 		}
 	}
-	if job.Status == rayjobs.Running && a.Step.Grace() > 0 && !a.StopOverdue(m.Now()) {
-		return &GraceError{result.Poll(a.Stopping.At, "stopping job %s, which has %s to end (stopGracePeriod): %s", job.ID, a.Step.StopGracePeriod, a.Stopping.Message)}
+	if job.Status == ray.Running && a.Step.Grace() > 0 && !a.StopOverdue(m.Now()) {
+		return &GraceError{result.Poll(a.Stopping.At, "stopping job %s, which has %s to end (stopGracePeriod): %s", job.ID,
+			a.Step.StopGracePeriod, a.Stopping.Message)}
 	}
 	return result.Poll(a.Stopping.At, "stopping job %s: %s", job.ID, a.Stopping.Message)
 }
@@ -112,9 +113,10 @@ func (m *Manager) awaitTeardown(ctx context.Context, a *Attempt) error {
 	if err != nil && !errors.Is(err, sharing.ErrGone) {
 		return err
 	}
-	allGo := err != nil || cluster.DeletionTimestamp != nil || ptr.Deref(cluster.Spec.Suspend, false)
+	allGo := err != nil || kuberay.LosesPods(cluster)
 	var pods corev1.PodList
-	if err := m.Client.List(ctx, &pods, client.InNamespace(a.Cluster.Namespace), client.MatchingLabels{raycluster.NameLabel: a.Cluster.Name}); err != nil {
+	if err := m.Client.List(ctx, &pods, client.InNamespace(a.Cluster.Namespace),
+		client.MatchingLabels{kuberay.NameLabel: a.Cluster.Name}); err != nil {
 		return err
 	}
 	for i := range pods.Items {
@@ -131,14 +133,14 @@ func (m *Manager) awaitTeardown(ctx context.Context, a *Attempt) error {
 // dismissSubmitter returns nil once no submitter can start the job. lookUpErr is what Ray said of it.
 func (m *Manager) dismissSubmitter(ctx context.Context, a *Attempt, lookUpErr error) error {
 	if a.UsesPod() {
-		if err := DeleteRayJob(ctx, m.Client, RayJobStub(a.Record)); err != nil {
+		if err := submitterpod.DeleteRayJob(ctx, m.Client, submitterpod.RayJobStub(a.Record)); err != nil {
 			return err
 		}
 	}
 	switch {
 	case result.Is[*result.End](lookUpErr):
 		return nil
-	case !errors.Is(lookUpErr, rayjobs.ErrNotFound):
+	case !errors.Is(lookUpErr, ray.ErrNotFound):
 		return lookUpErr
 	}
 	// Even with no submitter in sight: its pod may be gone, and its request still on the way.
@@ -148,11 +150,12 @@ func (m *Manager) dismissSubmitter(ctx context.Context, a *Attempt, lookUpErr er
 // fence takes the job's ID with a job that does nothing. Ray refuses a second job with an ID, so
 // afterwards either the step's job exists and can be stopped, or it never will.
 func (m *Manager) fence(ctx context.Context, a *Attempt) error {
-	ray, err := m.Dashboard(ctx, a)
+	dashboard, err := m.Dashboard(ctx, a)
 	if err != nil {
 		return err
 	}
-	return ray.Submit(ctx, rayjobs.Submission{ID: a.ObjectName(), Entrypoint: "true", Metadata: map[string]string{submitter.FenceKey: "the step ended first"}})
+	return dashboard.Submit(ctx,
+		ray.Submission{ID: a.ObjectName(), Entrypoint: "true", Metadata: map[string]string{submitter.FenceKey: "the step ended first"}})
 }
 
 func (m *Manager) closeAsStopped(ctx context.Context, a *Attempt) error {

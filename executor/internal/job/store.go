@@ -15,13 +15,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/internal/look"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/executor/internal/submitterpod"
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/node"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -49,7 +51,7 @@ func (m *Manager) Store(ctx context.Context, a *Attempt) error {
 		report, err = m.awaitMover(ctx, a, m.Client)
 	}
 	if hopeless, found := errors.AsType[*result.End](err); found {
-		report, err = submitter.Report{Problem: hopeless.Error()}, DeleteRayJob(ctx, m.Client, RayJobStub(a.Record))
+		report, err = submitter.Report{Problem: hopeless.Error()}, submitterpod.DeleteRayJob(ctx, m.Client, submitterpod.RayJobStub(a.Record))
 	}
 	if result.Is[*result.Wait](err) {
 		return cmp.Or(m.withdrawIfLost(ctx, a), err)
@@ -80,59 +82,40 @@ func (m *Manager) withdrawIfLost(ctx context.Context, a *Attempt) error {
 // awaitMover returns the submitter pod's report, or a *result.End if none will come. The RayJob's status is no
 // guide: KubeRay sets it by the job's end, while the pod goes on.
 func (m *Manager) awaitMover(ctx context.Context, a *Attempt, reader client.Reader) (submitter.Report, error) {
-	pods, err := SubmitterPods(ctx, reader, a.Record)
-	report, found := reportOf(pods)
+	pods, err := submitterpod.List(ctx, reader, a.Record)
+	report, found := submitterpod.Report(pods)
 	if err != nil || found {
 		return report, err
 	}
-	trouble, failed, running := "its pod is not running", 0, false
-	for i := range pods {
-		if text := m.Clusters.PodTrouble(ctx, &pods[i]); text != "" {
-			trouble = fmt.Sprintf("pod %s: %s", pods[i].Name, text)
-		}
-		if running = running || pods[i].Status.Phase == corev1.PodRunning; pods[i].Status.Phase == corev1.PodFailed {
-			failed++
-		}
-	}
+	trouble := cmp.Or(submitterpod.Trouble(ctx, m.Clusters, pods), "its pod is not running")
+	failed, running := submitterpod.Count(pods, corev1.PodFailed), submitterpod.Count(pods, corev1.PodRunning) > 0
 	if !running && apierrors.IsNotFound(reader.Get(ctx, a.ObjectKey(), &rayv1.RayJob{})) {
-		return report, result.EndAs(api.Error, "its artifacts were not stored, since RayJob %s, whose pod stores them, was deleted", a.ObjectName())
+		return report, result.EndAs(engine.Error, "its artifacts were not stored, since RayJob %s, whose pod stores them, was deleted",
+			a.ObjectName())
 	}
-	a.moverMissing.note(!running, m.Now())
+	a.moverMissing.Note(!running, m.Now())
 	var storing error
 	if running {
-		storing = m.moving(a, time.Time{}, m.nodeStatus(ctx, a).Progress, fmt.Sprintf("waiting for the submitter to store the artifacts of job %s, which has ended", a.ObjectName()))
+		storing = m.moving(a, time.Time{}, m.nodeStatus(ctx, a).Progress,
+			fmt.Sprintf("waiting for the submitter to store the artifacts of job %s, which has ended", a.ObjectName()))
 	}
 	switch {
 	case !running && failed >= moverPods, a.moverMissing.Lasted(MoverTimeout):
-		return report, result.EndAs(api.Error, "the submitter ended before it had stored the artifacts: %s", trouble)
+		return report, result.EndAs(engine.Error, "the submitter ended before it had stored the artifacts: %s", trouble)
 	case m.Now().Sub(a.idleSince(a.Storing.At)) >= StoreTimeout:
-		return report, result.EndAs(api.Error, "its artifacts were not stored: nothing has moved for %s", spec.Duration(StoreTimeout))
+		return report, result.EndAs(engine.Error, "its artifacts were not stored: nothing has moved for %s", spec.Duration(StoreTimeout))
 	case !running:
 		return report, result.WaitFor("a submitter to store the artifacts of job %s: %s", a.ObjectName(), trouble)
 	}
 	return report, storing
 }
 
-// reportOf returns what a submitter pod has said of the job's files. The first pod to say anything is the last that is started.
-func reportOf(pods []corev1.Pod) (submitter.Report, bool) {
-	for i := range pods {
-		for _, container := range pods[i].Status.ContainerStatuses {
-			if exited := container.State.Terminated; exited != nil && exited.ExitCode == 0 {
-				if report, found := submitter.ReadReport(exited.Message); found {
-					return report, true
-				}
-			}
-		}
-	}
-	return submitter.Report{}, false
-}
-
 // closeStored gives the step the job's verdict, unless that is a success and a file is lacking.
 func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.Report) error {
 	stored, missing := a.Sort(report)
-	phase, problem := api.Error, report.Problem
+	phase, problem := engine.Error, report.Problem
 	if report.Invalid {
-		phase = api.Failed
+		phase = engine.Failed
 	}
 	verdict, sealed := *a.Storing, sync.OnceValue(func() []node.Output { return m.sealedOutputs(ctx, a) })
 	if problem != "" {
@@ -140,16 +123,16 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 		if loss, _ := m.loss(ctx, a.Record); loss != "" {
 			problem += "; " + loss
 		}
-	} else if len(missing) > 0 && verdict.Phase == api.Succeeded {
-		phase, problem = api.Failed, "did not write "+strings.Join(missing, "; nor ")
+	} else if len(missing) > 0 && verdict.Phase == engine.Succeeded {
+		phase, problem = engine.Failed, "did not write "+strings.Join(missing, "; nor ")
 		if i := slices.IndexFunc(sealed(), func(output node.Output) bool { return len(output.Beside) > 0 }); i >= 0 {
 			problem += fmt.Sprintf("; the newest there are %.80q", sealed()[i].Beside)
 		}
 	}
 	switch {
 	// What has ended a job can also be why it has no outputs.
-	case problem == "", verdict.Phase != api.Succeeded && verdict.Message != "" && strings.HasSuffix(problem, verdict.Message):
-	case verdict.Phase == api.Succeeded:
+	case problem == "", verdict.Phase != engine.Succeeded && verdict.Message != "" && strings.HasSuffix(problem, verdict.Message):
+	case verdict.Phase == engine.Succeeded:
 		verdict.Phase, verdict.Message = phase, fmt.Sprintf("job %s succeeded, but %s", a.ObjectName(), problem)
 	default:
 		verdict.Message += "\nAlso, " + problem
@@ -169,7 +152,7 @@ func (m *Manager) sealedOutputs(ctx context.Context, a *Attempt) []node.Output {
 	if err != nil || count == 0 {
 		return nil
 	}
-	agent.Patience = lookTimeout
+	agent.Patience = look.Timeout
 	sealed, _ := agent.Seal(ctx, a.ObjectName(), count, &node.Meter{})
 	return sealed
 }
@@ -193,11 +176,11 @@ func storedFiles(outputs []artifact.Artifact, stored []string, sealed func() []n
 
 // stopStoring is Stop for a step whose job has ended. What is stored already is reported, or artifact GC would miss it.
 func (m *Manager) stopStoring(ctx context.Context, a *Attempt) error {
-	pods, err := SubmitterPods(ctx, m.Client, a.Record)
+	pods, err := submitterpod.List(ctx, m.Client, a.Record)
 	if err != nil {
 		return err
 	}
-	if report, found := reportOf(pods); found {
+	if report, found := submitterpod.Report(pods); found {
 		return m.closeStored(ctx, a, report)
 	}
 	return m.closeUnstored(ctx, a, *a.Storing, nil)
@@ -208,11 +191,11 @@ func (m *Manager) stopStoring(ctx context.Context, a *Attempt) error {
 func (m *Manager) closeUnstored(ctx context.Context, a *Attempt, verdict result.Verdict, more func(*record.Record)) error {
 	a.stopTransfer()
 	if a.Artifacts != nil && len(a.Artifacts.Outputs) > 0 {
-		if err := DeleteRayJob(ctx, m.Client, RayJobStub(a.Record)); err != nil {
+		if err := submitterpod.DeleteRayJob(ctx, m.Client, submitterpod.RayJobStub(a.Record)); err != nil {
 			return err
 		}
 	}
-	if verdict.Phase == api.Succeeded {
+	if verdict.Phase == engine.Succeeded {
 		verdict = *a.Stopping
 		verdict.Message += fmt.Sprintf("; job %s had succeeded, but its files were not yet stored", a.ObjectName())
 	}

@@ -6,9 +6,10 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/rayshare/rayshare/executor/internal/cargo"
 	"github.com/rayshare/rayshare/executor/internal/result"
-	"github.com/rayshare/rayshare/internal/lib/node"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/submitter"
 )
 
 const (
@@ -25,7 +26,7 @@ type transfer struct {
 	cancel context.CancelFunc
 	done   chan struct{}
 	// These are set once it is done: the first two of code that was sent, and the others of outputs that were fetched.
-	cargo  *cargo
+	cargo  *cargo.Cargo
 	err    error
 	report submitter.Report
 	// values is the job's object with the values of its files added.

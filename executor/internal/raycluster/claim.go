@@ -8,8 +8,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/queueing"
+	"github.com/rayshare/rayshare/internal/kueue"
 	"github.com/rayshare/rayshare/sharing"
+	"github.com/rayshare/rayshare/sharing/pool"
 )
 
 // Request returns the part of a sharing key that follows from the step alone.
@@ -26,15 +27,16 @@ func Request(namespace string, step spec.Spec, storage spec.SharedStorage) (shar
 }
 
 // Obtain calls get with a claim that has all it takes to create the step's cluster, and once more if the installed CRD needs another.
-func (m *Manager) Obtain(namespace string, step spec.Spec, storage spec.SharedStorage, elastic bool, get func(sharing.Claim) (*rayv1.RayCluster, error)) (*rayv1.RayCluster, error) {
+func (m *Manager) Obtain(namespace string, step spec.Spec, storage spec.SharedStorage, elastic bool,
+	get func(pool.Claim) (*rayv1.RayCluster, error)) (*rayv1.RayCluster, error) {
 	template, err := Template(namespace, step)
 	if err != nil {
 		return nil, err
 	}
 	if addSharedVolume(template, storage); elastic {
-		queueing.MakeElastic(template)
+		kueue.MakeElastic(template)
 	}
-	claim := sharing.Claim{Template: template, MaxAge: step.Sharing.Age()}
+	claim := pool.Claim{Template: template, MaxAge: step.Sharing.Age()}
 	if claim.Patch, err = step.Cluster.Patch(); err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/result"
 )
 
@@ -17,19 +17,21 @@ import (
 const imageConfigMap = "rayshare-image"
 
 // OwnImage returns rayshare's image.
-func (m *Manager) OwnImage(ctx context.Context, namespace string) (api.Image, error) {
+func (m *Manager) OwnImage(ctx context.Context, namespace string) (engine.Image, error) {
 	if m.Image.Name != "" {
 		return m.Image, nil
 	}
 	var named corev1.ConfigMap
 	if err := m.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: imageConfigMap}, &named); client.IgnoreNotFound(err) != nil {
-		return api.Image{}, err
+		return engine.Image{}, err
 	}
 	if named.Data["image"] == "" {
-		return api.Image{}, result.EndAs(api.Error, "the step needs rayshare's image, but this rayshare was started without --image, and namespace %s has no ConfigMap %s; upgrade rayshare's chart",
+		return engine.Image{}, result.EndAs(engine.Error, "the step needs rayshare's image, but this rayshare was started without --image, "+
+			"and namespace %s has no ConfigMap %s; upgrade rayshare's chart",
 			namespace, imageConfigMap)
 	}
-	return api.Image{Name: named.Data["image"], PullPolicy: corev1.PullPolicy(named.Data["pullPolicy"]), PullSecrets: strings.Fields(named.Data["pullSecrets"])}, nil
+	return engine.Image{Name: named.Data["image"], PullPolicy: corev1.PullPolicy(named.Data["pullPolicy"]),
+		PullSecrets: strings.Fields(named.Data["pullSecrets"])}, nil
 }
 
 // AddPullSecrets adds those that a pod lacks.

@@ -16,11 +16,12 @@ import (
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
-	"github.com/rayshare/rayshare/internal/lib/strict"
+	"github.com/rayshare/rayshare/internal/ray"
+	"github.com/rayshare/rayshare/internal/strict"
 	"github.com/rayshare/rayshare/sharing"
+	"github.com/rayshare/rayshare/sharing/pool"
 )
 
 // Managed selects the objects that rayshare has created.
@@ -28,20 +29,20 @@ var Managed = client.MatchingLabels{sharing.ManagedByLabel: sharing.ManagedBy}
 
 // Manager works with the clusters of one process.
 type Manager struct {
-	*api.Options
-	Pool *sharing.Pool
+	*engine.Options
+	Pool *pool.Pool
 }
 
 // NewManager fills in the defaults of options, and returns a manager that uses them.
-func NewManager(options *api.Options) *Manager {
+func NewManager(options *engine.Options) *Manager {
 	options.Cached = cmp.Or[client.Reader](options.Cached, options.Client)
 	options.Clock = cmp.Or[clock.PassiveClock](options.Clock, clock.RealClock{})
 	options.Log = cmp.Or(options.Log, slog.Default())
-	options.LockLifetime = cmp.Or(options.LockLifetime, api.DefaultLockLifetime)
+	options.LockLifetime = cmp.Or(options.LockLifetime, engine.DefaultLockLifetime)
 	if options.Route == nil {
 		options.Route = directly
 	}
-	return &Manager{Options: options, Pool: sharing.NewPool(options.Client, options.Cached, options.Clock, options.LockLifetime)}
+	return &Manager{Options: options, Pool: pool.New(options.Client, options.Cached, options.Clock, options.LockLifetime)}
 }
 
 // Get returns the cluster as the cache has it, or sharing.ErrGone.
@@ -54,10 +55,10 @@ func (m *Manager) Get(ctx context.Context, ref sharing.ClusterRef) (*rayv1.RayCl
 }
 
 // Ray returns the client for a cluster's dashboard.
-func (m *Manager) Ray(ctx context.Context, cluster *rayv1.RayCluster) (ray rayjobs.Client, err error) {
-	ray.URL, ray.HTTP = m.Route(cluster, dashboardPort(cluster))
-	ray.Token, err = ReadToken(ctx, m.Client, cluster)
-	return ray, err
+func (m *Manager) Ray(ctx context.Context, cluster *rayv1.RayCluster) (dashboard ray.Client, err error) {
+	dashboard.URL, dashboard.HTTP = m.Route(cluster, dashboardPort(cluster))
+	dashboard.Token, err = ReadToken(ctx, m.Client, cluster)
+	return dashboard, err
 }
 
 // Existing returns somebody's cluster. The watches do not cover it: they select rayshare's own.
@@ -65,7 +66,8 @@ func (m *Manager) Existing(ctx context.Context, namespace, name string) (*rayv1.
 	path, cluster := field.NewPath("cluster", "existing"), &rayv1.RayCluster{}
 	err := m.Client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, cluster)
 	if err == nil && sharing.Managed(cluster) {
-		return nil, spec.Invalid("step", strict.FieldError(path, "%s is one of rayshare's own, and could be deleted under a job that has no lock; share it by labels", name))
+		return nil, spec.Invalid("step",
+			strict.FieldError(path, "%s is one of rayshare's own, and could be deleted under a job that has no lock; share it by labels", name))
 	}
 	if !apierrors.IsNotFound(err) {
 		return cluster, err
@@ -81,7 +83,8 @@ func (m *Manager) Existing(ctx context.Context, namespace, name string) (*rayv1.
 			names = append(names, other.Name)
 		}
 	}
-	return nil, spec.Invalid("step", strict.FieldError(path, "namespace %s has no RayCluster %s; %s", namespace, name, strict.Suggest(name, names)))
+	return nil, spec.Invalid("step",
+		strict.FieldError(path, "namespace %s has no RayCluster %s; %s", namespace, name, strict.Suggest(name, names)))
 }
 
 // RetireIfBroken keeps later steps off a cluster that once worked and has not come back.
@@ -90,7 +93,7 @@ func (m *Manager) RetireIfBroken(ctx context.Context, ref sharing.ClusterRef) er
 	if err != nil || !sharing.Started(cluster) {
 		return err
 	}
-	return m.Pool.Retire(ctx, ref, sharing.RetiredBroken)
+	return m.Pool.Retire(ctx, ref, sharing.RetiredBroken, "")
 }
 
 // HeadLoss says what has become of a head pod that has taken its jobs with it, or returns "".

@@ -13,8 +13,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/node"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
+	"github.com/rayshare/rayshare/internal/kuberay"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/ray"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -25,9 +26,12 @@ const (
 
 	installed = node.ProgramFolder + "/" + node.Program
 	// restart has the shell that KubeRay has started begin again, as the node agent's child.
-	restart = `[ -n "$` + node.RunningVariable + `" ] || exec ` + installed + ` run "$BASH" $(shopt -q login_shell && echo -l) -c "$BASH_EXECUTION_STRING";`
-	// keepPlugin comes last, since a profile or the step's own command may set PYTHONPATH anew, and with PATH get past the node agent's own ray.
-	keepPlugin = `case ":$PYTHONPATH:" in *:` + node.ProgramFolder + `:*) ;; *) export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}` + node.ProgramFolder + `" ;; esac`
+	restart = `[ -n "$` + node.RunningVariable + `" ] || exec ` + installed +
+		` run "$BASH" $(shopt -q login_shell && echo -l) -c "$BASH_EXECUTION_STRING";`
+	// keepPlugin comes last, since a profile or the step's own command may set PYTHONPATH anew, and with PATH get past the node agent's
+	// own ray.
+	keepPlugin = `case ":$PYTHONPATH:" in *:` + node.ProgramFolder + `:*) ;; *) export PYTHONPATH="${PYTHONPATH:+$PYTHONPATH:}` +
+		node.ProgramFolder + `" ;; esac`
 )
 
 // Outdated says why one of rayshare's clusters takes no step of this release, or returns "".
@@ -40,7 +44,7 @@ func Outdated(cluster *rayv1.RayCluster) string {
 
 // HasNodeAgent reports whether every pod of the cluster has it.
 func HasNodeAgent(cluster *rayv1.RayCluster) bool {
-	return !slices.ContainsFunc(podTemplates(&cluster.Spec), func(pod *corev1.PodTemplateSpec) bool { return installer(pod) == nil })
+	return !slices.ContainsFunc(kuberay.PodTemplates(&cluster.Spec), func(pod *corev1.PodTemplateSpec) bool { return installer(pod) == nil })
 }
 
 func installer(pod *corev1.PodTemplateSpec) *corev1.Container {
@@ -56,10 +60,10 @@ func NodeAgentToken() corev1.EnvVar {
 }
 
 // NodeAgent returns the client for a cluster's node agent. ray is that for its dashboard, which mostly has the same token.
-func (m *Manager) NodeAgent(ctx context.Context, cluster *rayv1.RayCluster, ray rayjobs.Client) (agent node.Client, err error) {
+func (m *Manager) NodeAgent(ctx context.Context, cluster *rayv1.RayCluster, dashboard ray.Client) (agent node.Client, err error) {
 	agent.URL, agent.HTTP = m.Route(cluster, strconv.Itoa(node.Port))
 	if source := TokenSource(cluster); source != nil && source.Name == spec.TokenSecret {
-		agent.Token = ray.Token
+		agent.Token = dashboard.Token
 	} else {
 		agent.Token, err = readToken(ctx, m.Client, cluster, namespaceToken())
 	}
@@ -78,7 +82,7 @@ func (m *Manager) WithNodeAgent(ctx context.Context, cluster *rayv1.RayCluster) 
 // addNodeAgent only appends to lists, into which a step's newer fields are patched by index. It leaves the image to
 // supplyNodeAgent. A cluster with a pod that runs its image's own command gets none, since that command is unknown.
 func addNodeAgent(cluster *rayv1.RayCluster) {
-	pods := podTemplates(&cluster.Spec)
+	pods := kuberay.PodTemplates(&cluster.Spec)
 	if slices.ContainsFunc(pods, func(pod *corev1.PodTemplateSpec) bool {
 		return len(pod.Spec.Containers) == 0 || startsRayItself(pod) && len(pod.Spec.Containers[0].Command)+len(pod.Spec.Containers[0].Args) == 0
 	}) {
@@ -132,7 +136,8 @@ func mount(pod *corev1.PodTemplateSpec, volume, folder string) {
 	}
 	ray.VolumeMounts = append(ray.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: folder})
 	if !slices.ContainsFunc(pod.Spec.Volumes, func(own corev1.Volume) bool { return own.Name == volume }) {
-		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+		pod.Spec.Volumes = append(pod.Spec.Volumes,
+			corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
 	}
 }
 
@@ -156,7 +161,8 @@ func newInstaller(pod *corev1.PodTemplateSpec) corev1.Container {
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 		SecurityContext: &corev1.SecurityContext{
 			RunAsNonRoot: new(ptr.Deref(user, 1) != 0), AllowPrivilegeEscalation: new(false), ReadOnlyRootFilesystem: new(true),
-			Capabilities: &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}}, SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+			Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+			SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		},
 	}
 }
@@ -176,7 +182,8 @@ func describeVolumes(pod *corev1.PodTemplateSpec) {
 			if limit := diskLimit(pod, volume.EmptyDir); limit > 0 {
 				DefaultEnv(ray, corev1.EnvVar{Name: node.LimitVariable, Value: strconv.FormatInt(limit, 10)})
 			}
-		case !mount.ReadOnly && volume.EmptyDir == nil && volume.Ephemeral == nil && volume.ConfigMap == nil && volume.Secret == nil && volume.Projected == nil && volume.Image == nil:
+		case !mount.ReadOnly && volume.EmptyDir == nil && volume.Ephemeral == nil && volume.ConfigMap == nil && volume.Secret == nil &&
+			volume.Projected == nil && volume.Image == nil:
 			lasting = append(lasting, folder)
 		}
 	}
@@ -198,7 +205,8 @@ func diskLimit(pod *corev1.PodTemplateSpec, volume *corev1.EmptyDirVolumeSource)
 	return slices.Min(limits)
 }
 
-// supplyNodeAgent provides what the node agent needs in a new cluster: its image, and the token, which people change by emptying its Secret.
+// supplyNodeAgent provides what the node agent needs in a new cluster: its image, and the token, which people change by emptying its
+// Secret.
 func (m *Manager) supplyNodeAgent(ctx context.Context, cluster *rayv1.RayCluster) error {
 	if err := EnsureToken(ctx, m.Client, cluster.Namespace); err != nil || !HasNodeAgent(cluster) {
 		return err
@@ -207,7 +215,7 @@ func (m *Manager) supplyNodeAgent(ctx context.Context, cluster *rayv1.RayCluster
 	if err != nil {
 		return err
 	}
-	for _, pod := range podTemplates(&cluster.Spec) {
+	for _, pod := range kuberay.PodTemplates(&cluster.Spec) {
 		installer(pod).Image, installer(pod).ImagePullPolicy = image.Name, image.PullPolicy
 		if len(image.PullSecrets) > 0 {
 			if err := m.keepAccountsPullSecrets(ctx, cluster.Namespace, &pod.Spec); err != nil {

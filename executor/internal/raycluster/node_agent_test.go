@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/node"
 )
 
 func withNodeAgent(t *testing.T, pod string) (*corev1.PodTemplateSpec, bool) {
@@ -26,7 +26,8 @@ func withNodeAgent(t *testing.T, pod string) (*corev1.PodTemplateSpec, bool) {
 
 func TestEveryKindOfCommandStartsRayUnderTheNodeAgent(t *testing.T) {
 	folder := t.TempDir()
-	for name, script := range map[string]string{node.Program: `shift; RAYSHARE_NODE=1 PYTHONPATH=` + folder + ` exec "$@"`, "ray": `echo "$RAYSHARE_NODE $PYTHONPATH $*"`} {
+	for name, script := range map[string]string{node.Program: `shift; RAYSHARE_NODE=1 PYTHONPATH=` + folder + ` exec "$@"`,
+		"ray": `echo "$RAYSHARE_NODE $PYTHONPATH $*"`} {
 		require.NoError(t, os.WriteFile(filepath.Join(folder, name), []byte("#!/bin/sh\n"+script), 0o700)) //nolint:gosec // a program
 	}
 	for container, c := range map[string]struct{ entrypoint, want string }{

@@ -13,11 +13,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/result"
+	"github.com/rayshare/rayshare/internal/kuberay"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -28,11 +28,6 @@ const (
 	// WatchedByAll is on Ray's pods.
 	WatchedByAll = "all"
 
-	// NameLabel is KubeRay's, on all pods of a cluster.
-	NameLabel = "ray.io/cluster"
-	// NodeTypeLabel says head or worker.
-	NodeTypeLabel = "ray.io/node-type"
-
 	// EventDelay is how long something may take before Events are consulted. Most runs never
 	// have to watch them.
 	EventDelay = 5 * time.Second
@@ -42,7 +37,8 @@ const (
 func (m *Manager) AwaitPods(ctx context.Context, cluster *rayv1.RayCluster, headOnly bool) error {
 	conditions := cluster.Status.Conditions
 	var pods corev1.PodList
-	if err := m.Cached.List(ctx, &pods, client.InNamespace(cluster.Namespace), client.MatchingLabels{NameLabel: cluster.Name}); err != nil {
+	if err := m.Cached.List(ctx, &pods, client.InNamespace(cluster.Namespace),
+		client.MatchingLabels{kuberay.NameLabel: cluster.Name}); err != nil {
 		return err
 	}
 	for i := range pods.Items {
@@ -65,7 +61,7 @@ func (m *Manager) AwaitPods(ctx context.Context, cluster *rayv1.RayCluster, head
 		// KubeRay gives a cluster that it finds invalid an Event, and never a status.
 		warning := m.LastWarning(ctx, cluster)
 		if strings.HasPrefix(warning.Reason, "InvalidRayCluster") {
-			return result.EndAs(api.Failed, "KubeRay refuses the cluster: %s", warning.Message)
+			return result.EndAs(engine.Failed, "KubeRay refuses the cluster: %s", warning.Message)
 		}
 		if warning.Message != "" {
 			return PodsRefused("cluster "+cluster.Name, warning.Message)
@@ -81,7 +77,7 @@ func hasWorkers(cluster *rayv1.RayCluster) bool {
 	started := sharing.Started(cluster) || !sharing.Managed(cluster) && sharing.Provisioned(cluster)
 	refused := cluster.Status.ReadyWorkerReplicas == 0 && cluster.Status.DesiredWorkerReplicas > 0 && podRefusal(cluster) != nil
 	// The autoscaler may have asked for them on behalf of another job.
-	return started && !sharing.WorkersAway(cluster) && (!refused || ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false))
+	return started && !sharing.WorkersAway(cluster) && (!refused || kuberay.Autoscales(&cluster.Spec))
 }
 
 // podRefusal returns what to do about the pods that KubeRay cannot create, or nil if there are none.
@@ -111,9 +107,10 @@ func RefusalClause(cluster *rayv1.RayCluster) string {
 func PodsRefused(owner, message string) error {
 	switch _, quota, overQuota := strings.Cut(message, "exceeded quota"); {
 	case strings.Contains(message, " is invalid: "):
-		return result.EndAs(api.Failed, "Kubernetes refuses the pods of %s: %s", owner, message)
+		return result.EndAs(engine.Failed, "Kubernetes refuses the pods of %s: %s", owner, message)
 	case overQuota:
-		return &result.Wait{Reason: fmt.Sprintf("waiting for the namespace's ResourceQuota to admit the pods of %s: exceeded quota%s", owner, quota), OverQuota: true}
+		return &result.Wait{Reason: fmt.Sprintf("waiting for the namespace's ResourceQuota to admit the pods of %s: exceeded quota%s", owner,
+			quota), OverQuota: true}
 	}
 	return result.WaitFor("%s, whose pods cannot be created: %s", owner, message)
 }
@@ -121,11 +118,11 @@ func PodsRefused(owner, message string) error {
 func (m *Manager) describeStart(ctx context.Context, cluster *rayv1.RayCluster, pods []corev1.Pod) string {
 	// The head comes first, since workers wait for it.
 	slices.SortFunc(pods, func(a, b corev1.Pod) int {
-		return cmp.Or(cmp.Compare(a.Labels[NodeTypeLabel], b.Labels[NodeTypeLabel]), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.Labels[kuberay.NodeTypeLabel], b.Labels[kuberay.NodeTypeLabel]), cmp.Compare(a.Name, b.Name))
 	})
 	for i := range pods {
 		if trouble := m.PodTrouble(ctx, &pods[i]); trouble != "" {
-			return fmt.Sprintf("%s pod %s: %s", pods[i].Labels[NodeTypeLabel], pods[i].Name, trouble)
+			return fmt.Sprintf("%s pod %s: %s", pods[i].Labels[kuberay.NodeTypeLabel], pods[i].Name, trouble)
 		}
 	}
 	if !sharing.HeadReady(cluster) {

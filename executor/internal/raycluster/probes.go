@@ -6,6 +6,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/kuberay"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 // With promptly, a pod is ready within a second of Ray's start, where KubeRay's probe waits ten, and then asks every five.
 func addProbes(clusterSpec *rayv1.RayClusterSpec, promptly bool) {
 	isNew := spec.RayAtLeast(clusterSpec.RayVersion, firstHealthVersion)
-	for i, pod := range podTemplates(clusterSpec) {
+	for i, pod := range kuberay.PodTemplates(clusterSpec) {
 		if len(pod.Spec.Containers) == 0 || isNew && !promptly {
 			continue
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor/config"
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/kuberay"
 )
 
 func TestPodsGetOurProbesUnlessKubeRaysOwnNeedNoWget(t *testing.T) {
@@ -22,7 +23,7 @@ func TestPodsGetOurProbesUnlessKubeRaysOwnNeedNoWget(t *testing.T) {
 		template, err := Template("test", step)
 		require.NoError(t, err)
 		var probed []int
-		for _, pod := range podTemplates(&template.Spec) {
+		for _, pod := range kuberay.PodTemplates(&template.Spec) {
 			if probe := pod.Spec.Containers[0].StartupProbe; probe != nil {
 				probed = append(probed, probe.HTTPGet.Port.IntValue())
 			}

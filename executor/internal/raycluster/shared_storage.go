@@ -12,7 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/internal/kuberay"
+	"github.com/rayshare/rayshare/internal/node"
 )
 
 // storageAnnotation has the spec.SharedStorage that a cluster was built for.
@@ -28,15 +29,17 @@ func storageText(storage spec.SharedStorage) string {
 	return string(text)
 }
 
-// addSharedVolume names a claim that SupplyClaim makes. It is not called after the cluster, whose name a later one gets while the claim is still going.
+// addSharedVolume names a claim that SupplyClaim makes. It is not called after the cluster, whose name a later one gets while the
+// claim is still going.
 func addSharedVolume(cluster *rayv1.RayCluster, storage spec.SharedStorage) {
 	if storage.StorageClassName == "" || !HasNodeAgent(cluster) {
 		return
 	}
 	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, storageAnnotation, storageText(storage))
 	claim := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: node.SharedVolume + "-" + rand.String(10)}
-	for _, pod := range podTemplates(&cluster.Spec) {
-		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: node.SharedVolume, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: claim}})
+	for _, pod := range kuberay.PodTemplates(&cluster.Spec) {
+		pod.Spec.Volumes = append(pod.Spec.Volumes,
+			corev1.Volume{Name: node.SharedVolume, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: claim}})
 		mount(pod, node.SharedVolume, node.SharedFolder)
 		DefaultEnv(&pod.Spec.Containers[0], corev1.EnvVar{Name: node.SharedVariable, Value: node.SharedFolder})
 	}
@@ -55,7 +58,8 @@ func (m *Manager) SupplyClaim(ctx context.Context, cluster *rayv1.RayCluster) er
 		if err := client.IgnoreAlreadyExists(m.Client.Create(ctx, &corev1.PersistentVolumeClaim{
 			ObjectMeta: metav1.ObjectMeta{
 				Namespace: cluster.Namespace, Name: volume.PersistentVolumeClaim.ClaimName, Labels: Managed,
-				OwnerReferences: []metav1.OwnerReference{{APIVersion: rayv1.GroupVersion.String(), Kind: "RayCluster", Name: cluster.Name, UID: cluster.UID}},
+				OwnerReferences: []metav1.OwnerReference{{APIVersion: rayv1.GroupVersion.String(), Kind: "RayCluster", Name: cluster.Name,
+					UID: cluster.UID}},
 			},
 			Spec: corev1.PersistentVolumeClaimSpec{
 				AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}, StorageClassName: &storage.StorageClassName,

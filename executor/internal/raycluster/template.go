@@ -11,8 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/node"
-	"github.com/rayshare/rayshare/internal/lib/queueing"
+	"github.com/rayshare/rayshare/internal/kuberay"
+	"github.com/rayshare/rayshare/internal/kueue"
+	"github.com/rayshare/rayshare/internal/node"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -45,7 +46,7 @@ var (
 func Template(namespace string, step spec.Spec) (*rayv1.RayCluster, error) {
 	clusterSpec, err := step.Cluster.RayClusterSpec()
 	cluster := &rayv1.RayCluster{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}, Spec: *clusterSpec.DeepCopy()}
-	cluster.Labels = queueing.Labels(step.Queue.Name, step.Queue.WorkloadPriorityClass)
+	cluster.Labels = kueue.Labels(step.Queue.Name, step.Queue.WorkloadPriorityClass)
 	maps.Copy(cluster.Labels, step.Cluster.Metadata.Labels)
 	cluster.Annotations = maps.Clone(step.Cluster.Metadata.Annotations)
 	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, sharing.ProfileAnnotation, step.ProfileName())
@@ -53,7 +54,7 @@ func Template(namespace string, step spec.Spec) (*rayv1.RayCluster, error) {
 		PassTokenInVariables(cluster)
 	}
 	addProbes(&cluster.Spec, step.Cluster.Spec.IsZero())
-	for _, pod := range podTemplates(&cluster.Spec) {
+	for _, pod := range kuberay.PodTemplates(&cluster.Spec) {
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, WatchLabel, WatchedByAll)
 		// A pod that is still starting ignores SIGTERM, and would hold its GPUs for the default 30 seconds.
 		pod.Spec.TerminationGracePeriodSeconds = cmp.Or(pod.Spec.TerminationGracePeriodSeconds, new(int64(10)))
@@ -120,12 +121,4 @@ func startPort(startParams map[string]string, name string, byDefault int32) int3
 		return byDefault
 	}
 	return int32(port)
-}
-
-func podTemplates(clusterSpec *rayv1.RayClusterSpec) []*corev1.PodTemplateSpec {
-	templates := []*corev1.PodTemplateSpec{&clusterSpec.HeadGroupSpec.Template}
-	for i := range clusterSpec.WorkerGroupSpecs {
-		templates = append(templates, &clusterSpec.WorkerGroupSpecs[i].Template)
-	}
-	return templates
 }

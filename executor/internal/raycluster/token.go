@@ -14,10 +14,11 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/kube"
+	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/kuberay"
 )
 
 // TokenKey is the token's key in its Secret.
@@ -39,7 +40,8 @@ func EnsureToken(ctx context.Context, c client.Client, namespace string) error {
 		return true
 	})
 	if apierrors.IsNotFound(err) {
-		return result.EndAs(api.Error, "namespace %s has no Secret %s for Ray's token; add the namespace to the namespaces value of rayshare's chart",
+		return result.EndAs(engine.Error,
+			"namespace %s has no Secret %s for Ray's token; add the namespace to the namespaces value of rayshare's chart",
 			namespace, spec.TokenSecret)
 	}
 	return err
@@ -61,12 +63,12 @@ func PassTokenInVariables(cluster *rayv1.RayCluster) {
 		{Name: spec.TokenVariable, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: namespaceToken()}},
 	}
 	cluster.Spec.AuthOptions = nil
-	for _, pod := range podTemplates(&cluster.Spec) {
+	for _, pod := range kuberay.PodTemplates(&cluster.Spec) {
 		if len(pod.Spec.Containers) > 0 {
 			DefaultEnv(&pod.Spec.Containers[0], variables...)
 		}
 	}
-	if ptr.Deref(cluster.Spec.EnableInTreeAutoscaling, false) {
+	if kuberay.Autoscales(&cluster.Spec) {
 		cluster.Spec.AutoscalerOptions = cmp.Or(cluster.Spec.AutoscalerOptions, &rayv1.AutoscalerOptions{})
 		autoscaler := corev1.Container{Env: cluster.Spec.AutoscalerOptions.Env}
 		DefaultEnv(&autoscaler, variables...)
@@ -87,7 +89,7 @@ func guardIfOpen(cluster *rayv1.RayCluster, auth spec.AuthMode) {
 	if hasToken && spec.RayAtLeast(cluster.Spec.RayVersion, spec.FirstTokenVersion) {
 		return
 	}
-	for _, pod := range podTemplates(&cluster.Spec) {
+	for _, pod := range kuberay.PodTemplates(&cluster.Spec) {
 		metav1.SetMetaDataLabel(&pod.ObjectMeta, FencedLabel, "true")
 		// A later Ray would make a token up, which no step has.
 		if auth == spec.AuthNone && !hasToken && len(pod.Spec.Containers) > 0 {

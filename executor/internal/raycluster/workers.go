@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/internal/kuberay"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -25,7 +26,8 @@ func MissingWorkers(cluster *rayv1.RayCluster) string {
 
 func (m *Manager) workers(ctx context.Context, cluster *rayv1.RayCluster) ([]corev1.Pod, error) {
 	var pods corev1.PodList
-	err := m.Cached.List(ctx, &pods, client.InNamespace(cluster.Namespace), client.MatchingLabels{NameLabel: cluster.Name, NodeTypeLabel: "worker"})
+	err := m.Cached.List(ctx, &pods, client.InNamespace(cluster.Namespace),
+		client.MatchingLabels{kuberay.NameLabel: cluster.Name, kuberay.NodeTypeLabel: "worker"})
 	slices.SortFunc(pods.Items, func(a, b corev1.Pod) int { return cmp.Compare(a.Name, b.Name) })
 	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil }), err
 }

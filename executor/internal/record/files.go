@@ -5,12 +5,12 @@ import (
 	"path"
 	"slices"
 
-	"github.com/rayshare/rayshare/internal/lib/artifact"
-	"github.com/rayshare/rayshare/internal/lib/node"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/submitter"
 )
 
-// Shipment is what a step's driver has sent from its own machine.
+// Shipment is what a step's runner has sent from its own machine.
 type Shipment struct {
 	// WorkingDir and PyModules are the job's for Ray: the step's own URIs, and those of what Ray has been sent.
 	WorkingDir string   `json:"workingDir,omitempty"`
@@ -30,7 +30,8 @@ func (r *Record) Stores() bool {
 // Registers reports whether the node agent has to be told of the job, which then needs more than a folder.
 func (r *Record) Registers() bool {
 	step := r.Step
-	return r.NodeAgent && (step.NodeAgentField(r.Artifacts) != "" || step.Python != "" || step.RuntimeEnv.HasLocalCode() || len(r.Artifacts.Variables()) > 0)
+	return r.NodeAgent && (step.NodeAgentField(r.Artifacts) != "" || step.Python != "" || step.RuntimeEnv.HasLocalCode() ||
+		len(r.Artifacts.Variables()) > 0)
 }
 
 // extras returns what the job's submitter has to see to, or nil.

@@ -8,9 +8,9 @@ import (
 
 	"k8s.io/utils/ptr"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/artifact"
+	"github.com/rayshare/rayshare/internal/artifact"
 )
 
 // RequireOutputs turns a success into a failure if the step lacks an output that its engine needs.
@@ -20,7 +20,7 @@ func (r *Record) RequireOutputs() {
 		_, found := outputs.Lookup(name)
 		return found
 	})
-	if r.Verdict.Phase != api.Succeeded || len(missing) == 0 {
+	if r.Verdict.Phase != engine.Succeeded || len(missing) == 0 {
 		return
 	}
 	cure := "add them to the JSON object in the file $" + spec.OutputsVariable
@@ -28,23 +28,25 @@ func (r *Record) RequireOutputs() {
 	if i := slices.IndexFunc(values, func(value artifact.Artifact) bool { return value.Name == missing[0] }); i >= 0 {
 		cure = fmt.Sprintf("write %q in its folder, $RAYSHARE_JOB_DIR", values[i].Path)
 	}
-	r.Verdict.Phase, r.Verdict.Message = api.Failed, fmt.Sprintf("the job succeeded, but did not write the declared outputs %q; %s", missing, cure)
+	r.Verdict.Phase, r.Verdict.Message = engine.Failed, fmt.Sprintf("the job succeeded, but did not write the declared outputs %q; %s",
+		missing, cure)
 }
 
 // Outputs returns those of the step's outputs that it has got far enough to have.
-func (r *Record) Outputs() api.Outputs {
-	outputs := api.Outputs{BuiltIn: map[string]string{}}
+func (r *Record) Outputs() engine.Outputs {
+	outputs := engine.Outputs{BuiltIn: map[string]string{}}
 	if r.Cluster != nil {
-		outputs.BuiltIn[api.OutputCluster] = r.Cluster.Name
+		outputs.BuiltIn[engine.OutputCluster] = r.Cluster.Name
 	}
 	if !r.Bound.IsZero() {
-		outputs.BuiltIn[api.OutputJobID] = r.ObjectName()
-		outputs.BuiltIn[api.OutputDashboardURL] = cmp.Or(spec.FillDashboardURL(r.DashboardURL, r.Run.Namespace, r.Cluster.Name, r.ObjectName()), r.Dashboard)
+		outputs.BuiltIn[engine.OutputJobID] = r.ObjectName()
+		outputs.BuiltIn[engine.OutputDashboardURL] = cmp.Or(spec.FillDashboardURL(r.DashboardURL, r.Run.Namespace, r.Cluster.Name,
+			r.ObjectName()), r.Dashboard)
 	}
 	if r.Verdict != nil {
 		outputs.Object, outputs.Artifacts = r.OutputsObject, r.storedArtifacts()
 		if r.Verdict.ExitCode != nil {
-			outputs.BuiltIn[api.OutputExitCode] = strconv.Itoa(*r.Verdict.ExitCode)
+			outputs.BuiltIn[engine.OutputExitCode] = strconv.Itoa(*r.Verdict.ExitCode)
 		}
 	}
 	return outputs

@@ -2,6 +2,7 @@ package record
 
 import (
 	"os"
+	"reflect"
 	"regexp"
 	"strings"
 	"testing"
@@ -50,15 +51,13 @@ func TestStoredRecordWithFilesAndVariablesOpensWhole(t *testing.T) {
 		again, err := r.encode()
 		require.NoError(t, err)
 		assert.JSONEq(t, keeping(string(text)), again.Data[DataKey])
+		assert.Equal(t, Done, r.State)
 		assert.Len(t, r.Outputs().Artifacts, 2)
 	}
 }
 
 func TestStoredRecordTellsItsTimeline(t *testing.T) {
-	golden := goldenRecord(t)
-	golden.Data[DataKey] = strings.Replace(golden.Data[DataKey], `"seen"`,
-		`"locked": "2026-01-02T03:00:00.25Z", "submitted": "2026-01-02T03:04:01Z", "ended": "2026-01-02T03:09:59Z", "seen"`, 1)
-	r, err := Decode(golden)
+	r, err := Decode(goldenRecord(t))
 	require.NoError(t, err)
 	assert.Equal(t, "seconds=[locked=0.25 ready=240 submitted=241 ended=599 reported=600]", r.Timeline().String())
 }
@@ -68,4 +67,34 @@ func TestRecordOfANewerFormatIsNotGuessedAt(t *testing.T) {
 	newer.Data[DataKey] = strings.Replace(newer.Data[DataKey], `"version": 1`, `"version": 4`, 1)
 	_, err := Decode(newer)
 	assert.ErrorContains(t, err, "needs a newer rayshare")
+}
+
+func TestEarlierRecordLosesNothingInTheLatestFormat(t *testing.T) {
+	for _, sample := range []string{"testdata/record-v1.json", "testdata/record-v2.json"} {
+		text, err := os.ReadFile(sample)
+		require.NoError(t, err)
+		var earlier, latest Record
+		require.NoError(t, earlier.unmarshal(text))
+		earlier.Version = Version
+		text, err = earlier.marshal()
+		require.NoError(t, err)
+		require.Contains(t, string(text), `"state":"done","request":{`)
+		require.NoError(t, latest.unmarshal(text))
+		again, err := latest.marshal()
+		require.NoError(t, err)
+		assert.JSONEq(t, string(text), string(again))
+		assert.Equal(t, earlier.Placement, latest.Placement)
+	}
+}
+
+func TestLatestSampleHasEveryField(t *testing.T) {
+	text, err := os.ReadFile("testdata/record-v3.json")
+	require.NoError(t, err)
+	var r Record
+	require.NoError(t, r.unmarshal(text))
+	for _, part := range []any{r.Request, r.Waits, r.Placement, r.Job, r.Outcome} {
+		for field, value := range reflect.ValueOf(part).Fields() {
+			assert.True(t, field.Tag.Get("json") == "-" || !value.IsZero(), field.Name)
+		}
+	}
 }

@@ -7,7 +7,7 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/rayshare/rayshare/executor/api"
+	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/sharing"
@@ -29,10 +29,9 @@ func mayHaveRun(cluster *rayv1.RayCluster, lock sharing.Lock) bool {
 
 // StandIn returns what lock tells about a step whose record is gone or unreadable, which is all that is needed to stop its job.
 func StandIn(cluster *rayv1.RayCluster, lock sharing.Lock, why string) *Record {
-	r := &Record{
-		Run: api.Run{Namespace: cluster.Namespace, Name: lock.Holder.Name, UID: lock.Run}, Holder: lock.Holder, StepName: lock.Holder.Step,
-		Cluster: new(sharing.RefTo(cluster)), Stopping: &result.Verdict{Phase: api.Failed, Message: why, At: lock.Expires},
-	}
+	r := &Record{State: Stopping, Request: Request{Holder: lock.Holder, StepName: lock.Holder.Step}}
+	r.Run, r.Cluster = engine.Run{Namespace: cluster.Namespace, Name: lock.Holder.Name, UID: lock.Run}, new(sharing.RefTo(cluster))
+	r.Stopping = &result.Verdict{Phase: engine.Failed, Message: why, At: lock.Expires}
 	r.Step.ApplyDefaults()
 	// A cluster that is still without its first head has nobody to ask, and no job.
 	if headless := !sharing.Provisioned(cluster) && cluster.Status.Head.PodIP == ""; mayHaveRun(cluster, lock) && !headless {
@@ -68,6 +67,7 @@ func (r *Record) bindToLock(ctx context.Context, reader client.Reader, predates 
 		cluster := &clusters.Items[i]
 		if lock, found := sharing.LockOf(cluster, r.Holder); found && predates(lock) && mayHaveRun(cluster, lock) && sharing.Managed(cluster) {
 			r.Cluster, r.Bound, r.Dashboard = new(sharing.RefTo(cluster)), lock.Acquired, raycluster.DashboardURL(cluster)
+			r.Advance(Bound)
 		}
 	}
 	return nil
@@ -91,8 +91,8 @@ func (r *Record) adopt(ctx context.Context, reader client.Reader, current *Recor
 // with its run, after its lock was released; a job that was submitted without a new lock would have nobody to stop it.
 func (r *Record) recreate(ctx context.Context, c client.Client) error {
 	fresh := *r
-	fresh.Stored, fresh.Cluster, fresh.QueuedSince = nil, nil, time.Time{}
-	// Another driver may have bound the step since this one read the record.
+	fresh.State, fresh.Stored, fresh.Cluster, fresh.QueuedSince = Queued, nil, nil, time.Time{}
+	// Another runner may have bound the step since this one read the record.
 	if err := fresh.RecoverFromLock(ctx, c); err != nil {
 		return err
 	}

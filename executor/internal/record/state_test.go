@@ -5,14 +5,14 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/sharing"
 )
 
-func TestEachFieldOfARecordTakesItToTheNextState(t *testing.T) {
-	r, now := &Record{}, time.Now()
-	assert.Equal(t, Queued, r.State())
+func TestStateMustAgreeWithTheFields(t *testing.T) {
+	r, now := &Record{State: Queued}, time.Now()
 	for i, set := range []func(){
 		func() { r.Cluster = &sharing.ClusterRef{} },
 		func() { r.Bound = now },
@@ -23,6 +23,13 @@ func TestEachFieldOfARecordTakesItToTheNextState(t *testing.T) {
 		func() { r.Verdict = &result.Verdict{} },
 	} {
 		set()
-		assert.Equal(t, []State{Locked, Bound, Submitted, Running, Storing, Stopping, Done}[i], r.State())
+		_, err := r.marshal()
+		assert.Error(t, err)
+		r.State = []State{Locked, Bound, Submitted, Running, Storing, Stopping, Done}[i]
+		text, err := r.marshal()
+		require.NoError(t, err)
+		var migrated Record
+		require.NoError(t, migrated.unmarshal(text))
+		assert.Equal(t, r.State, migrated.State)
 	}
 }

@@ -12,12 +12,12 @@ import (
 	"k8s.io/utils/ptr"
 	"mvdan.cc/sh/v3/syntax"
 
-	"github.com/rayshare/rayshare/executor/internal/raystate"
 	"github.com/rayshare/rayshare/executor/spec"
-	"github.com/rayshare/rayshare/internal/lib/bundle"
-	"github.com/rayshare/rayshare/internal/lib/node"
-	"github.com/rayshare/rayshare/internal/lib/rayjobs"
-	"github.com/rayshare/rayshare/internal/lib/submitter"
+	"github.com/rayshare/rayshare/internal/files/bundle"
+	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/ray"
+	"github.com/rayshare/rayshare/internal/ray/raystate"
+	"github.com/rayshare/rayshare/internal/submitter"
 )
 
 // PythonPackage holds the step's source for a cluster without the node agent.
@@ -66,7 +66,7 @@ func (r *Record) Submission(shipped *Shipment) submitter.Submission {
 		encoded = nil
 	}
 	driver := r.Step.Driver
-	submission := rayjobs.Submission{
+	submission := ray.Submission{
 		ID: r.ObjectName(), Entrypoint: entrypoint, RuntimeEnv: encoded,
 		CPUs: driver.CPUs, GPUs: driver.GPUs, Resources: driver.CustomResources,
 		Metadata: map[string]string{raystate.RunKey: r.Run.Name, raystate.RunUIDKey: string(r.Run.UID), "rayshare.dev/step": r.StepName},

@@ -10,8 +10,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/rayshare/rayshare/executor/api"
-	"github.com/rayshare/rayshare/internal/lib/node"
+	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/internal/node"
 )
 
 type (
@@ -54,7 +54,7 @@ func Poll(since time.Time, format string, args ...any) error {
 }
 
 // EndAs returns an End.
-func EndAs(phase api.Phase, format string, args ...any) error {
+func EndAs(phase engine.Phase, format string, args ...any) error {
 	return &End{Verdict{Phase: phase, Message: fmt.Sprintf(format, args...)}}
 }
 
@@ -67,13 +67,14 @@ func Is[T error](err error) bool {
 // OverQuota reports whether a ResourceQuota has refused a request.
 func OverQuota(err error) bool {
 	// A quota that is new refuses everything until Kubernetes has counted what is in use.
-	return apierrors.IsForbidden(err) && (strings.Contains(err.Error(), "exceeded quota") || strings.Contains(err.Error(), "status unknown for quota"))
+	return apierrors.IsForbidden(err) &&
+		(strings.Contains(err.Error(), "exceeded quota") || strings.Contains(err.Error(), "status unknown for quota"))
 }
 
 // Verdict is how a step ended.
 type Verdict struct {
-	Phase   api.Phase `json:"phase"`
-	Message string    `json:"message"`
+	Phase   engine.Phase `json:"phase"`
+	Message string       `json:"message"`
 	// LastLines are the end of the log of a job that did not succeed.
 	LastLines string `json:"lastLines,omitempty"`
 	ExitCode  *int   `json:"exitCode,omitempty"`

@@ -12,12 +12,14 @@ const (
 	lineHeight, top     = 22, 40
 )
 
-var chart = template.Must(template.New("").Parse(`<svg xmlns="http://www.w3.org/2000/svg" width="960" height="{{.Height}}" font-family="sans-serif" font-size="12">
+var chart = template.Must(template.New("").Parse(`<svg xmlns="http://www.w3.org/2000/svg" width="960" height="{{.Height}}"
+ font-family="sans-serif" font-size="12">
 <rect width="100%" height="100%" fill="white"/>
 <g transform="translate(490)">
 <text x="{{.Target}}" y="18" text-anchor="middle">target</text>
 {{range .Bars}}<g transform="translate(0 {{.Y}})"><text x="-8" y="4" text-anchor="end">{{.Name}}</text>
-<rect y="-7" width="{{.Median}}" height="14" fill="{{if .Met}}#7fb3d5{{else}}#f0a35e{{end}}"/><path d="M{{.Min}} -4v8m0 -4H{{.Max}}m0 -4v8" stroke="black" fill="none"/>
+<rect y="-7" width="{{.Median}}" height="14" fill="{{if .Met}}#7fb3d5{{else}}#f0a35e{{end}}"/>
+<path d="M{{.Min}} -4v8m0 -4H{{.Max}}m0 -4v8" stroke="black" fill="none"/>
 <text x="340" y="4">{{.Label}}</text></g>
 {{end}}<path d="M{{.Target}} 24V{{.Height}}" stroke="black" stroke-dasharray="3"/>
 </g>

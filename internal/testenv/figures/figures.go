@@ -133,7 +133,8 @@ func store(folder, row string, figures []Figure) error {
 		return err
 	}
 	chart, err := draw(all)
-	return errors.Join(err, os.MkdirAll(folder, 0o750), os.WriteFile(path, text, 0o600), os.WriteFile(filepath.Join(folder, "chart.svg"), chart, 0o600))
+	return errors.Join(err, os.MkdirAll(folder, 0o750), os.WriteFile(path, text, 0o600),
+		os.WriteFile(filepath.Join(folder, "chart.svg"), chart, 0o600))
 }
 
 // The measures of a process's resident memory.

@@ -37,7 +37,8 @@ func (c *caller) do(ctx context.Context, operation, value string) error {
 	object := c.seen.DeepCopy()
 	switch operation {
 	case "create":
-		return c.api.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace, Name: object.Name, Labels: map[string]string{"a": value}}})
+		return c.api.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace, Name: object.Name,
+			Labels: map[string]string{"a": value}}})
 	case "get":
 		fresh := &corev1.ConfigMap{}
 		err := c.api.Get(ctx, client.ObjectKeyFromObject(object), fresh)
@@ -54,7 +55,8 @@ func (c *caller) do(ctx context.Context, operation, value string) error {
 		object.Finalizers, object.Annotations = nil, map[string]string{"a": value}
 	case "operations":
 		return c.api.Patch(ctx, object, client.RawPatch(types.JSONPatchType, fmt.Appendf(nil,
-			`[{"op": "replace", "path": "/metadata/resourceVersion", "value": %q}, {"op": "add", "path": "/data", "value": {"a": %q}}]`, object.ResourceVersion, value)))
+			`[{"op": "replace", "path": "/metadata/resourceVersion", "value": %q}, {"op": "add", "path": "/data", "value": {"a": %q}}]`,
+			object.ResourceVersion, value)))
 	case "delete":
 		return c.api.Delete(ctx, object)
 	default:
@@ -81,13 +83,15 @@ func (c *caller) observe(ctx context.Context, operation, value string) string {
 }
 
 func TestAnswersAsARealAPIServerDoes(t *testing.T) {
-	operations := rapid.SampledFrom([]string{"create", "get", "get", "update", "label", "finish", "operations", "delete", "delete if unchanged"})
+	operations := rapid.SampledFrom([]string{"create", "get", "get", "update", "label", "finish", "operations", "delete",
+		"delete if unchanged"})
 	rapid.Check(t, func(r *rapid.T) {
 		stub := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: testenv.Namespace(t), Name: "one"}}
 		actual, imitation := &caller{testenv.API, stub}, &caller{&Server{Snapshot: Snapshot{}, Clock: clock.RealClock{}}, stub}
 		for i, operation := range append([]string{"create", "get"}, rapid.SliceOfN(operations, 3, 10).Draw(r, "operations")...) {
 			// rayshare never deletes a second time, which would change how the first goes on.
-			if stored := All[*corev1.ConfigMap](imitation.api.(*Server).Snapshot); len(stored) > 0 && stored[0].DeletionTimestamp != nil && operation[0] == 'd' {
+			if stored := All[*corev1.ConfigMap](imitation.api.(*Server).Snapshot); len(stored) > 0 && stored[0].DeletionTimestamp != nil &&
+				operation[0] == 'd' {
 				continue
 			}
 			value := fmt.Sprint("v", i)

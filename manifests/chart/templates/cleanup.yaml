@@ -9,8 +9,7 @@ annotations:
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
 {{- end }}
 
-{{- /* After `helm upgrade --reuse-values`, a value that an earlier chart lacked has no default. */}}
-{{- if dig "cleanup" "enabled" true .Values.AsMap }}
+{{- if .Values.cleanup.enabled }}
 {{- $name := printf "%s-%s-cleanup" .Release.Namespace .Release.Name }}
 {{- $member := include "rayshare.isMember" . }}
 {{- $role := empty $member | ternary "ClusterRole" "Role" }}

@@ -5,11 +5,11 @@
 {{- end }}
 {{- end }}
 
-{{- if and (include "rayshare.isMember" .) (or (.Values.monitoring).serviceMonitor (.Values.monitoring).prometheusRule (.Values.monitoring).grafanaDashboard) }}
+{{- if and (include "rayshare.isMember" .) (or .Values.monitoring.serviceMonitor .Values.monitoring.prometheusRule .Values.monitoring.grafanaDashboard) }}
 {{- fail "monitoring belongs in the release that has the controller" }}
 {{- end }}
 
-{{- if (.Values.monitoring).serviceMonitor }}
+{{- if .Values.monitoring.serviceMonitor }}
 ---
 apiVersion: v1
 kind: Service
@@ -32,7 +32,7 @@ spec:
     # The label "namespace" is that of the steps, not the controller's.
     - {port: metrics, honorLabels: true}
 {{- end }}
-{{- if (.Values.monitoring).prometheusRule }}
+{{- if .Values.monitoring.prometheusRule }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -40,7 +40,7 @@ kind: PrometheusRule
 spec:
   {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
 {{- end }}
-{{- if (.Values.monitoring).grafanaDashboard }}
+{{- if .Values.monitoring.grafanaDashboard }}
 ---
 apiVersion: v1
 kind: ConfigMap

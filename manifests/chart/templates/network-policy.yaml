@@ -1,4 +1,4 @@
-{{- $values := .Values.networkPolicy | default dict }}
+{{- $values := .Values.networkPolicy }}
 {{- if or $values.enabled (ne (toString $values.withoutToken) "false") }}
 {{- range $namespace := include "rayshare.namespaces" . | fromJsonArray }}
 ---
