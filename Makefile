@@ -29,6 +29,7 @@ LAB := test/lab/lab
 TOOLS := test/lab/tools
 SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo test/lab/ray test/lab/head-turn test/lab/stores manifests/render internal/node/install/installed/bin/ray $(wildcard test/lab/*.sh)
 PYTHON := $(wildcard internal/node/install/installed/*.py)
+BORROWERS_PYTHON := cmd/rayshare/internal/borrow/sitecustomize.py
 
 # With E2E_CONTEXT, the tests run against that kubeconfig context and leave the lab alone.
 ifdef E2E_CONTEXT
@@ -40,7 +41,7 @@ endif
 E2E += -vet=off -tags e2e -count 1 -v ./test/e2e
 BENCH = -timeout 3h -run '^$$' -bench '^Benchmark($(ROW))$$' -benchtime 1x $(ARGS)
 
-.PHONY: help build image push push-all dist generate test lint e2e simulate soak bench demo lab-up lab-install lab-down
+.PHONY: help build image push push-all wheel dist generate test test-python lint e2e simulate soak bench demo lab-up lab-install lab-down
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -61,8 +62,13 @@ push-all: ## Build it for amd64 and arm64 with buildah, and push both under the 
 	done
 	buildah manifest push $(PUSH_FLAGS) --all --rm '$(IMAGE)' 'docker://$(IMAGE)'
 
-dist: ## Build the chart package, the plain YAML and the CLI's binaries, with checksums
+wheel: ## Build the Python package
 	mkdir -p '$(DIST)'
+	tools=$$($(TOOLS) python) && source=$$(mktemp -d) && trap 'rm -r "$$source"' EXIT && cp -r python/rayshare "$$source" && \
+	sed 's/^version = .*/version = "$(VERSION)"/' python/pyproject.toml >"$$source/pyproject.toml" && \
+	"$$tools/hera-python" -m flit_core.wheel --outdir '$(DIST)' "$$source"
+
+dist: wheel ## Build that, the chart package, the plain YAML and the CLI's binaries, with checksums
 	tools=$$($(TOOLS) helm) && "$$tools/helm" package manifests/chart --version '$(VERSION)' --app-version '$(VERSION)' --destination '$(DIST)'
 	tar -czf '$(DIST)/rayshare-$(VERSION)-plain.tar.gz' -C manifests plain
 	for platform in $(PLATFORMS); do \
@@ -71,23 +77,31 @@ dist: ## Build the chart package, the plain YAML and the CLI's binaries, with ch
 	done
 	cd '$(DIST)' && sha256sum 'rayshare-$(VERSION)'[-.]* >SHA256SUMS
 
-generate: ## Write the JSON Schemas, the field reference and the plain YAML
+generate: ## Write the JSON Schemas, the references and the plain YAML
 	go run ./executor/internal/docgen
+	tools=$$($(TOOLS) test) && KUBEBUILDER_ASSETS="$$tools" CGO_ENABLED=0 go test -vet=off ./cmd/rayshare -run TestCommandsReference -update
 	tools=$$($(TOOLS) helm) && PATH="$$tools:$$PATH" manifests/render manifests/plain
 
 # The mover is tested without the race detector, for which its cloud SDKs would take minutes to compile again.
 test: listed = $(shell go list $(PACKAGES))
 test: ## Run the unit, property and API server tests
 	@go list $(PACKAGES) >/dev/null
+	$(if $(ARGS)$(filter-out ./...,$(PACKAGES)),,@$(MAKE) -s test-python)
 	@tools=$$($(TOOLS) test) && export KUBEBUILDER_ASSETS="$$tools" $(FAST_BUILD) && \
 	$(call go_test,-race -gcflags=all=-dwarf=false,$(filter-out %mover,$(listed))) && \
 	export CGO_ENABLED=0 && $(call go_test,,$(filter %mover,$(listed)))
+
+test-python: ## Run the Python package's tests alone
+	tools=$$($(TOOLS) python) && cd python && "$$tools/hera-python" -B -m pytest -q -p no:cacheprovider
 
 lint: ## Run the linters
 	tools=$$($(TOOLS) lint) && export PATH="$$tools:$$PATH" CGO_ENABLED=0 $(FAST_BUILD) && \
 	go vet -tags e2e ./... && \
 	golangci-lint run && \
-	ruff check --no-cache $(PYTHON) && mypy --strict --ignore-missing-imports --allow-subclassing-any --cache-dir /dev/null $(PYTHON) && \
+	ruff check --no-cache $(PYTHON) $(BORROWERS_PYTHON) python examples/hera && \
+	mypy --strict --ignore-missing-imports --allow-subclassing-any --cache-dir /dev/null $(PYTHON) && \
+	mypy --strict --ignore-missing-imports --cache-dir /dev/null $(BORROWERS_PYTHON) && \
+	mypy --strict --python-executable "$$tools/hera-python" --cache-dir /dev/null python/rayshare && \
 	shellcheck --external-sources $(SCRIPTS) && \
 	helm lint --quiet --strict manifests/chart --values test/lab/values.yaml
 	go mod tidy -diff

@@ -1,6 +1,7 @@
 package argo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/argo/variables"
+	"github.com/rayshare/rayshare/argo/workflows"
 	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/kube"
@@ -56,7 +58,8 @@ func IdentifyContainer(ctx context.Context, reader client.Reader, host client.Ob
 		if err := wait.PollUntilContextCancel(ctx, startPoll, true, func(ctx context.Context) (bool, error) {
 			c.wf = &wfv1.Workflow{}
 			err := reader.Get(ctx, client.ObjectKey{Namespace: host.Namespace, Name: c.pod.Labels[workflowLabel]}, c.wf)
-			return !c.wf.Status.StartedAt.IsZero(), err
+			awaitsNode := len(c.wf.Status.Nodes) > 0 && !c.wf.Status.Nodes.Has(nodeID) && time.Since(c.pod.CreationTimestamp.Time) < nodeTimeout
+			return !c.wf.Status.StartedAt.IsZero() && !awaitsNode, err
 		}); err != nil {
 			return err
 		}
@@ -66,6 +69,8 @@ func IdentifyContainer(ctx context.Context, reader client.Reader, host client.Ob
 	if err != nil {
 		return nil, err
 	}
+	// Without its nodes, a step is named after its pod.
+	_ = workflows.Unpack(c.wf)
 	c.Run, c.labels = runOf(c.wf), labels.Merge(c.labels, c.wf.Labels)
 	return c, nil
 }
@@ -99,8 +104,10 @@ func (c *Container) Step(name string, source spec.Source) engine.Step {
 	if template := c.wf.Status.Nodes[c.pod.Annotations[nodeIDAnnotation]].TemplateName; template != "" {
 		name = template + "/" + name
 	}
+	identity := identityOf(c.wf, c.pod.Annotations[nodeIDAnnotation], startedLate(c.wf))
+	identity.Name = cmp.Or(identity.Name, c.pod.Name) + " " + c.name + " " + engine.Call(name, source)
 	return engine.Step{
-		Holder: holderOf(c.wf, id), Name: name, Source: source, RunLabels: c.labels,
+		Identity: identity, Holder: holderOf(c.wf, id), Name: name, Source: source, RunLabels: c.labels,
 		Foreground: &engine.Foreground{Container: &engine.Container{Pod: c.pod.Name, Name: c.name}},
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	wfv1 "github.com/argoproj/argo-workflows/v3/pkg/apis/workflow/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
@@ -43,6 +44,10 @@ type session struct {
 	// repository is the workflow's artifact repository as it is stored, once a step has needed it.
 	repository   json.RawMessage
 	resubmission resubmission
+	// unlisted has the entries that wait for their node, with since when.
+	unlisted map[string]time.Time
+	// retried is set if a plugin has seen the workflow before its latest start.
+	retried bool
 }
 
 // node is one of our entries in the WorkflowTaskSet.
@@ -64,7 +69,7 @@ type node struct {
 
 func newSession(p *Plugin, cached client.Reader) *session {
 	return &session{
-		Plugin: p, cached: cached, nodes: map[sharing.Holder]*node{},
+		Plugin: p, cached: cached, nodes: map[sharing.Holder]*node{}, unlisted: map[string]time.Time{},
 		writer: statusWriter{client: p.Options.Client}, waker: waker{client: p.Options.Client},
 		resubmission: resubmission{client: p.Options.Client},
 		warner:       warner{client: p.Options.Client, warned: map[string]bool{}},
@@ -141,12 +146,15 @@ func (s *session) syncFrom(lifetime context.Context, reader client.Reader, live 
 	}
 	s.waker.owe(ended, now)
 	s.forgetFinished(taskSet)
+	if len(s.unlisted) > 0 {
+		rewrite = earliest(rewrite, now.Add(time.Second))
+	}
 	return earliest(limits.next, rewrite, s.waker.wake(ctx, wf, taskSet, now)), nil
 }
 
 func (s *session) startRunner(lifetime context.Context, wf *wfv1.Workflow) (err error) {
 	if s.runner == nil {
-		s.uid = wf.UID
+		s.uid, s.retried = wf.UID, startedLate(wf) && metav1.HasAnnotation(wf.ObjectMeta, wakeAnnotation)
 		options := s.Options
 		options.Engine = Engine{}
 		s.runner, err = executor.StartRunner(lifetime, s.Config, runOf(wf), options)
@@ -183,6 +191,10 @@ func (s *session) adopt(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Wo
 			return err
 		}
 	}
+	maps.DeleteFunc(s.unlisted, func(id string, _ time.Time) bool {
+		_, listed := taskSet.Spec.Tasks[id]
+		return !listed || s.nodes[holderOf(wf, id)] != nil
+	})
 	stored := sync.OnceValues(func() (map[string]artifacts.Stored, error) { return s.storedLocations(ctx) })
 	for id := range taskSet.Spec.Tasks {
 		holder := holderOf(wf, id)
@@ -191,13 +203,18 @@ func (s *session) adopt(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Wo
 		}
 		template := taskSet.Spec.Tasks[id]
 		step, ours := stepOf(wf, holder, &template)
-		if !ours {
+		if !ours || s.awaitsNode(wf, id, now) {
 			continue
 		}
 		step.RunLabels = labels.Merge(s.omitted, step.RunLabels)
-		if step.Source.Artifacts, err = s.artifactsOf(ctx, wf, id, &template, stored); err != nil {
+		step.Identity = identityOf(wf, id, s.retried)
+		step.WithCheckpoints = s.withCheckpoints(*wf, id, template, step.Identity.Name != "")
+		var warnings []string
+		if step.Source.Artifacts, warnings, err = s.artifactsOf(ctx, artifacts.Node{Workflow: wf, ID: id, Template: &template},
+			stored); err != nil {
 			return err
 		}
+		s.warner.warn(ctx, wf, &template, warnings...)
 		n := &node{step: step, outputs: template.Outputs.Parameters, seen: now}
 		if n.reused, err = s.resubmission.resultOf(ctx, wf, id); err != nil {
 			return err
@@ -210,13 +227,13 @@ func (s *session) adopt(ctx context.Context, wf *wfv1.Workflow, taskSet *wfv1.Wo
 	return nil
 }
 
-// artifactsOf returns a node's artifacts, and warns of what its template says in vain.
-func (s *session) artifactsOf(ctx context.Context, wf *wfv1.Workflow, id string, template *wfv1.Template,
-	stored func() (map[string]artifacts.Stored, error)) (*artifact.Set, error) {
+// artifactsOf returns a node's artifacts, and what its template says of them in vain.
+func (s *session) artifactsOf(ctx context.Context, n artifacts.Node, stored func() (map[string]artifacts.Stored, error)) (*artifact.Set,
+	[]string, error) {
 	var unread error
-	n := artifacts.Node{Workflow: wf, ID: id, Template: template, FillIn: func(text string, more map[string]string) (string, error) {
+	n.FillIn = func(text string, more map[string]string) (string, error) {
 		if s.variables == nil {
-			if s.variables, unread = variables.Of(ctx, s.Options.Client, wf); unread != nil {
+			if s.variables, unread = variables.Of(ctx, s.Options.Client, n.Workflow); unread != nil {
 				return "", unread
 			}
 		}
@@ -225,25 +242,20 @@ func (s *session) artifactsOf(ctx context.Context, wf *wfv1.Workflow, id string,
 			known[name] = value
 		}
 		return variables.FillIn(text, known)
-	}}
+	}
 	if n.Moves() {
 		all, err := stored()
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		n.Stored = all[id]
+		n.Stored = all[n.ID]
 		n.Stored.Repository = s.repository
 	}
 	set, noLog := n.Set()
-	if unread != nil {
-		return nil, unread
-	}
-	var more []string
 	if noLog != nil {
-		more = append(more, "archiveLogs: the log is not archived: "+noLog.Error())
+		return set, []string{"archiveLogs: the log is not archived: " + noLog.Error()}, unread
 	}
-	s.warner.warn(ctx, wf, template, more...)
-	return set, nil
+	return set, nil, unread
 }
 
 // storedLocations returns the entries as the API server has them. It also reads the workflow's repository, once.

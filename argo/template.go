@@ -48,7 +48,7 @@ func stepOf(wf *wfv1.Workflow, holder sharing.Holder, template *wfv1.Template) (
 		MoverMetadata:   spec.ClusterMetadata{Labels: moverLabels, Annotations: pods.Annotations},
 		RequiredOutputs: required,
 		Holder:          holder, Name: cmp.Or(template.Name, holder.Step), RunLabels: wf.Labels,
-		Source: spec.Source{Text: text, FromEngine: true}, Timeout: timeoutOf(template),
+		Source: spec.Source{Text: text, FromEngine: true, HasStore: true}, Timeout: timeoutOf(template),
 		// "argo logs" and Argo's UI find pods by this label. Argo's controller looks only at pods
 		// that also have workflows.argoproj.io/completed, so it leaves the submitter alone.
 		SubmitterLabels: map[string]string{workflowLabel: wf.Name},

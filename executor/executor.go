@@ -16,6 +16,7 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/job"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
+	"github.com/rayshare/rayshare/executor/internal/stall"
 	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -26,6 +27,7 @@ type Executor struct {
 	run          engine.Run
 	clusters     *raycluster.Manager
 	jobs         *job.Manager
+	stalls       *stall.Watcher
 	checker      *fresh.Checker
 	backoff      workqueue.TypedRateLimiter[sharing.Holder]
 	predecessors predecessors
@@ -42,6 +44,7 @@ type Executor struct {
 // attempt is an attempt that this process drives.
 type attempt struct {
 	*fresh.Visitor
+	stall stall.State
 	// arrival is its number among the attempts that this process has seen.
 	arrival int64
 	// givenUp is set once the engine is known to have given the attempt up. The lock of predecessors guards it.
@@ -57,7 +60,7 @@ func New(run engine.Run, options engine.Options) *Executor {
 		backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[sharing.Holder](100*time.Millisecond, 10*time.Second),
 	}
 	e.jobs = job.NewManager(&e.Options)
-	e.clusters, e.checker = e.jobs.Clusters, &fresh.Checker{Manager: e.jobs}
+	e.clusters, e.checker, e.stalls = e.jobs.Clusters, &fresh.Checker{Manager: e.jobs}, &stall.Watcher{Manager: e.jobs}
 	return e
 }
 

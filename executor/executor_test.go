@@ -124,7 +124,7 @@ func TestAPIServersRefusalIsNotTakenForRays(t *testing.T) {
 	config := rest.CopyConfig(testenv.API.Config)
 	config.Impersonate.UserName = "nobody"
 	var err error
-	w.options.Route, err = ThroughAPIServer(config)
+	w.options.Route, err = raycluster.ThroughAPIServer(config)
 	require.NoError(t, err)
 	w.restart()
 	step := w.step("a", anyJob)

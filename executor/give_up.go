@@ -62,6 +62,10 @@ func (e *Executor) giveUp(ctx context.Context, a *attempt, err error) (result.Ve
 // cutOff returns an error if the engine wants the step to end.
 func cutOff(s engine.Step, created, now time.Time) error {
 	switch {
+	case s.ExitCode != nil && *s.ExitCode == 0:
+		return &result.End{Verdict: result.Verdict{Phase: engine.Succeeded, Message: s.Cancel, ExitCode: s.ExitCode}}
+	case s.ExitCode != nil:
+		return &result.End{Verdict: result.Verdict{Phase: engine.Failed, Message: s.Cancel, ExitCode: s.ExitCode}}
 	case s.Cancel != "":
 		return &result.End{Verdict: result.Verdict{Phase: engine.Failed, Message: s.Cancel, Cancelled: true}}
 	case s.Timeout > 0 && now.Sub(created) >= s.Timeout:

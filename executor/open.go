@@ -65,7 +65,15 @@ func (e *Executor) newRecord(ctx context.Context, step engine.Step) (*record.Rec
 	if err != nil {
 		return nil, err
 	}
-	artifacts := step.Source.Artifacts.Choose(effective.Files.ByReference)
+	name, declared := cmp.Or(step.Identity.Name, step.Holder.Step), step.Source.Artifacts
+	if effective.Files.HasCheckpoints(declared) && step.Source.HasStore {
+		if declared, err = step.WithCheckpoints(ctx, record.KeyOf(e.run.UID, name)); err != nil {
+			return nil, err
+		} else if problem := declared.Checkpoints.Problem; problem != "" {
+			return nil, spec.Invalid("step", strict.FieldError(field.NewPath("files", "checkpoints"), "%s", problem))
+		}
+	}
+	artifacts := declared.Choose(effective.Files.ByReference)
 	switch {
 	case effective.Prewarm:
 		artifacts = nil
@@ -79,6 +87,9 @@ func (e *Executor) newRecord(ctx context.Context, step engine.Step) (*record.Rec
 		SharedStorage: platform.SharedStorage, DashboardURL: platform.DashboardURL,
 		RequiredOutputs: step.RequiredOutputs, SubmitterLabels: step.SubmitterLabels,
 	}}
+	if err := r.Identify(ctx, e.Client, name, step); err != nil {
+		return nil, err
+	}
 	if step.Foreground != nil {
 		r.SubmitterContainer = step.Foreground.Container
 	}
@@ -86,7 +97,7 @@ func (e *Executor) newRecord(ctx context.Context, step engine.Step) (*record.Rec
 		r.MoverMetadata = step.MoverMetadata
 	}
 	ignored, err := validate.ReadLocalFiles(&r.Step.RuntimeEnv)
-	if err := cmp.Or(err, validate.Surroundings(&r.Step)); err != nil {
+	if err := cmp.Or(err, validate.Surroundings(&r.Step, r.SavedIn != "")); err != nil {
 		return nil, err
 	}
 	r.LeftOut = validate.LeftOut(r.Step.Files, ignored)

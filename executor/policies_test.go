@@ -164,7 +164,8 @@ func TestSuspendedClusterLosesItsJobAndThenGoes(t *testing.T) {
 func TestTerminalRunCountsAsGoneTenMinutesAfterItsLastHeartbeat(t *testing.T) {
 	w := newWorld(t)
 	var step engine.Step
-	w.run, step.Holder = TerminalRun(w.run.Namespace)
+	w.run = engine.Run{Kind: "Terminal", Namespace: w.run.Namespace, Name: "run-1", UID: "1"}
+	step.Holder = sharing.Holder{Engine: record.TerminalEngine, Kind: w.run.Kind, Name: w.run.Name, UID: w.run.UID, Attempt: "0", Step: "run"}
 	w.restart()
 	step.Source, step.RunLabels = spec.Source{Text: []byte(anyJob)}, map[string]string{sharing.PoolLabel: "test"}
 	w.ray.Run(jobID(w.bind(step)), "")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -108,7 +109,7 @@ func (r *Runner) Run(step engine.Step) engine.Status {
 	}
 	// Nothing else about a step can change once it has begun, and a cancellation is for good.
 	if known.step.Cancel == "" && step.Cancel != "" {
-		known.step.Cancel = step.Cancel
+		known.step.Cancel, known.step.ExitCode = step.Cancel, step.ExitCode
 		r.queue.Add(step.Holder)
 	}
 	return known.status
@@ -201,3 +202,7 @@ func (r *Runner) advanceNext(ctx context.Context) bool {
 	r.wakeFirstInQueue()
 	return true
 }
+
+// CancelTimeout is how long a process that is told to end waits for its jobs to stop. It is less
+// than a pod's default grace period. The controller finishes what is left.
+const CancelTimeout = 25 * time.Second

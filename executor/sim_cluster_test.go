@@ -93,7 +93,7 @@ func (s *sim) clusterWith(uid types.UID) *simCluster {
 }
 
 func (s *sim) stepOf(job string) *simStep {
-	return s.steps[slices.IndexFunc(s.steps, func(step *simStep) bool { return jobID(step.Step) == job })]
+	return s.steps[slices.IndexFunc(s.steps, func(step *simStep) bool { return jobID(step.Step) == strings.TrimPrefix(job, commandsPrefix) })]
 }
 
 func (c *simCluster) serve(request *http.Request) *http.Response {
@@ -145,7 +145,7 @@ func (step *simStep) jobStatus() ray.Status {
 	if step.ranOn == nil || !step.ranOn.up || step.jobLost {
 		return ""
 	}
-	return step.ranOn.ray.Status(jobID(step.Step))
+	return step.ranOn.ray.Status(step.job())
 }
 
 // jobGoesOn reports whether the job runs or may. A stop does not keep a pending job from starting.
@@ -164,7 +164,7 @@ func (s *sim) moveJob(step *simStep) {
 	if step.jobGoesOn() && !s.rarely(3, "the killer is slow") {
 		step.ranOn.ray.RunKills()
 	}
-	switch id := jobID(step.Step); {
+	switch id := step.job(); {
 	case !step.jobGoesOn():
 	case step.ranOn.stopAsked[id]:
 		// Only a kill ends it if what it asks for never comes.
@@ -177,6 +177,7 @@ func (s *sim) moveJob(step *simStep) {
 		step.runningSince = s.clock.Now()
 		step.ranOn.ray.Run(id, "working\n")
 		s.leaveSomething(step)
+	case step.lends:
 	case s.calm || s.rarely(2, "exits"):
 		step.exitCode = new(3 * s.below(2, "exit code"))
 		s.note("a job exits", step.Name, *step.exitCode)

@@ -69,6 +69,8 @@ type simPolicy struct {
 	pod, early     bool
 	// files is set if it has artifacts, which take a pod.
 	files bool
+	// lends is set if it holds its cluster for a command, whose job then stands for its own.
+	lends bool
 }
 
 const (
@@ -95,10 +97,12 @@ func (p simPolicy) text() string {
 	if p.pod {
 		mode = spec.SubmitFromPod
 	}
-	switch p.sharing {
-	case onExisting:
+	switch {
+	case p.lends:
+		return fmt.Sprintf("{cluster: {image: %q, workers: [{rayStartParams: {num-cpus: 3}}]}, sharing: %s}", p.image, p.sharing)
+	case p.sharing == onExisting:
 		return fmt.Sprintf("{entrypoint: work, jobTimeout: 20m, submitter: {mode: %s}, cluster: {existing: %s}}", mode, handMadeName)
-	case prewarming:
+	case p.sharing == prewarming:
 		return fmt.Sprintf("{prewarm: true, cluster: {image: %q, workers: [{rayStartParams: {num-cpus: 3}}]}, sharing: {idleTimeout: 0s}}",
 			p.image)
 	}
@@ -179,6 +183,9 @@ func (s *sim) beginStep() {
 	}
 	policy.files = policy.sharing != prewarming && s.rarely(3, "files")
 	policy.pod = policy.pod || policy.files
+	if policy.lends = policy.sharing != prewarming && policy.sharing != onExisting && s.rarely(6, "lends"); policy.lends {
+		policy.pod, policy.early, policy.files = false, false, false
+	}
 	s.addStep(run, policy)
 }
 
@@ -202,7 +209,8 @@ func (s *sim) addStep(run *simRun, policy simPolicy) *simStep {
 	name := "step-" + strconv.Itoa(len(s.steps))
 	step := &simStep{simPolicy: policy, run: run, began: s.clock.Now(), silentSince: map[*process]time.Time{}, Step: engine.Step{
 		Holder: sharing.Holder{Engine: simEngine{}.Name(), Kind: run.Kind, Name: run.Name, UID: run.UID, Attempt: "0", Step: name},
-		Name:   name, Source: spec.Source{Text: []byte(policy.text())}, RunLabels: map[string]string{sharing.PoolLabel: run.pool},
+		Name:   name, Source: spec.Source{Text: []byte(policy.text()),
+			Lends: policy.lends}, RunLabels: map[string]string{sharing.PoolLabel: run.pool},
 	}}
 	if policy.files {
 		step.Source.Artifacts = someArtifacts()
@@ -249,6 +257,7 @@ func (s *sim) advance(step *simStep) {
 		return
 	}
 	// A driver hears late that the engine has ended a step.
+	s.endCommand(step)
 	seen := step.Step
 	if p.adopted[step] = true; step.cancelled || !step.wanted() && !s.rarely(2, "unaware") {
 		seen.Cancel = "cancelled"
@@ -261,6 +270,7 @@ func (s *sim) advance(step *simStep) {
 		return
 	}
 	s.Log(status.Phase, status.Message)
+	s.startCommand(step, status)
 	if s.checkStatus(step, status); !status.Phase.Final() {
 		return
 	}
@@ -289,7 +299,7 @@ func (s *sim) cancelStep() {
 func (s *sim) retryStep() {
 	if step := pick(s, s.steps, (*simStep).wanted); step != nil && len(s.steps) < maxSimSteps {
 		s.note("a step is retried", step.Name)
-		// A second process that has not heard of the step's end could still begin it: see docs/faults.md.
+		// A second process that has not heard of the step's end could still begin it: see docs/dev/faults.md.
 		if s.below(2, "its pod failed") == 0 || len(step.run.drivers) > 1 {
 			for _, p := range step.run.drivers {
 				p.dead = true

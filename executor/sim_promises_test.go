@@ -147,7 +147,7 @@ func (s *sim) checkStatus(step *simStep, status engine.Status) {
 		s.checkVerdict(step, status.Phase, status.Message)
 	case status.Requeue <= 0:
 		s.fail("promise 4: %s would never be advanced again", step.Name)
-	case status.Phase == engine.Running && step.runningSince.IsZero():
+	case status.Phase == engine.Running && step.runningSince.IsZero() && !step.lends:
 		s.fail("promise 4: %s is called running, and its job never ran", step.Name)
 	}
 }

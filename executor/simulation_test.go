@@ -28,8 +28,8 @@ import (
 //
 // The parts: sim_process_test.go has rayshare's processes and what befalls their calls,
 // sim_engine_test.go the workflow engine, sim_cluster_test.go Kubernetes, KubeRay, Ray and people,
-// sim_files_test.go the way of artifacts, sim_standby_test.go the standbys, sim_leftovers_test.go what runs leave, and
-// sim_promises_test.go the checks.
+// sim_files_test.go the way of artifacts, sim_standby_test.go the standbys, sim_leftovers_test.go what runs leave,
+// sim_loan_test.go the commands that borrow a cluster, and sim_promises_test.go the checks.
 func TestSimulation(t *testing.T) {
 	// No other test runs meanwhile: this one is not parallel.
 	pause := kube.ConflictBackoff.Duration
@@ -54,7 +54,8 @@ func TestSimulation(t *testing.T) {
 	if flag.Lookup("rapid.seed").Value.String() == "0" && !t.Failed() {
 		assert.Subset(t, slices.Collect(maps.Keys(seen)),
 			[]string{"verdict: Succeeded", "verdict: Failed", "verdict: Error", "job stopped", "cluster swept", "a quota refuses workers",
-				"a step stores its files", "artifacts are stored", "a standby is claimed", "a leftover is removed", "a step waits for memory"})
+				"a step stores its files", "artifacts are stored", "a standby is claimed", "a leftover is removed", "a step waits for memory",
+				"a command exits"})
 	}
 }
 

@@ -138,8 +138,9 @@ func (e *Executor) running(ctx context.Context, p *pass) error {
 	if err == nil && p.Step.JobTimeout.Passed(p.Started, e.Now()) {
 		return result.EndAs(engine.Failed, "job %s ran longer than jobTimeout (%s) and was stopped", p.ObjectName(), p.Step.JobTimeout)
 	}
-	stall, stallErr := e.jobs.Stall(ctx, p.Attempt, p.job)
-	return cmp.Or(err, e.jobs.NodeFault(ctx, p.Attempt), stallErr, result.Poll(p.Started, "%s%s%s", p.Doing(), workers, stall))
+	stall, stallErr := e.stalls.Check(ctx, p.Attempt, &p.stall, p.job)
+	fault := e.jobs.NodeFault(ctx, p.Attempt)
+	return cmp.Or(err, fault, stallErr, result.Poll(p.Started, "%s%s%s%s", p.Doing(), workers, stall, p.Trouble()))
 }
 
 // storing waits for the job's files to get where they belong.

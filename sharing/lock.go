@@ -64,6 +64,8 @@ type Lock struct {
 	Kept bool `json:"kept,omitempty"`
 	// Early is set if the step may submit its job before the cluster's workers are ready.
 	Early bool `json:"early,omitempty"`
+	// Lent is set if the step has no job of its own, and holds the cluster for those of a command.
+	Lent bool `json:"lent,omitempty"`
 	// Record is the end of the UID that the step's record had when it took the lock.
 	Record string `json:"record,omitempty"`
 	// WorkersSeconds, if set, is how much of its idle time the lock also holds the cluster's workers for.

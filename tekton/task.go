@@ -92,6 +92,10 @@ func (t *Task) Step(id, name string, source spec.Source) engine.Step {
 			Engine: Engine{}.Name(), Kind: taskRunKind, Name: t.taskRun.Name, UID: t.taskRun.UID, Attempt: t.attemptName(), Step: id,
 		},
 		Name: name, Source: source, RunLabels: t.runLabels,
+		Identity: engine.Identity{Name: string(t.taskRun.UID) + " " + id, Attempt: t.attempt},
+	}
+	if container, _, inScript := parseScriptID(id); inScript {
+		step.Identity.Name = string(t.taskRun.UID) + " " + container + " " + engine.Call(name, source)
 	}
 	if t.over {
 		step.Cancel = "the run has ended"

@@ -33,6 +33,8 @@ type Node struct {
 	ID       string
 	Template *wfv1.Template
 	Stored   Stored
+	// Checkpoints, if set, is a name that all attempts of the step have in common, for the folder of their checkpoints.
+	Checkpoints string
 	// FillIn replaces Argo's variables in a key. It is given those that only a pod has.
 	FillIn func(text string, more map[string]string) (string, error)
 }
@@ -64,7 +66,7 @@ func (n Node) repository() *wfv1.ArtifactLocation {
 
 // Moves reports whether the node has anything to do with a store.
 func (n Node) Moves() bool {
-	return len(n.Template.Inputs.Artifacts)+len(n.Template.Outputs.Artifacts) > 0 || n.archivesLog()
+	return len(n.Template.Inputs.Artifacts)+len(n.Template.Outputs.Artifacts) > 0 || n.archivesLog() || n.Checkpoints != ""
 }
 
 // Set returns the node's artifacts, or nil. A log that has nowhere to go is left out, and noLog says why.
@@ -98,6 +100,9 @@ func (n Node) Set() (set *artifact.Set, noLog error) {
 		} else {
 			noLog = errors.New(log.Problem)
 		}
+	}
+	if n.Checkpoints != "" {
+		set.Checkpoints = p.checkpoints()
 	}
 	if set.Credentials = p.credentials; p.usesRepository {
 		set.Repository = withAddressing(encode(p.location), stored)
@@ -133,6 +138,8 @@ type placer struct {
 	noRepository   error
 	usesRepository bool
 	credentials    credentials
+	// pod, if set, stands for the name of the node's pod.
+	pod string
 }
 
 func (p *placer) input(input wfv1.Artifact, stored json.RawMessage) artifact.Artifact {
@@ -172,10 +179,29 @@ func (p *placer) output(output wfv1.Artifact, file string) artifact.Artifact {
 		return placed
 	}
 	// Whether the job has written it must be known, and only these stores can be listed.
-	if placed.Location = encode(output); whole.S3 != nil || whole.GCS != nil || whole.Azure != nil || whole.OSS != nil {
+	if placed.Location = encode(output); canList(whole) {
 		placed.Reference = &artifact.Reference{URI: uriOf(whole), Location: encode(direct)}
 	}
 	return placed
+}
+
+// checkpoints places them as an output of a pod that has the same name in every attempt.
+func (p *placer) checkpoints() *artifact.Artifact {
+	p.pod = "checkpoints"
+	placed, folder := &artifact.Artifact{Name: artifact.CheckpointsName}, wfv1.Artifact{Name: artifact.CheckpointsName, Archive: notArchived()}
+	switch whole, err := p.place(&folder, p.Checkpoints); {
+	case err != nil:
+		placed.Problem = err.Error()
+	case !canList(whole):
+		placed.Problem = "needs an artifact repository in S3, GCS, Azure or OSS, where they can be deleted"
+	default:
+		placed.Location, placed.Reference = encode(folder), &artifact.Reference{URI: uriOf(whole)}
+	}
+	return placed
+}
+
+func canList(l wfv1.ArtifactLocation) bool {
+	return l.S3 != nil || l.GCS != nil || l.Azure != nil || l.OSS != nil
 }
 
 // isExclusive reports whether an output goes into a folder that is named after its node.
@@ -238,6 +264,9 @@ func (p *placer) resolve(artifact wfv1.Artifact) (wfv1.ArtifactLocation, error) 
 
 // podName is what Argo would call the node's pod. It ends in the same hash as the node's ID.
 func (p *placer) podName() string {
+	if p.pod != "" {
+		return p.pod
+	}
 	hash, found := strings.CutPrefix(p.ID, p.Workflow.Name+"-")
 	if !found || p.Template.Name == "" || p.Workflow.Annotations["workflows.argoproj.io/pod-name-format"] == "v1" {
 		return p.ID

@@ -80,11 +80,12 @@ func finder() func(*yaml.Node) (registry.FoundStep, bool) {
 const (
 	fieldsBelowKey = "the step's fields go below rayshare"
 	// Hera 5.18's model of a plugin drops the fields that it does not declare.
-	heraCure = "with Hera, pass a subclass of hera.workflows.models.Plugin that declares the field rayshare: dict"
+	heraCure = "with Hera, use RayStep or ray_script from the Python package rayshare"
 )
 
 func stepIn(template *yaml.Node) (registry.FoundStep, bool) {
-	step, keys := registry.FoundStep{Draft: config.Draft{Parameter: argo.Parameter, ParsedByEngine: true}}, 0
+	step, keys := registry.FoundStep{Draft: config.Draft{Parameter: argo.Parameter, ParsedByEngine: true,
+		Source: spec.Source{HasStore: true}}}, 0
 	for key, value := range yamlnode.Entries(yamlnode.Get(template, "plugin")) {
 		if keys++; strict.IsNear(key, server.PluginKey) {
 			if step.Draft.Node = value; key != server.PluginKey {

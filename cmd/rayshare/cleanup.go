@@ -20,7 +20,8 @@ func newCleanupCommand() *cobra.Command {
 		Use:   "cleanup [NAMESPACE...]",
 		Short: "Clean up namespaces that rayshare no longer serves",
 		Long: "Cleanup takes rayshare's finalizers off, deletes the clusters that nobody uses or keeps, and says what remains.\n" +
-			"helm uninstall runs it. Run it yourself after deleting the plain YAML, or taking a namespace out of the chart's values.",
+			"helm uninstall runs it. Run it yourself after deleting the plain YAML, or taking a namespace out of the chart's values.\n" +
+			"It refuses a namespace that is still served.",
 		Example: "  rayshare cleanup research --controller-namespace rayshare-system",
 		GroupID: peopleGroup,
 		RunE: func(command *cobra.Command, namespaces []string) error {

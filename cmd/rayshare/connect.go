@@ -10,8 +10,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/executor/engine/registry"
+	"github.com/rayshare/rayshare/executor/foreground"
 	"github.com/rayshare/rayshare/internal/kube"
 )
 
@@ -61,7 +61,7 @@ func (f *kubeFlags) connect() (host registry.Host, err error) {
 		return host, err
 	}
 	if host.Options.Client, host.InCluster = host.Client, inCluster(config); !host.InCluster {
-		host.Options.Route, err = executor.ThroughAPIServer(host.Config)
+		host.Options.Route, err = foreground.ThroughAPIServer(host.Config)
 	}
 	return host, err
 }

@@ -52,7 +52,8 @@ func newDoctorCommand() *cobra.Command {
 	flags.BoolVar(&options.Smoke, "smoke", false, "also run a real job from each engine")
 	flags.StringVar(&options.SmokeImage, "smoke-image", "rayproject/ray:2.54.0",
 		"Ray's image for that job, if the namespace has no default cluster")
-	flags.StringToStringVar(&options.SmokeLabels, "smoke-label", nil, "a label for those runs, as key=value")
+	flags.StringToStringVar(&options.SmokeLabels, "smoke-label", nil,
+		"a label for those runs, as key=value, such as the one for Argo's instanceID")
 	flags.DurationVar(&options.SmokeTimeout, "smoke-timeout", 15*time.Minute, "how long each such run may take")
 	return command
 }

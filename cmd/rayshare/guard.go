@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rayshare/rayshare/cmd/rayshare/internal/console"
-	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/foreground"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -69,7 +69,7 @@ func (f *runFlags) guard(command *cobra.Command) error {
 		return err
 	}
 	killed := engine.Step{Holder: step.Holder, Cancel: "rayshare run was killed, so its job was stopped"}
-	status, err := executor.RunStep(command.Context(), t.Config, step.Run, killed, t.Options, func(engine.Status) {})
+	status, err := foreground.RunStep(command.Context(), t.Config, step.Run, killed, t.Options, func(engine.Status) {})
 	if err == nil {
 		command.PrintErrln("rayshare:", status.Message)
 	}

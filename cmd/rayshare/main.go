@@ -79,7 +79,8 @@ func newRootCommand() *cobra.Command {
 		},
 	}
 	root.AddGroup(&cobra.Group{ID: peopleGroup, Title: "Commands:"}, &cobra.Group{ID: clusterGroup, Title: "Commands that the chart runs:"})
-	root.AddCommand(newRunCommand(), newValidateCommand(), newConvertCommand(), newStatusCommand(), newLogsCommand(), newDashboardCommand(),
+	root.AddCommand(newRunCommand(), newExecCommand(), newValidateCommand(), newConvertCommand(), newStatusCommand(), newLogsCommand(),
+		newDashboardCommand(),
 		newShellCommand(), newExplainCommand(), newUsageCommand(), newReleaseCommand(), newNodeAgentCommand(),
 		newSweepCommand(), newDoctorCommand(), newCleanupCommand(), newVersionCommand(), newPluginCommand(), newControllerCommand(),
 		newSubmitCommand())

@@ -25,6 +25,7 @@ import (
 	"github.com/rayshare/rayshare/cmd/rayshare/internal/cli"
 	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/foreground"
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/ray/raytest"
 	"github.com/rayshare/rayshare/internal/testenv"
@@ -52,7 +53,7 @@ type teamStep struct {
 
 // begin advances a new step once. Without a workflow, it is from a terminal.
 func (m *team) begin(wf *wfv1.Workflow, pool, fields string) *teamStep {
-	run, holder := executor.TerminalRun(m.namespace)
+	run, holder := foreground.TerminalRun(m.namespace)
 	if wf != nil {
 		run = engine.Run{APIVersion: "argoproj.io/v1alpha1", Kind: "Workflow", Namespace: m.namespace, Name: wf.Name, UID: wf.UID}
 		holder = sharing.Holder{Engine: "argo", Kind: run.Kind, Name: run.Name, UID: run.UID, Attempt: "0", Step: holder.Name}

@@ -16,14 +16,15 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	metav1validation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/rayshare/rayshare/cmd/rayshare/internal/console"
-	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/engine/registry"
+	"github.com/rayshare/rayshare/executor/foreground"
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/strict"
 	"github.com/rayshare/rayshare/internal/submitter"
@@ -58,21 +59,27 @@ was stopped); or 125 if the cluster was lost or never started, so that another t
 		},
 	}
 	flags := command.Flags()
-	f.addTo(flags)
-	flags.StringVarP(&f.file, "filename", "f", "", "file with the step, or - for standard input")
+	f.addShared(flags)
 	flags.StringVar(&f.entrypoint, "entrypoint", "", "the step's entrypoint, given apart from its YAML")
-	flags.StringVar(&f.directory, "directory", "",
-		"the working directory, from which the step's local paths count and into which files.outputs go")
-	flags.StringVar(&f.outputs, "outputs", "", "file to write the job's values to, as a JSON object")
-	flags.StringToStringVar(&f.labels, "label", nil, "a label of the run, as key=value, to share a cluster by; may be repeated")
+	flags.StringVar(&f.outputs, "outputs", "", "file to write the job's values to, as a JSON object; it is emptied at the start")
 	flags.StringVar(&f.guarded, "guard", "", "for run itself: the step to stop once standard input ends")
 	flags.Lookup("guard").Hidden = true
+	return command
+}
+
+// addShared adds the flags that run and exec have in common.
+func (f *runFlags) addShared(flags *pflag.FlagSet) {
+	f.addTo(flags)
+	flags.StringVarP(&f.file, "filename", "f", "", "file with the step, or - for standard input")
+	flags.StringToStringVar(&f.labels, "label", nil,
+		"a label of the run, as key=value, to share a cluster by; may be repeated, and goes before an engine's")
+	flags.StringVar(&f.directory, "directory", "",
+		"the working directory, from which the step's local paths count and into which files.outputs go")
 	for _, engine := range registry.All() {
 		if engine.Container != nil {
 			f.containers = append(f.containers, engine.Container(flags))
 		}
 	}
-	return command
 }
 
 // container returns the engine's container that suits, or nil.
@@ -121,7 +128,7 @@ func (f *runFlags) run(command *cobra.Command, args []string) error {
 		}
 	}
 	say := console.NewNarrator(command.ErrOrStderr()).Say
-	status, err := executor.RunStep(ctx, t.Config, run, step, t.Options, say)
+	status, err := foreground.RunStep(ctx, t.Config, run, step, t.Options, say)
 	// An interrupted step is an Error if its job was not seen to stop. The guard then keeps trying.
 	if guard != nil && (ctx.Err() == nil || status.Phase != engine.Error) {
 		dismiss(guard)
@@ -172,10 +179,11 @@ func (f *runFlags) readSource(stdin io.Reader, args []string, fromEngine bool) (
 	case f.file != "":
 		source.Text, err = readInput(f.file, stdin)
 	}
-	if errs := metav1validation.ValidateLabels(f.labels, field.NewPath("--label")); len(errs) > 0 {
-		err = errors.Join(err, errs.ToAggregate())
-	}
-	return source, err
+	return source, errors.Join(err, f.checkLabels())
+}
+
+func (f *runFlags) checkLabels() error {
+	return metav1validation.ValidateLabels(f.labels, field.NewPath("--label")).ToAggregate()
 }
 
 func readInput(path string, stdin io.Reader) ([]byte, error) {
@@ -200,8 +208,9 @@ func (f *runFlags) describe(ctx context.Context, t *registry.Host, container reg
 		slog.Warn("it shares only by --label, and its job may outlast a container that is killed", "why", err)
 		fallthrough
 	case container == nil:
-		run, holder := executor.TerminalRun(t.Namespace)
-		return run, engine.Step{Holder: holder, Name: name, Source: source, RunLabels: f.labels}, nil
+		run, holder := foreground.TerminalRun(t.Namespace)
+		return run, engine.Step{Holder: holder, Name: name, Identity: engine.Identity{Name: engine.Call(name, source)}, Source: source,
+			RunLabels: f.labels}, nil
 	case err != nil:
 		return run, step, &exitError{code: engine.ExitInfrastructure, cause: err}
 	}

@@ -107,7 +107,7 @@ func (c Config) Validate() error {
 		}
 		// Only a step has artifacts to name.
 		merged.Files.ByReference = nil
-		for _, mistake := range c.complete(&merged, spec.Source{LocalFiles: true}) {
+		for _, mistake := range c.complete(&merged, spec.Source{LocalFiles: true, HasStore: true}) {
 			// A mistake in the defaults is not every profile's too.
 			if text := mistake.Error(); mistake.Type != field.ErrorTypeRequired && !reported[text] {
 				reported[text] = profile.IsZero()

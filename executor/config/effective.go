@@ -100,6 +100,9 @@ func (c Config) check(draft Draft) (spec.Spec, strict.Result, error) {
 		return spec.Spec{}, read, spec.Invalid(subject, append(errs, strict.FieldError(nil, "%v", err))...)
 	}
 	errs = append(errs, validate.DropWhatExistingExcludes(&merged, own)...)
+	if draft.Lends {
+		errs = append(errs, validate.DropWhatLendingExcludes(&merged, own)...)
+	}
 	for _, mistake := range c.complete(&merged, draft.Source) {
 		// The platform's defaults are unlikely to have the job, but a profile that is named may.
 		mayCome := read.Partial || incomplete && (mistake.Field != "entrypoint" || own.Profile != "")
@@ -113,7 +116,7 @@ func (c Config) check(draft Draft) (spec.Spec, strict.Result, error) {
 // complete fills in the built-in defaults, and returns the mistakes in the result.
 func (c Config) complete(merged *spec.Spec, source spec.Source) field.ErrorList {
 	c.Limits.lowerDefaults(merged)
-	if source.Artifacts.Choose(merged.Files.ByReference).NeedsStore() {
+	if source.Artifacts.Choose(merged.Files.ByReference).NeedsStore() || source.HasStore && merged.Files.HasCheckpoints(source.Artifacts) {
 		merged.Submitter.DefaultResources(spec.MoverMemory)
 	}
 	merged.ApplyDefaults()

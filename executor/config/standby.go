@@ -82,7 +82,7 @@ func (c Config) standbyAt(i int, now time.Time) (spec.Spec, int, field.ErrorList
 	errs.AddIf(step.Cluster.Existing != "", path.Child("profile"),
 		"runs on an existing cluster, so there is none to start; name another profile")
 	// What else is wrong with the profile is for the steps to say, which may override it.
-	for _, mistake := range c.complete(&step, spec.Source{LocalFiles: true, AsksCRD: true}) {
+	for _, mistake := range c.complete(&step, spec.Source{LocalFiles: true, HasStore: true, AsksCRD: true}) {
 		errs.AddIf(strings.HasPrefix(mistake.Field, "cluster") || strings.HasPrefix(mistake.Field, "queue."),
 			path.Child("profile"), "must describe a whole cluster, but its %s %s", mistake.Field, mistake.Detail)
 	}

@@ -2,6 +2,9 @@
 package engine
 
 import (
+	"context"
+	"crypto/sha256"
+	"fmt"
 	"io"
 	"syscall"
 	"time"
@@ -10,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/artifact"
 	"github.com/rayshare/rayshare/internal/node"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -32,12 +36,17 @@ func (r Run) OwnerReference() metav1.OwnerReference {
 type Step struct {
 	Holder sharing.Holder
 	// Name is what people call the step.
-	Name string
+	Name     string
+	Identity Identity
 	// Source and RunLabels are read when the attempt begins. Later changes do not reach it.
 	Source    spec.Source
 	RunLabels map[string]string
 	// Cancel, if set, ends the step and says why.
 	Cancel string
+	// ExitCode goes with Cancel if the command that has borrowed the cluster has exited.
+	ExitCode *int
+	// WithCheckpoints goes with Source.HasStore. It returns the artifacts together with a place for checkpoints, which has a name in it.
+	WithCheckpoints func(ctx context.Context, name string) (*artifact.Set, error)
 	// Timeout, if set, is the engine's limit on the whole step.
 	Timeout time.Duration
 	// Foreground is set if this process is "rayshare run".
@@ -48,6 +57,20 @@ type Step struct {
 	SubmitterLabels map[string]string
 	// MoverMetadata goes on a submitter that moves artifacts, as on the engine's own pods. Workload identity goes by it.
 	MoverMetadata spec.ClusterMetadata
+}
+
+// Identity is what the attempts of a step have in common.
+type Identity struct {
+	// Name differs between the steps of a run, and between the items of a loop. Default: the holder's Step.
+	Name string
+	// Attempt counts from 0. Recount is set if there may have been more, which only the records tell.
+	Attempt int
+	Recount bool
+}
+
+// Call names a call of "rayshare run" by what it is given, since a script may make any number.
+func Call(name string, source spec.Source) string {
+	return fmt.Sprintf("%s %x", name, sha256.Sum256(fmt.Appendf(nil, "%q %q", source.Text, source.Entrypoint)))
 }
 
 // Foreground is a process that submits its step's job, unless that needs a Secret or a ConfigMap, and fetches its files.outputs.

@@ -56,6 +56,10 @@ func (p LogPrinter) Print(ctx context.Context, step StoredStep) error {
 		default:
 			a.Record = standInFor(step)
 		}
+		if a.Lent {
+			p.Say("there is no log, since the step has lent its cluster to a command")
+			return nil
+		}
 		found, err := ray.Job{}, ray.ErrNotFound
 		if !a.Bound.IsZero() {
 			found, err = jobs.Find(ctx, a)

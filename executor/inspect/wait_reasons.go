@@ -24,14 +24,14 @@ import (
 
 // progress is what a record says about how far a step has come before its job runs.
 type progress struct {
-	state                  record.State
-	queued, early, usesPod bool
+	state                        record.State
+	queued, early, usesPod, lent bool
 	// stopping is why the step is being ended, and doing what its job does.
 	stopping, doing, needs string
 }
 
 func progressOf(r *record.Record) progress {
-	p := progress{state: r.State, queued: !r.QueuedSince.IsZero(), early: r.Early(), usesPod: r.UsesPod(), doing: r.Doing()}
+	p := progress{state: r.State, queued: !r.QueuedSince.IsZero(), early: r.Early(), usesPod: r.UsesPod(), lent: r.Lent, doing: r.Doing()}
 	if p.needs = r.Step.Sharing.Needs.Amounts().String(); r.Stopping != nil {
 		p.stopping = r.Stopping.Message
 	}
@@ -109,6 +109,8 @@ func (w *WaitReasons) OfStep(ctx context.Context, step StoredStep) string {
 func (w *WaitReasons) OfJob(ctx context.Context, step StoredStep) string {
 	if step.progress.state != record.Running {
 		return w.OfStep(ctx, step)
+	} else if step.progress.lent {
+		return step.progress.doing
 	}
 	reason := step.progress.doing
 	stall, err := w.stallOf(ctx, step)

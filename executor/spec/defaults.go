@@ -12,11 +12,12 @@ import (
 
 // The built-in defaults that are not zero.
 const (
-	DefaultStartTimeout = Duration(15 * time.Minute)
-	DefaultIdleTimeout  = Duration(5 * time.Minute)
-	DefaultKeepFor      = Duration(day)
-	DefaultGroupName    = "workers"
-	DefaultProfile      = "default"
+	DefaultStartTimeout       = Duration(15 * time.Minute)
+	DefaultIdleTimeout        = Duration(5 * time.Minute)
+	DefaultKeepFor            = Duration(day)
+	DefaultCheckpointInterval = Duration(30 * time.Second)
+	DefaultGroupName          = "workers"
+	DefaultProfile            = "default"
 )
 
 // ProfileName returns the name of an effective step's profile.

@@ -3,6 +3,7 @@ package spec
 
 import (
 	"encoding/json"
+	"path"
 	"slices"
 	"time"
 
@@ -67,7 +68,31 @@ type FilesSpec struct {
 	// Outputs are files and folders that the job sees as they are in the working directory of rayshare run, and whose changes come back there.
 	Outputs []string `json:"outputs,omitempty"`
 	// ByReference names Argo artifacts that are not copied. The job gets the URI of each as $RAYSHARE_ARTIFACT_<NAME>.
+	// With the name checkpoints, $RAYSHARE_CHECKPOINTS is a URI that is the same for all attempts.
 	ByReference []string `json:"byReference,omitempty"`
+	// Checkpoints is a folder in the job's folder that is saved while the job runs, and that a retry starts with.
+	// The job gets its absolute path as $RAYSHARE_CHECKPOINTS.
+	Checkpoints string `json:"checkpoints,omitempty"`
+	// CheckpointInterval is the longest that a finished file there waits until it is being saved. Default: 30s.
+	CheckpointInterval *Duration `json:"checkpointInterval,omitempty"`
+}
+
+// CopiedCheckpoints returns the clean path of the folder that is saved, or "".
+func (f FilesSpec) CopiedCheckpoints() string {
+	if f.Checkpoints == "" || slices.Contains(f.ByReference, artifact.CheckpointsName) {
+		return ""
+	}
+	return path.Clean(f.Checkpoints)
+}
+
+// Interval returns checkpointInterval, or its default.
+func (f FilesSpec) Interval() time.Duration {
+	return time.Duration(ptr.Deref(f.CheckpointInterval, DefaultCheckpointInterval))
+}
+
+// HasCheckpoints reports whether the step has any, copied or by reference. An artifact of that name goes first.
+func (f FilesSpec) HasCheckpoints(declared *artifact.Set) bool {
+	return f.Checkpoints != "" || slices.Contains(f.ByReference, artifact.CheckpointsName) && !declared.Has(artifact.CheckpointsName)
 }
 
 // QueueSpec says how Kueue admits the cluster.
@@ -336,6 +361,10 @@ type Source struct {
 	AsksCRD bool
 	// Artifacts, if set, are the files that the engine declares beside the step.
 	Artifacts *artifact.Set
+	// HasStore is set if the engine can place checkpoints in a store.
+	HasStore bool
+	// Lends is set if the step has no job, and holds its cluster for a command.
+	Lends bool
 }
 
 // GraceVariable tells Ray a job's grace period, in whole seconds.
@@ -362,6 +391,8 @@ func (s *Spec) NodeAgentField(artifacts *artifact.Set) string {
 		return "files.inputs"
 	case len(s.Files.Outputs) > 0:
 		return "files.outputs"
+	case s.Files.CopiedCheckpoints() != "":
+		return "files.checkpoints"
 	case artifacts != nil && len(artifacts.Values) > 0:
 		return "outputs.parameters"
 	case artifacts.InFolder():

@@ -147,7 +147,7 @@ func lookUpFiles(r *spec.RuntimeEnv, errs *spec.Errors, path *field.Path) {
 }
 
 // Surroundings finds what this process lacks for the step, before a cluster is started for it.
-func Surroundings(s *spec.Spec) error {
+func Surroundings(s *spec.Spec, savesHere bool) error {
 	var errs spec.Errors
 	for i, name := range s.PassEnv {
 		_, set := os.LookupEnv(name)
@@ -157,13 +157,17 @@ func Surroundings(s *spec.Spec) error {
 		_, err := os.Stat(input)
 		errs.AddIf(err != nil, field.NewPath("files", "inputs").Index(i), "%v; the path counts from the working directory", err)
 	}
-	if len(s.Files.Outputs) > 0 {
+	if len(s.Files.Outputs) > 0 || savesHere {
 		here, _ := os.Getwd()
 		probe, err := os.MkdirTemp(".", files.ScratchPattern)
 		if err == nil {
 			err = os.Remove(probe)
 		}
-		errs.AddIf(err != nil, field.NewPath("files", "outputs"),
+		at := field.NewPath("files", "outputs")
+		if savesHere {
+			at = field.NewPath("files", "checkpoints")
+		}
+		errs.AddIf(err != nil, at,
 			"go to the working directory, %s, which cannot be written; name another with --directory, or Tekton's param directory", here)
 	}
 	return spec.Invalid("step", errs...)

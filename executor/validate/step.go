@@ -240,3 +240,25 @@ func labels(errs *spec.Errors, path *field.Path, labels map[string]string) {
 			"is not a valid label: at most 63 letters, digits, -, _ and . in the key's name and in the value")
 	}
 }
+
+// DropWhatLendingExcludes removes the fields of a job from a step that has none.
+// The platform's go quietly, and the step's own are mistakes.
+func DropWhatLendingExcludes(s *spec.Spec, own spec.Spec) field.ErrorList {
+	forCluster := func(s spec.Spec) spec.Spec {
+		return spec.Spec{
+			Profile: s.Profile, Cluster: s.Cluster, Sharing: s.Sharing, Queue: s.Queue,
+			JobTimeout: s.JobTimeout, StartTimeout: s.StartTimeout, QueueTimeout: s.QueueTimeout,
+			Submitter: spec.SubmitterSpec{WaitForWorkers: s.Submitter.WaitForWorkers},
+		}
+	}
+	var errs spec.Errors
+	kept := reflect.ValueOf(forCluster(own))
+	for one, value := range reflect.ValueOf(own).Fields() {
+		name, _, _ := strings.Cut(one.Tag.Get("json"), ",")
+		errs.AddIf(!reflect.DeepEqual(value.Interface(), kept.FieldByIndex(one.Index).Interface()), field.NewPath(name),
+			"is for a job, and rayshare exec runs a command here; remove it, or use rayshare run")
+	}
+	*s = forCluster(*s)
+	s.Entrypoint = "(a command that borrows the cluster)"
+	return field.ErrorList(errs)
+}

@@ -5,11 +5,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/files"
+	"github.com/rayshare/rayshare/internal/node"
 	"github.com/rayshare/rayshare/internal/strict"
 	"github.com/rayshare/rayshare/internal/submitter"
 )
@@ -45,6 +48,7 @@ func Transfers(s *spec.Spec, source spec.Source) field.ErrorList {
 	errs.AddIf(s.Prewarm && len(set.Inputs)+len(set.Outputs)+len(set.Values)+len(s.Files.Inputs)+len(s.Files.Outputs) > 0,
 		field.NewPath("prewarm"), "runs no job, so it takes and gives no files; remove them")
 	checkArtifacts(s, &errs, set)
+	checkCheckpoints(s, &errs, source, set)
 	return field.ErrorList(errs)
 }
 
@@ -96,6 +100,36 @@ func checkArtifacts(s *spec.Spec, errs *spec.Errors, set artifact.Set) {
 		if len(names) > 0 {
 			advice = strict.Suggest(name, names)
 		}
-		errs.AddIf(!slices.Contains(names, name), field.NewPath("files", "byReference").Index(i), "the step has no artifact %q; %s", name, advice)
+		errs.AddIf(!slices.Contains(names, name) &&
+			name != artifact.CheckpointsName, field.NewPath("files", "byReference").Index(i), "the step has no artifact %q; %s", name, advice)
+	}
+}
+
+func checkCheckpoints(s *spec.Spec, errs *spec.Errors, source spec.Source, set artifact.Set) {
+	at, folder := field.NewPath("files", "checkpoints"), s.Files.CopiedCheckpoints()
+	errs.AddIf(s.Files.CheckpointInterval != nil &&
+		s.Files.Interval() < time.Second, field.NewPath("files", "checkpointInterval"), "must be at least 1s")
+	if !s.Files.HasCheckpoints(&set) {
+		return
+	}
+	errs.AddIf(s.Prewarm, at, "is of no use to a prewarm step, which runs no job; remove it")
+	if folder == "" {
+		byReference := field.NewPath("files", "byReference")
+		errs.AddIf(!source.HasStore, byReference,
+			"checkpoints need Argo's artifact repository; here, give the job a URI of your own that ends in $%s", node.StepVariable)
+		errs.AddIf(set.Has(artifact.CheckpointsName), byReference,
+			"checkpoints means both files.checkpoints and an artifact; rename the artifact")
+		return
+	}
+	jobPath(errs, at, s.Files.Checkpoints)
+	errs.AddIf(folder == "." || strings.ContainsAny(folder, "*?"), at, "must name a folder of its own, such as checkpoints")
+	errs.AddIf(!source.HasStore && !source.LocalFiles, at, "has nowhere to go, since this step has no working directory; use the StepAction")
+	given := slices.Clone(s.Files.Inputs)
+	for _, input := range set.Inputs {
+		given = append(given, input.Path)
+	}
+	for _, name := range given {
+		_, within := files.Within(folder, path.Clean(name))
+		errs.AddIf(within, at, "starts with what was saved, and so cannot hold the input %q; give that another path", name)
 	}
 }

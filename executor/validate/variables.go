@@ -1,6 +1,7 @@
 package validate
 
 import (
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,7 +17,8 @@ func checkVariables(s *spec.Spec, errs *spec.Errors) {
 	name := func(at *field.Path, name string) {
 		_, twice := s.RuntimeEnv.EnvVars[name]
 		errs.AddIf(!node.ValidName(name), at, "must be a name that a shell lets a program set: letters, digits and _, such as HF_TOKEN")
-		errs.AddIf(name == spec.OutputsVariable || strings.HasPrefix(name, node.FolderVariable), at, "is set by rayshare; remove it")
+		errs.AddIf(name == spec.OutputsVariable || slices.Contains(node.OwnVariables, name) ||
+			strings.HasPrefix(name, node.FolderVariable), at, "is set by rayshare; remove it")
 		errs.AddIf(twice, at, "%s is also in runtimeEnv.env_vars, where anyone can read it; keep one", name)
 	}
 	for i, variable := range s.Env {

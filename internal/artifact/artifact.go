@@ -13,6 +13,9 @@ import (
 // CredentialsFolder is where the submitter pod has a Set's Credentials.
 const CredentialsFolder = "/var/run/rayshare-credentials" //nolint:gosec // a path
 
+// CheckpointsName stands for the checkpoints in files.byReference, and CheckpointsVariable tells a job where they are.
+const CheckpointsName, CheckpointsVariable = "checkpoints", "RAYSHARE_CHECKPOINTS"
+
 // Set is the artifacts of one step.
 type Set struct {
 	Inputs  []Artifact `json:"inputs,omitempty"`
@@ -21,6 +24,8 @@ type Set struct {
 	Values []Artifact `json:"values,omitempty"`
 	// Log, if set, is where the job's whole log goes.
 	Log *Artifact `json:"log,omitempty"`
+	// Checkpoints, if set, is a folder in the store that is the same for all attempts of the step.
+	Checkpoints *Artifact `json:"checkpoints,omitempty"`
 	// Repository is the store of the locations that name none, in the engine's own form.
 	Repository json.RawMessage `json:"repository,omitempty"`
 	// Credentials are the Secrets and ConfigMaps that the stores need, and ServiceAccount the identity.
@@ -81,6 +86,9 @@ func (s *Set) Choose(byReference []string) *Set {
 		return chosen
 	}
 	set := *s
+	if s.Checkpoints != nil {
+		set.Checkpoints = &choose([]Artifact{*s.Checkpoints})[0]
+	}
 	if set.Inputs, set.Outputs = choose(s.Inputs), choose(s.Outputs); len(set.Inputs)+len(set.Values) == 0 && !set.Stores() {
 		return nil
 	}
@@ -96,6 +104,9 @@ func (s *Set) Variables() map[string]string {
 				uris[a.Variable()] = a.Reference.URI
 			}
 		}
+		if s.Checkpoints != nil && s.Checkpoints.Reference != nil {
+			uris[CheckpointsVariable] = s.Checkpoints.Reference.URI
+		}
 	}
 	return uris
 }
@@ -105,8 +116,10 @@ func Copied(artifacts []Artifact) []Artifact {
 	return slices.DeleteFunc(slices.Clone(artifacts), func(a Artifact) bool { return a.Reference != nil })
 }
 
-// Stores reports whether anything goes to a store once the job has ended.
-func (s *Set) Stores() bool { return s != nil && (len(s.Outputs) > 0 || s.Log != nil) }
+// Stores reports whether a store has work to do once the job has ended.
+func (s *Set) Stores() bool {
+	return s != nil && (len(s.Outputs) > 0 || s.Log != nil || s.Checkpoints != nil)
+}
 
 // NeedsStore reports whether the submitter has to reach a store.
 func (s *Set) NeedsStore() bool { return s.Stores() || s != nil && len(Copied(s.Inputs)) > 0 }
@@ -120,4 +133,9 @@ func (s *Set) Written() []Artifact {
 		return nil
 	}
 	return append(Copied(s.Outputs), s.Values...)
+}
+
+// Has reports whether an input or an output has a name.
+func (s *Set) Has(name string) bool {
+	return s != nil && slices.ContainsFunc(slices.Concat(s.Inputs, s.Outputs), func(a Artifact) bool { return a.Name == name })
 }

@@ -17,8 +17,13 @@ const ScratchPattern = scratchPrefix + "*"
 
 const scratchPrefix = ".rayshare-fetch-"
 
-// IsScratch reports whether a name lies in what is still arriving.
-func IsScratch(name string) bool { return strings.Contains("/"+name, "/"+scratchPrefix) }
+// CheckpointsPrefix begins the name of a folder that has a step's saved checkpoints.
+const CheckpointsPrefix = ".rayshare-checkpoints-"
+
+// IsScratch reports whether a name lies in what is still arriving, or in saved checkpoints.
+func IsScratch(name string) bool {
+	return strings.Contains("/"+name, "/"+scratchPrefix) || strings.Contains("/"+name, "/"+CheckpointsPrefix)
+}
 
 // Update applies what a job has made of a tree, which is at from unless the job has deleted it. seen is what the job was given of
 // the destination. Only what it has changed is touched, and nothing is deleted that somebody else has changed since.

@@ -5,9 +5,12 @@ package node
 import (
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/rayshare/rayshare/internal/artifact"
 )
 
 // How the node agent sits in a pod.
@@ -49,6 +52,12 @@ const RunningVariable = "RAYSHARE_NODE"
 // FolderVariable names a job's folder to its processes.
 const FolderVariable = "RAYSHARE_JOB_DIR"
 
+// StepVariable is the same for all attempts of a step, and AttemptVariable counts those from 0.
+const StepVariable, AttemptVariable = "RAYSHARE_STEP", "RAYSHARE_ATTEMPT"
+
+// OwnVariables are those that no step may set, besides FolderVariable.
+var OwnVariables = []string{StepVariable, AttemptVariable, artifact.CheckpointsVariable}
+
 // SyncVariable is set for a process whose changes to the job's outputs have to reach other nodes.
 const SyncVariable = "RAYSHARE_NODE_SYNC"
 
@@ -78,6 +87,9 @@ type Hook struct {
 	Job string `json:"job"`
 	// Run is the same for the jobs whose leftovers go together.
 	Run string `json:"run,omitempty"`
+	// Step and Attempt become the variables of those names.
+	Step    string `json:"step,omitempty"`
+	Attempt int    `json:"attempt,omitempty"`
 	// Since is when the job's step began, in milliseconds since 1970. It gets no download that is older.
 	Since int64 `json:"since,omitempty"`
 	// Plain is set if the job is not registered, since it needs only a folder.
@@ -96,6 +108,16 @@ type Job struct {
 	Modules   []Input   `json:"modules,omitempty"`
 	Outputs   []string  `json:"outputs,omitempty"`
 	Variables Variables `json:"variables,omitempty"`
+	// Checkpoints is the folder that snapshots are taken of.
+	Checkpoints string `json:"checkpoints,omitempty"`
+}
+
+// Synced returns the paths that are the same on all nodes.
+func (j Job) Synced() []string {
+	if j.Checkpoints == "" {
+		return j.Outputs
+	}
+	return append(slices.Clip(j.Outputs), j.Checkpoints)
 }
 
 // Variables are bytes, since a Secret need not be text.
@@ -162,6 +184,8 @@ type Status struct {
 	Fault string `json:"fault,omitempty"`
 	// Full describes the head's disk, if that is full.
 	Full string `json:"full,omitempty"`
+	// Saving is the last word of whoever saves its checkpoints. It is not Active once that has gone silent.
+	Saving Saving `json:"saving,omitzero"`
 }
 
 // Phase is how far a job has come, for its files.

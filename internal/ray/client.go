@@ -174,3 +174,9 @@ func (c Client) open(ctx context.Context, method, path string, body io.Reader) (
 	}
 	return response.Body, nil
 }
+
+// Jobs returns all that Ray knows, also the drivers that nobody has submitted, which have no ID.
+func (c Client) Jobs(ctx context.Context) (jobs []Job, err error) {
+	err = c.call(ctx, callTimeout, http.MethodGet, "/api/jobs/", nil, &jobs)
+	return jobs, err
+}

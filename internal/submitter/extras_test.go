@@ -18,6 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/checkpoint"
 	"github.com/rayshare/rayshare/internal/files"
 	"github.com/rayshare/rayshare/internal/node"
 	"github.com/rayshare/rayshare/internal/node/agent"
@@ -62,6 +63,8 @@ func (s fakeStore) Save(_ context.Context, output artifact.Artifact, tree files.
 func (s fakeStore) Check(_ context.Context, output artifact.Artifact) error {
 	return s.errs[output.Name]
 }
+
+func (fakeStore) Folder(artifact.Artifact) checkpoint.Store { return nil }
 
 // runWithExtras also returns what the job was given. That writes its model.
 func runWithExtras(t *testing.T, order string, errs map[string]error) (report Report, ray *raytest.Ray, store fakeStore,

@@ -11,10 +11,12 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/checkpoint"
 	"github.com/rayshare/rayshare/internal/files"
 	"github.com/rayshare/rayshare/internal/files/bundle"
 	"github.com/rayshare/rayshare/internal/node"
@@ -33,6 +35,8 @@ type Extras struct {
 	Python string    `json:"python,omitempty"`
 	// Excludes are .gitignore patterns for an input that is the job's code.
 	Excludes []string `json:"excludes,omitempty"`
+	// CheckpointInterval goes with Folder.Checkpoints.
+	CheckpointInterval time.Duration `json:"checkpointInterval,omitempty"`
 }
 
 // Surroundings are what the process that submits a job has for it.
@@ -44,6 +48,8 @@ type Surroundings struct {
 	// Store may keep files of its own in the folder Scratch.
 	Store   Store
 	Scratch string
+	// Keeper is set if this process saves the job's checkpoints.
+	Keeper *checkpoint.Keeper
 	// Note, if set, is told what is left out.
 	Note func(format string, args ...any)
 }
@@ -71,6 +77,15 @@ func (s Submission) Prepare(ctx context.Context, around Surroundings) error {
 		default:
 			job.Inputs = append(job.Inputs, loaded)
 		}
+	}
+	if around.Keeper != nil {
+		restored, saved, err := around.Keeper.Restore(ctx, around.Meter)
+		if err != nil {
+			return err
+		} else if !saved.IsZero() {
+			around.Note("the job starts with the checkpoints of %s", saved.Format(time.RFC3339))
+		}
+		job.Inputs = append(job.Inputs, restored)
 	}
 	var environment struct {
 		EnvVars map[string]string `json:"env_vars"`

@@ -10,12 +10,14 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/checkpoint"
 	"github.com/rayshare/rayshare/internal/node"
 	"github.com/rayshare/rayshare/internal/ray"
 )
@@ -95,6 +97,12 @@ func (p Pod) Run(ctx context.Context) error {
 		if p.Store, err = p.OpenStore(set, p.Surroundings); err != nil {
 			return err
 		}
+		if extras := submission.Extras; set.Checkpoints != nil && set.Checkpoints.Reference == nil {
+			p.Keeper = &checkpoint.Keeper{
+				Store: p.Store.Folder(*set.Checkpoints), Node: p.Node, Job: submission.Job.ID, Folder: extras.Folder.Checkpoints,
+				Interval: extras.CheckpointInterval,
+			}
+		}
 	}
 	job, err := p.follow(ctx, submission)
 	var report Report
@@ -130,6 +138,16 @@ func (p Pod) follow(ctx context.Context, submission Submission) (ray.Job, error)
 	log := NewLog(p.Out)
 	defer log.Close()
 
+	var keeping sync.WaitGroup
+	defer keeping.Wait()
+	keepContext, stopKeeping := context.WithCancel(ctx)
+	defer stopKeeping()
+	keep := sync.OnceFunc(func() {
+		if p.Keeper != nil {
+			keeping.Go(func() { p.Keeper.Keep(keepContext, p.Ray, Hide) })
+		}
+	})
+
 	var prepared, seen, complained bool
 	for started := time.Now(); ; {
 		job, err := Find(ctx, p.Ray, submission.Job.ID, submission.Session)
@@ -148,10 +166,13 @@ func (p Pod) follow(ctx context.Context, submission Submission) (ray.Job, error)
 		var rejected *ray.RejectedError
 		switch {
 		case err == nil && job.Status.Ended():
+			keep()
 			p.finish(ctx, log, job)
+			keeping.Wait()
 			return job, nil
 		case err == nil:
 			seen, complained = true, false
+			keep()
 			log.Follow(ctx, p.Ray, job)
 		case errors.As(err, &rejected), ray.IsUnauthorized(err), ctx.Err() != nil:
 			return job, err

@@ -40,10 +40,15 @@ type Report struct {
 // urlSecrets matches a URL, with its password and its query apart.
 var urlSecrets = regexp.MustCompile(`(://)(?:[^/\s"]*@)?([^\s"?]*)(?:\?[^\s"]*)?`)
 
-// Fail notes a problem, if there is one. A store's errors quote URLs, which may be signed or hold a password.
+// Hide returns an error as one short line. A store's errors quote URLs, which may be signed or hold a password.
+func Hide(err error) string {
+	return fmt.Sprintf("%.*s", maxProblem, urlSecrets.ReplaceAllString(strings.ReplaceAll(err.Error(), "\n", "; "), "$1$2"))
+}
+
+// Fail notes a problem, if there is one.
 func (r *Report) Fail(err error) {
 	if err != nil {
-		r.Problem = fmt.Sprintf("%.*s", maxProblem, urlSecrets.ReplaceAllString(strings.ReplaceAll(err.Error(), "\n", "; "), "$1$2"))
+		r.Problem = Hide(err)
 	}
 }
 

@@ -57,7 +57,22 @@ func (p Pod) store(ctx context.Context, submission Submission, job ray.Job) Repo
 		}
 	}
 	report.Fail(errors.Join(problems...))
+	p.clearCheckpoints(ctx, set, job, report)
 	return report
+}
+
+// clearCheckpoints deletes them if the step is about to succeed. It does so all the same if they stay.
+func (p Pod) clearCheckpoints(ctx context.Context, set *artifact.Set, job ray.Job, report Report) {
+	succeeds := job.Status == ray.Succeeded && report.Problem == ""
+	for i, output := range set.Outputs {
+		succeeds = succeeds && (output.Optional || report.Outputs[i] == Stored)
+	}
+	if set.Checkpoints == nil || !succeeds {
+		return
+	}
+	if err := p.Store.Folder(*set.Checkpoints).Clear(ctx); err != nil {
+		p.note("the step's checkpoints could not be deleted: %s", Hide(err))
+	}
 }
 
 // storeOutput stores what may be incomplete only of a job that has failed, of which nobody expects the whole.

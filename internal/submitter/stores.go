@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/rayshare/rayshare/internal/artifact"
+	"github.com/rayshare/rayshare/internal/checkpoint"
 	"github.com/rayshare/rayshare/internal/files"
 	"github.com/rayshare/rayshare/internal/node"
 )
@@ -20,6 +21,8 @@ type Store interface {
 	Save(ctx context.Context, output artifact.Artifact, tree files.Source, size int64) error
 	// Check fails with ErrNotFound unless the job has written an output that goes by reference.
 	Check(ctx context.Context, output artifact.Artifact) error
+	// Folder returns the objects under a key.
+	Folder(artifact.Artifact) checkpoint.Store
 }
 
 // Top is the name under which a Tree has what is no archive.

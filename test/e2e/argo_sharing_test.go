@@ -56,7 +56,7 @@ func TestSoakStepOutlivesItsLockThreeTimes(t *testing.T) {
 	assert.Equal(t, []sharing.ClusterRef{running.Cluster}, s.clustersUsed(wf))
 }
 
-func TestSoakHandMadeClusterIsLeftAlone(t *testing.T) {
+func TestHandMadeClusterIsLeftAlone(t *testing.T) {
 	s := parallel(t)
 	// It has no lock and is not running, and was even copied from one of ours.
 	var cluster rayv1.RayCluster
@@ -105,7 +105,7 @@ func TestSoakAnotherImageGetsAnotherCluster(t *testing.T) {
 	}
 }
 
-func TestSoakLabelKeysAndRunScope(t *testing.T) {
+func TestLabelKeysAndRunScope(t *testing.T) {
 	s := parallel(t)
 	const labelled = "metadata: {labels: {team: $POOL}}\n"
 	byTeam := oneStep("entrypoint: "+untilOpened, "sharing: {labelKeys: [team], idleTimeout: 0s}", headOnly)

@@ -27,7 +27,7 @@ func (s *scenario) awaitNoWorkers(cluster sharing.ClusterRef) {
 	})
 }
 
-func TestSoakIdleClusterDropsItsWorkersAndGetsThemBack(t *testing.T) {
+func TestIdleClusterDropsItsWorkersAndGetsThemBack(t *testing.T) {
 	for name, autoscaling := range map[string]bool{"fixed": false, "autoscaling": true} {
 		t.Run(name, func(t *testing.T) {
 			s := parallel(t)

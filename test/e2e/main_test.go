@@ -20,7 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/rayshare/rayshare/executor"
+	"github.com/rayshare/rayshare/executor/foreground"
 	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -67,6 +67,6 @@ func connect() error {
 	if api, err = kube.Connect(config, wfv1.AddToScheme, pipelinev1.AddToScheme); err != nil {
 		return err
 	}
-	route, err = executor.ThroughAPIServer(api.Config)
+	route, err = foreground.ThroughAPIServer(api.Config)
 	return err
 }

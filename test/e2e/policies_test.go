@@ -57,7 +57,7 @@ func (s *scenario) isLabelledKept(cluster sharing.ClusterRef) bool {
 		func(c rayv1.RayCluster) bool { return c.UID == cluster.UID })
 }
 
-func TestSoakKeptClusterShowsTheFailedJobUntilKeepFor(t *testing.T) {
+func TestKeptClusterShowsTheFailedJobUntilKeepFor(t *testing.T) {
 	s := parallel(t)
 	wf := argoPod(s, "", strings.Replace(s.example("steps/kept.yaml"), "2h", "1m", 1), headOnly)
 	said := s.fails(wf)
@@ -223,7 +223,7 @@ func TestSoakOldClusterFinishesItsStepAndTakesNoNewOne(t *testing.T) {
 	s.succeeds(first)
 }
 
-func TestSoakPrewarmedClusterStaysUntilItsRunEnds(t *testing.T) {
+func TestPrewarmedClusterStaysUntilItsRunEnds(t *testing.T) {
 	s := parallel(t)
 	const cluster = "sharing: {idleTimeout: 0s}, " + headOnly
 	wf := s.submit(s.pool, `

@@ -26,6 +26,7 @@ GOLANGCI_LINT=2.12.2
 SHELLCHECK=0.11.0
 RUFF=0.16.9
 MYPY=2.3.0
+HERA=5.18.0
 
 # The commit of the last release, from which a test upgrades.
 RELEASED=d29921f

@@ -10,6 +10,7 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/spec"
 	"github.com/rayshare/rayshare/executor/validate"
+	"github.com/rayshare/rayshare/internal/checkpoint"
 	"github.com/rayshare/rayshare/internal/files"
 	"github.com/rayshare/rayshare/internal/files/bundle"
 	"github.com/rayshare/rayshare/internal/node"
@@ -23,6 +24,9 @@ type Cargo struct {
 	Packages []bundle.Package
 	// seen has what the job was given of each local path.
 	seen map[string][]files.Entry
+	// keeper is set if this process saves its checkpoints, and stopKeeping once that has begun.
+	keeper      *checkpoint.Keeper
+	stopKeeping func()
 }
 
 // Send gives the node agent the job's local code and its passEnv, and returns what is left for Ray.
@@ -34,6 +38,9 @@ func Send(ctx context.Context, r *record.Record, around submitter.Surroundings) 
 		}
 	}
 	if err := c.sendData(ctx, r, around); err != nil {
+		return nil, err
+	}
+	if err := c.restore(ctx, r, around); err != nil {
 		return nil, err
 	}
 	if !r.NodeAgent && r.Step.Python != "" {
@@ -69,8 +76,8 @@ func (c *Cargo) sendData(ctx context.Context, r *record.Record, around submitter
 		if stop(); err != nil {
 			return err
 		}
-		c.Shipment = cmp.Or(c.Shipment, &record.Shipment{WorkingDir: r.Step.RuntimeEnv.WorkingDir, PyModules: r.Step.RuntimeEnv.PyModules})
-		c.Shipment.Inputs, c.seen[path] = append(c.Shipment.Inputs, input), entries
+		c.add(r, input)
+		c.seen[path] = entries
 	}
 	return nil
 }
@@ -112,4 +119,9 @@ func (c *Cargo) sendCode(ctx context.Context, r *record.Record, around submitter
 		}
 	}
 	return nil
+}
+
+func (c *Cargo) add(r *record.Record, input node.Input) {
+	c.Shipment = cmp.Or(c.Shipment, &record.Shipment{WorkingDir: r.Step.RuntimeEnv.WorkingDir, PyModules: r.Step.RuntimeEnv.PyModules})
+	c.Shipment.Inputs = append(c.Shipment.Inputs, input)
 }

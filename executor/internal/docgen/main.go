@@ -33,7 +33,7 @@ func generate() (map[string][]byte, error) {
 		return nil, err
 	}
 	step, config := reflector.Reflect(spec.Spec{}), reflector.Reflect(config.Config{})
-	files := map[string][]byte{"docs/reference.md": reference(step, config)}
+	files := map[string][]byte{"docs/reference.md": reference(step, config), "python/rayshare/fields.py": python(step)}
 	for path, schema := range map[string]*jsonschema.Schema{"docs/step.schema.json": step, "docs/config.schema.json": config} {
 		loosen(schema)
 		text, err := json.MarshalIndent(schema, "", " ")

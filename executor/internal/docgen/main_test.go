@@ -15,7 +15,7 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 	t.Chdir("../../..")
 	files, err := generate()
 	require.NoError(t, err)
-	require.Len(t, files, 3)
+	require.Len(t, files, 4)
 	for path, expected := range files {
 		actual, err := os.ReadFile(path)
 		require.NoError(t, err)

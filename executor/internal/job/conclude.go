@@ -32,6 +32,9 @@ func (m *Manager) Conclude(ctx context.Context, a *Attempt, job ray.Job, retry b
 	if err != nil {
 		return err
 	}
+	if err := m.awaitSaved(ctx, a, job); err != nil {
+		return err
+	}
 	var outputs json.RawMessage
 	var outputsErr error
 	var fetching sync.WaitGroup
@@ -78,7 +81,7 @@ func (m *Manager) Conclude(ctx context.Context, a *Attempt, job ray.Job, retry b
 	case outputsErr != nil:
 		ending.Phase, ending.Message = engine.Error, fmt.Sprintf("job %s succeeded, but its outputs could not be fetched: %v", job.ID, outputsErr)
 	}
-	ending.Message += left
+	ending.Message += left + a.Trouble()
 	ended := func(r *record.Record) {
 		r.Seen, r.LogTail, r.OutputsObject = true, logTail, outputs
 		r.Submitted, r.Ended = rayTime(job.StartTime), rayTime(job.EndTime)
@@ -118,6 +121,7 @@ func (m *Manager) Close(ctx context.Context, a *Attempt, verdict result.Verdict,
 		// The message stays out of the log: it may quote what the job printed.
 		a.Logger(m.Log).Info("the step ended", "phase", verdict.Phase, a.Timeline())
 		a.stopTransfer()
+		m.stopKeeping(ctx, a)
 		m.closeHiddenRayJob(ctx, a)
 	}
 	return err

@@ -31,6 +31,10 @@ func (m *Manager) Find(ctx context.Context, a *Attempt) (ray.Job, error) {
 	if err == nil {
 		job, err = submitter.Find(ctx, dashboard, a.ObjectName(), a.Session)
 	}
+	if a.Lent && (errors.Is(err, ray.ErrNotFound) || a.Session == "" && errors.Is(err, submitter.ErrSessionChanged)) {
+		// A loan lasts for as long as the session does, which is unknown once its record has been deleted.
+		job, err = ray.Job{ID: a.ObjectName(), Status: ray.Running}, nil
+	}
 	answered := err == nil || errors.Is(err, ray.ErrNotFound) || errors.Is(err, submitter.ErrSessionChanged)
 	a.Unreachable.Note(!answered && !cutOff, m.Now())
 	newHead := err == nil && job.Status != ray.Succeeded && m.wakeNewHead(ctx, a, dashboard)

@@ -13,7 +13,6 @@ import (
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/internal/node"
 	"github.com/rayshare/rayshare/internal/ray"
-	"github.com/rayshare/rayshare/internal/ray/raystate"
 	"github.com/rayshare/rayshare/internal/submitter"
 	"github.com/rayshare/rayshare/sharing"
 )
@@ -28,7 +27,6 @@ const WarmUpID = "rayshare-warm-up"
 type Manager struct {
 	*engine.Options
 	Clusters *raycluster.Manager
-	demands  look.Looks[raystate.Demand]
 }
 
 // NewManager fills in the defaults of options, and returns a manager that uses them.
@@ -51,6 +49,8 @@ type Attempt struct {
 	// node is the client for its node agent, and nodeAsked when that was last asked for faults.
 	node      *node.Client
 	nodeAsked time.Time
+	// saving is the last that was heard of its checkpoints.
+	saving node.Saving
 	// transfer is what this process is sending or fetching.
 	transfer *transfer
 	// cargo is what it has sent, and shipped when it last made sure of that on the cluster.
@@ -62,11 +62,8 @@ type Attempt struct {
 	admitted bool
 	// wokenHead is the last new head that wakeNewHead has seen to.
 	wokenHead string
-	// deadlock has the holders of the one that the job is in, and borrowed is when it last asked for a loan.
-	deadlock string
-	borrowed time.Time
 	// Each fault has its own streak, or a long outage of one kind would use up the timeout of another.
-	Unreachable, outputsFailing, moverMissing, hopeless, deadlocked, Unjoined look.Streak
+	Unreachable, outputsFailing, moverMissing, Unjoined look.Streak
 }
 
 // Dashboard returns the client for the attempt's cluster, or sharing.ErrGone.

@@ -17,8 +17,8 @@ const (
 	dismissTimeout = 10 * time.Second
 )
 
-// nodeAgent returns the client for the attempt's cluster. It does not repeat a request.
-func (m *Manager) nodeAgent(ctx context.Context, a *Attempt) (node.Client, error) {
+// NodeAgentOf returns the client for the attempt's cluster. It does not repeat a request.
+func (m *Manager) NodeAgentOf(ctx context.Context, a *Attempt) (node.Client, error) {
 	ray, err := m.Dashboard(ctx, a)
 	if err != nil {
 		return node.Client{}, err
@@ -43,7 +43,7 @@ func (m *Manager) nodeStatus(ctx context.Context, a *Attempt) (status node.Statu
 	}
 	ctx, cancel := context.WithTimeout(ctx, look.Timeout)
 	defer cancel()
-	if agent, err := m.nodeAgent(ctx, a); err == nil {
+	if agent, err := m.NodeAgentOf(ctx, a); err == nil {
 		status, _ = agent.Status(ctx, a.ObjectName())
 	}
 	return status
@@ -55,8 +55,9 @@ func (m *Manager) NodeFault(ctx context.Context, a *Attempt) error {
 		return nil
 	}
 	a.nodeAsked = m.Now()
-	if fault := m.nodeStatus(ctx, a).Fault; fault != "" {
-		return result.EndAs(engine.Error, "%s", fault)
+	status := m.nodeStatus(ctx, a)
+	if a.saving = status.Saving; status.Fault != "" {
+		return result.EndAs(engine.Error, "%s", status.Fault)
 	}
 	return nil
 }
@@ -83,7 +84,7 @@ func (m *Manager) dismiss(ctx context.Context, a *Attempt) {
 	a.dismissed = true
 	ctx, cancel := context.WithTimeout(ctx, dismissTimeout)
 	defer cancel()
-	agent, err := m.nodeAgent(ctx, a)
+	agent, err := m.NodeAgentOf(ctx, a)
 	if err == nil {
 		err = agent.Dismiss(ctx, a.ObjectName(), node.Dismissal{KeptUntil: a.Verdict.KeptUntil})
 	}

@@ -17,13 +17,13 @@ const noSpace = "No space left on device"
 
 // AwaitMemory returns nil once the head can carry the job beside those that it has. visit is what its run is called there.
 func (m *Manager) AwaitMemory(ctx context.Context, a *Attempt, cluster *rayv1.RayCluster, visit string) error {
-	agent, err := m.nodeAgent(ctx, a)
+	agent, err := m.NodeAgentOf(ctx, a)
 	if err != nil {
 		return err
 	}
 	// With maxJobs the step has said how many fit, and Ray itself holds back a driver that reserves something.
 	turn, err := agent.Admit(ctx, a.ObjectName(),
-		node.Admission{Run: visit, Counted: a.Step.Sharing.MaxJobs == nil && !a.Step.Driver.Reserves()})
+		node.Admission{Run: visit, Counted: !a.Lent && a.Step.Sharing.MaxJobs == nil && !a.Step.Driver.Reserves()})
 	if a.admitted = err == nil; err != nil || turn.Memory == 0 {
 		return err
 	}

@@ -44,6 +44,7 @@ func (m *Manager) ship(ctx context.Context, a *Attempt, dashboard ray.Client) er
 			return t.err
 		}
 		a.cargo, a.shipped = t.cargo, m.Now()
+		a.cargo.Keep(ctx, dashboard)
 	}
 	if shipment := a.cargo.Shipment; a.UsesPod() && !reflect.DeepEqual(a.Shipped, shipment) && shipment != nil {
 		return a.Save(ctx, m.Client, func(r *record.Record) { r.Shipped = shipment })
@@ -54,7 +55,7 @@ func (m *Manager) ship(ctx context.Context, a *Attempt, dashboard ray.Client) er
 // beginShipping starts a transfer if there is anything to send.
 func (m *Manager) beginShipping(ctx context.Context, a *Attempt, dashboard ray.Client) (err error) {
 	step, sent := a.Step, a.cargo
-	if sent == nil && !step.RuntimeEnv.HasLocalCode() && len(step.PassEnv)+len(step.Files.Sent()) == 0 &&
+	if sent == nil && !step.RuntimeEnv.HasLocalCode() && len(step.PassEnv)+len(step.Files.Sent())+len(a.SavedIn) == 0 &&
 		(!a.Registers() || a.UsesPod()) && (a.NodeAgent || step.Python == "") {
 		a.cargo = &cargo.Cargo{}
 		return nil
@@ -65,14 +66,15 @@ func (m *Manager) beginShipping(ctx context.Context, a *Attempt, dashboard ray.C
 	// The record changes with each advance.
 	r, agent := *a.Record, node.Client{}
 	if a.NodeAgent {
-		if agent, err = m.nodeAgent(ctx, a); err != nil {
+		if agent, err = m.NodeAgentOf(ctx, a); err != nil {
 			return err
 		}
 		agent.Patience = node.Patience
 	}
+	note := func(format string, args ...any) { m.Log.Warn(fmt.Sprintf(format, args...)) }
 	a.startTransfer(ctx, func(ctx context.Context, t *transfer) {
 		if t.cargo = sent; sent == nil {
-			t.cargo, t.err = cargo.Send(ctx, &r, submitter.Surroundings{Node: agent, Meter: &t.meter})
+			t.cargo, t.err = cargo.Send(ctx, &r, submitter.Surroundings{Node: agent, Meter: &t.meter, Note: note})
 		}
 		for i := 0; t.err == nil && i < len(t.cargo.Packages); i++ {
 			if err := dashboard.EnsurePackage(ctx, t.cargo.Packages[i].URI, t.cargo.Packages[i].Write); err != nil {
@@ -99,7 +101,7 @@ func (m *Manager) fetch(ctx context.Context, a *Attempt) error {
 		} else if !takesValues && !a.Foreground {
 			return result.WaitFor("rayshare run to fetch the files of job %s", a.ObjectName())
 		}
-		agent, err := m.nodeAgent(ctx, a)
+		agent, err := m.NodeAgentOf(ctx, a)
 		if err != nil && !errors.Is(err, sharing.ErrGone) {
 			return err
 		}

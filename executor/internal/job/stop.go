@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/rayshare/rayshare/executor/internal/loan"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/internal/submitterpod"
@@ -85,6 +86,13 @@ func (m *Manager) stopJob(ctx context.Context, a *Attempt, job ray.Job) error {
 	if err != nil {
 		return err
 	}
+	if a.Lent {
+		if err := loan.TakeBack(ctx, m.Clusters, dashboard, a.Record); err != nil {
+			return err
+		}
+		return m.closeAsStopped(ctx, a)
+	}
+	m.announceStop(ctx, a)
 	if err := dashboard.Stop(ctx, job.ID); err != nil {
 		return &result.Unreachable{Cause: err}
 	}

@@ -148,7 +148,7 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 // sealedOutputs asks the node agent, since a submitter's report has no room for names. It returns nil if that does not answer.
 func (m *Manager) sealedOutputs(ctx context.Context, a *Attempt) []node.Output {
 	count := len(a.Artifacts.Written()) + len(a.Step.Files.Outputs)
-	agent, err := m.nodeAgent(ctx, a)
+	agent, err := m.NodeAgentOf(ctx, a)
 	if err != nil || count == 0 {
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"time"
 
 	"github.com/rayshare/rayshare/internal/artifact"
 	"github.com/rayshare/rayshare/internal/node"
@@ -51,7 +52,9 @@ func (r *Record) extras(shipped Shipment) *submitter.Extras {
 	}
 	return &submitter.Extras{
 		Env: r.Step.Env, Artifacts: r.Artifacts, Python: r.Step.Python, Excludes: r.Step.RuntimeEnv.Excludes,
-		Folder: &node.Job{Inputs: shipped.Inputs, Modules: shipped.Modules, Outputs: outputs},
+		Folder: &node.Job{Inputs: shipped.Inputs, Modules: shipped.Modules, Outputs: outputs,
+			Checkpoints: r.Step.Files.CopiedCheckpoints()},
+		CheckpointInterval: r.checkpointInterval(),
 	}
 }
 
@@ -101,4 +104,11 @@ func (r *Record) storedArtifacts() []artifact.Artifact {
 		all = append(all, *r.Artifacts.Log)
 	}
 	return slices.DeleteFunc(all, func(a artifact.Artifact) bool { return !slices.Contains(r.StoredArtifacts, a.Name) })
+}
+
+func (r *Record) checkpointInterval() time.Duration {
+	if r.Step.Files.CopiedCheckpoints() == "" {
+		return 0
+	}
+	return r.Step.Files.Interval()
 }

@@ -29,6 +29,8 @@ const (
 	MaxLogTail = 64 << 10
 
 	RunNameLabel = "rayshare.dev/run-name"
+	// StepLabel has the StepKey.
+	StepLabel = "rayshare.dev/step"
 	// StateLabel is "open" until the record has a verdict, and then "closed".
 	StateLabel = "rayshare.dev/record"
 	Open       = "open"
@@ -73,6 +75,13 @@ type Request struct {
 	Holder   sharing.Holder `json:"holder"`
 	StepName string         `json:"stepName"`
 	Created  time.Time      `json:"created"`
+	// StepKey is the same for all attempts of the step, and AttemptNumber counts those from 0.
+	StepKey       string `json:"stepKey,omitempty"`
+	AttemptNumber int    `json:"attemptNumber,omitempty"`
+	// Lent is set if the step has no job, and holds its cluster for a command.
+	Lent bool `json:"lent,omitempty"`
+	// SavedIn is the folder in the working directory of rayshare run that has the step's checkpoints.
+	SavedIn string `json:"savedIn,omitempty"`
 	// Step is the effective step.
 	Step spec.Spec   `json:"step"`
 	Key  sharing.Key `json:"key,omitzero"`
@@ -211,7 +220,7 @@ func (r *Record) RunHolder() sharing.Holder {
 
 // Lock returns the lock that the step holds on its cluster.
 func (r *Record) Lock() sharing.Lock {
-	lock := sharing.Lock{Holder: r.Holder, Run: r.Run.UID, Acquired: r.Created, Early: r.Early(),
+	lock := sharing.Lock{Holder: r.Holder, Run: r.Run.UID, Acquired: r.Created, Early: r.Early(), Lent: r.Lent,
 		Priority: ptr.Deref(r.Step.Sharing.Priority, 0)}
 	if r.Step.Sharing.Scope != sharing.ScopeStep {
 		lock.IdleSeconds, lock.WorkersSeconds = seconds(r.Step.Sharing.IdleTimeout), seconds(r.Step.Sharing.WorkersIdleTimeout)

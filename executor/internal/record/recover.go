@@ -32,6 +32,7 @@ func StandIn(cluster *rayv1.RayCluster, lock sharing.Lock, why string) *Record {
 	r := &Record{State: Stopping, Request: Request{Holder: lock.Holder, StepName: lock.Holder.Step}}
 	r.Run, r.Cluster = engine.Run{Namespace: cluster.Namespace, Name: lock.Holder.Name, UID: lock.Run}, new(sharing.RefTo(cluster))
 	r.Stopping = &result.Verdict{Phase: engine.Failed, Message: why, At: lock.Expires}
+	r.Lent = lock.Lent
 	r.Step.ApplyDefaults()
 	// A cluster that is still without its first head has nobody to ask, and no job.
 	if headless := !sharing.Provisioned(cluster) && cluster.Status.Head.PodIP == ""; mayHaveRun(cluster, lock) && !headless {

@@ -56,6 +56,9 @@ func (r *Record) Doing() string {
 	case Submitted:
 		return fmt.Sprintf("waiting for Ray to start job %s on cluster %s%s", r.ObjectName(), r.Cluster.Name, r.Step.PendingHint())
 	case Running:
+		if r.Lent {
+			return "cluster " + r.Cluster.Name + " is lent to a command"
+		}
 		return fmt.Sprintf("job %s is running on cluster %s", r.ObjectName(), r.Cluster.Name)
 	default:
 		return ""

@@ -27,6 +27,7 @@ func (r *Record) encode() (*corev1.ConfigMap, error) {
 		if len(validation.IsValidLabelValue(r.Run.Name)) == 0 {
 			configMap.Labels[RunNameLabel] = r.Run.Name
 		}
+		configMap.Labels[StepLabel] = r.StepKey
 		if r.Run.Ownerless() {
 			configMap.Labels[OwnerlessLabel] = "true"
 		} else {

@@ -30,6 +30,9 @@ func (r *Record) PythonPackage() bundle.Package {
 // OutputsFile is the name of the file in Ray's log folder that a job writes its outputs to.
 func OutputsFile(jobID string) string { return jobID + "-outputs.json" }
 
+// LoanKey is in the metadata of the jobs of a command that has borrowed a cluster, and names its record.
+const LoanKey = "rayshare.dev/loan"
+
 // guard fails a job on a node whose Ray lacks the node agent's plugin, and so has ignored its field.
 const guard = `: "${` + node.FolderVariable + `:?the node agent did not start this job}"; `
 
@@ -59,6 +62,8 @@ func (r *Record) Submission(shipped *Shipment) submitter.Submission {
 	outputs, _ := syntax.Quote(path.Join(r.LogFolder, OutputsFile(r.ObjectName())), syntax.LangPOSIX)
 	if entrypoint = "export " + spec.OutputsVariable + "=" + outputs + "; " + entrypoint; r.NodeAgent {
 		entrypoint = guard + entrypoint
+	} else if r.StepKey != "" {
+		entrypoint = fmt.Sprintf("export %s=%s %s=%d; %s", node.StepVariable, r.StepKey, node.AttemptVariable, r.AttemptNumber, entrypoint)
 	}
 	encoded, _ := json.Marshal(r.environment(shipped)) //nolint:errchkjson // validation has encoded it
 	// With any runtime environment, each of the job's workers imports Ray twice.
@@ -70,6 +75,9 @@ func (r *Record) Submission(shipped *Shipment) submitter.Submission {
 		ID: r.ObjectName(), Entrypoint: entrypoint, RuntimeEnv: encoded,
 		CPUs: driver.CPUs, GPUs: driver.GPUs, Resources: driver.CustomResources,
 		Metadata: map[string]string{raystate.RunKey: r.Run.Name, raystate.RunUIDKey: string(r.Run.UID), "rayshare.dev/step": r.StepName},
+	}
+	if r.Lent {
+		submission.Metadata[LoanKey] = r.ObjectName()
 	}
 	if r.Visit != "" {
 		submission.Metadata[node.RunKey] = r.Visit
@@ -87,6 +95,7 @@ func (r *Record) environment(shipped *Shipment) environment {
 	}
 	if r.NodeAgent {
 		e.Hook = node.Hook{Job: r.ObjectName(), Run: r.Visit, Since: r.Created.UnixMilli(), Plain: !r.Registers(), WorkingDir: e.WorkingDir}
+		e.Hook.Step, e.Hook.Attempt = r.StepKey, r.AttemptNumber
 		e.Setup.Code = e.WorkingDir == "" && (r.Step.RuntimeEnv.WorkingDir != "" || r.Artifacts.InFolder())
 		e.Setup.Image = spec.RuntimeEnv{ImageURI: e.ImageURI, Container: e.Container}
 		e.ImageURI, e.Container = "", nil

@@ -37,6 +37,11 @@
 //	GET  /jobs/JOB/nodes/NODE/changes those of the other nodes
 //	GET  /jobs/JOB/copied             wait until all nodes have its changes
 //	POST /jobs/JOB/loans              count more CPUs until its step is over
+//	PUT  /jobs/JOB/nodes/NODE/writing the unfinished files of its checkpoints there
+//	POST /jobs/JOB/snapshot           wait until its checkpoints are whole, and list them
+//	POST /jobs/JOB/cut                copy some of those into a pack
+//	PUT  /jobs/JOB/saving             say how their saving goes
+//	POST /jobs/JOB/stopping           it is about to get SIGTERM
 //	POST /jobs/JOB/seal               take the nodes' last changes, and list its outputs
 //	GET  /jobs/JOB/outputs/NUMBER     one part of an output's pack
 //	POST /jobs/JOB/dismiss            its step is over
@@ -63,6 +68,7 @@ import (
 	"github.com/rayshare/rayshare/internal/node/codestore"
 	"github.com/rayshare/rayshare/internal/node/head"
 	"github.com/rayshare/rayshare/internal/node/leftovers"
+	"github.com/rayshare/rayshare/internal/node/proc"
 	"github.com/rayshare/rayshare/internal/node/replica"
 	"github.com/rayshare/rayshare/internal/node/serve"
 	"github.com/rayshare/rayshare/internal/node/storage"
@@ -89,7 +95,7 @@ type Config struct {
 	// Root is the top of the files in which runs' leftovers are looked for, if any.
 	Root string
 	// Raylet is set unless the agent is to find it among its descendants, all of which are then Ray's or jobs'.
-	Raylet *Raylet
+	Raylet *proc.Raylet
 	// Memory, if set, returns what the node has in use, and its limit.
 	Memory func() (used, limit int64)
 	// Tick is how often it looks for changes and for room. Default: a second.
@@ -109,7 +115,7 @@ type Agent struct {
 	code     *codestore.Store
 	tracker  *leftovers.Tracker
 	// raylet returns once Ray has started.
-	raylet    func() Raylet
+	raylet    func() proc.Raylet
 	attending sync.Once
 	// head is nil on a worker.
 	head *head.Head
@@ -137,7 +143,7 @@ func Start(ctx context.Context, config Config) (*Agent, error) {
 		return nil, errors.Join(err, lock.Close())
 	}
 	a.code, a.tracker = &codestore.Store{Folder: filepath.Join(a.Folder, "code")}, &leftovers.Tracker{Root: a.Root, Alone: a.Raylet == nil}
-	if a.raylet = func() Raylet { return *a.Raylet }; a.Raylet == nil {
+	if a.raylet = func() proc.Raylet { return *a.Raylet }; a.Raylet == nil {
 		a.raylet = sync.OnceValue(a.awaitRaylet)
 		a.work.Go(a.dropOldLogs)
 	}
@@ -159,7 +165,7 @@ func Start(ctx context.Context, config Config) (*Agent, error) {
 	a.work.Go(func() {
 		for serve.Pause(ctx, a.Tick/2, nil) {
 			if memory := a.tracker.Tick(); a.head != nil {
-				a.head.WatchMemory(memory)
+				a.head.Queue.Watch(memory)
 			}
 		}
 	})

@@ -9,9 +9,11 @@ import (
 	"net/http"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 
+	"github.com/rayshare/rayshare/internal/artifact"
 	"github.com/rayshare/rayshare/internal/files"
 	"github.com/rayshare/rayshare/internal/node"
 	"github.com/rayshare/rayshare/internal/node/serve"
@@ -151,7 +153,12 @@ func (a *Agent) Enter(ctx context.Context, entry Entry) (Outfit, error) {
 	if !entry.OwnTemp {
 		variables["TMPDIR"] = []byte(a.store.JobFolder(j.id, "tmp"))
 	}
-	maps.Copy(variables, given)
+	if maps.Copy(variables, given); entry.Step != "" {
+		variables[node.StepVariable], variables[node.AttemptVariable] = []byte(entry.Step), []byte(strconv.Itoa(entry.Attempt))
+	}
+	if j.checkpoints != "" {
+		variables[artifact.CheckpointsVariable] = []byte(filepath.Join(main.path, j.checkpoints))
+	}
 	if variables[node.FolderVariable] = []byte(main.path); j.copies() {
 		variables[node.SyncVariable] = []byte("1")
 	}

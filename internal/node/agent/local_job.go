@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 	"github.com/rayshare/rayshare/internal/node"
 	"github.com/rayshare/rayshare/internal/node/proc"
 	"github.com/rayshare/rayshare/internal/node/serve"
+	"github.com/rayshare/rayshare/internal/node/snapshot"
 	"github.com/rayshare/rayshare/internal/node/storage"
 )
 
@@ -32,6 +34,7 @@ type localJob struct {
 	// These are set once it has joined.
 	inputs, modules []node.Input
 	outputs         []string
+	checkpoints     string
 	spared          bool
 	// first is set on the node of its driver.
 	first bool
@@ -83,7 +86,8 @@ func (j *localJob) join() error {
 		return serve.ErrOver(j.id)
 	}
 	job := assignment.Job
-	j.inputs, j.modules, j.outputs, j.first = job.Inputs, job.Modules, job.Outputs, assignment.First
+	j.inputs, j.modules, j.outputs, j.first = job.Inputs, job.Modules, job.Synced(), assignment.First
+	j.checkpoints = job.Checkpoints
 	j.mu.Lock()
 	if j.phase = max(j.phase, assignment.Phase); j.phase <= node.Sealed {
 		j.variables = job.Variables
@@ -202,7 +206,16 @@ func (j *localJob) live() {
 	j.busy.Add(1)
 	j.work.Go(func() {
 		defer j.busy.Done()
-		if j.joined.wait(j.open) == nil && j.copies() {
+		if j.joined.wait(j.open) != nil {
+			return
+		}
+		if j.checkpoints != "" {
+			writers := &snapshot.Writers{Folder: filepath.Join(j.store.WorkFolder(j.id, storage.MainFolder), j.checkpoints)}
+			j.work.Go(func() {
+				writers.Follow(j.ctx, func(names [][]byte) error { return j.Head.TellWriting(j.ctx, j.id, j.Agent.id, names) })
+			})
+		}
+		if j.copies() {
 			j.shareOften()
 		}
 	})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rayshare/rayshare/internal/node"
 	"github.com/rayshare/rayshare/internal/node/serve"
+	"github.com/rayshare/rayshare/internal/node/snapshot"
 	"github.com/rayshare/rayshare/internal/node/storage"
 	"github.com/rayshare/rayshare/internal/ray"
 )
@@ -26,6 +27,7 @@ func (h *Head) dismiss(id string, dismissal node.Dismissal) error {
 		if j.dismissal == nil {
 			j.dismissal = &dismissal
 		}
+		h.Queue.Leave(id)
 		h.sent.Fire()
 		select {
 		case h.wake <- struct{}{}:
@@ -87,6 +89,7 @@ func (h *Head) end(j *knownJob, actors []ray.Actor) {
 	maps.DeleteFunc(h.senders, func(_ string, sender *knownJob) bool { return sender == j })
 	j.changed.Fire()
 	h.mu.Unlock()
+	h.Cache.Unhold(snapshot.Holder(j.id))
 	if hub := j.hub.Load(); hub != nil {
 		hub.Close()
 	}

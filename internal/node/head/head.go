@@ -14,9 +14,11 @@ import (
 
 	"github.com/rayshare/rayshare/internal/files"
 	"github.com/rayshare/rayshare/internal/node"
+	"github.com/rayshare/rayshare/internal/node/admission"
 	"github.com/rayshare/rayshare/internal/node/loans"
 	"github.com/rayshare/rayshare/internal/node/replica"
 	"github.com/rayshare/rayshare/internal/node/serve"
+	"github.com/rayshare/rayshare/internal/node/snapshot"
 	"github.com/rayshare/rayshare/internal/node/storage"
 	"github.com/rayshare/rayshare/internal/ray"
 )
@@ -44,6 +46,8 @@ type Head struct {
 	ctx     context.Context
 	wake    chan struct{}
 	buffers serve.Buffers
+	// Queue has the jobs that are counted against the head's memory.
+	Queue admission.Queue
 	// surveying is held during a round.
 	surveying sync.Mutex
 	loans     *loans.Loans
@@ -71,8 +75,7 @@ type Head struct {
 type knownJob struct {
 	id string
 	// run is nil until the job is admitted or has a process.
-	run   *knownRun
-	place place
+	run *knownRun
 	// spec is nil until the job is registered.
 	spec   *node.Job
 	passed node.Variables
@@ -88,10 +91,11 @@ type knownJob struct {
 	received int64
 	members  map[string]*member
 	// first is the ID of the member that has joined first.
-	first   string
-	makeHub sync.Once
-	hub     atomic.Pointer[replica.Hub]
-	hubErr  error
+	first       string
+	makeHub     sync.Once
+	hub         atomic.Pointer[replica.Hub]
+	hubErr      error
+	checkpoints snapshot.Watch
 	// closed is set once its outputs are being listed.
 	closed bool
 	listed chan struct{}
@@ -133,6 +137,7 @@ func (h *Head) with(id string, do func(*knownJob) error) error {
 		h.jobs[id] = j
 	}
 	j.touched = time.Now()
+	h.Queue.Touch(id)
 	return do(j)
 }
 
@@ -148,6 +153,22 @@ func (h *Head) withLive(id string, do func(*knownJob) error) error {
 
 func (h *Head) errForgotten(id string) error {
 	return node.Refuse(http.StatusGone, "the node agent of pod %s has restarted, and lost the files and variables of job %s", h.Pod, id)
+}
+
+func (h *Head) admitJob(id string, wish node.Admission) (turn node.Turn, err error) {
+	var used, limit int64
+	if h.Memory != nil {
+		used, limit = h.Memory()
+	}
+	err = h.withLive(id, func(j *knownJob) error {
+		if h.join(j, wish.Run); !wish.Counted {
+			h.Queue.Leave(id)
+		} else if limit > 0 && j.dismissal == nil && !h.Queue.Admit(id, j.run.id, used, limit) {
+			turn.Memory = limit
+		}
+		return nil
+	})
+	return turn, err
 }
 
 func (h *Head) register(id string, spec node.Job) error {
@@ -168,7 +189,7 @@ func (h *Head) register(id string, spec node.Job) error {
 
 // admit checks a job's paths, and holds its packs and fills in their sizes.
 func (h *Head) admit(id string, spec node.Job) error {
-	paths := slices.Clone(spec.Outputs)
+	paths := slices.Clone(spec.Synced())
 	for _, inputs := range [][]node.Input{spec.Inputs, spec.Modules} {
 		for i, input := range inputs {
 			var found bool
@@ -200,6 +221,8 @@ func (h *Head) statusOf(id string) (status node.Status) {
 	h.mu.Lock()
 	if j := h.jobs[id]; j != nil {
 		status, j.touched = j.status, time.Now()
+		h.Queue.Touch(id)
+		status.Saving = j.checkpoints.Saving(h.Silence)
 	}
 	h.mu.Unlock()
 	if h.Room(0) <= 0 {

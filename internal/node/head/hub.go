@@ -50,7 +50,7 @@ func (h *Head) HubOf(id string, offered *replica.Folder) (*replica.Hub, error) {
 
 func (h *Head) bareFolder(id, name string, spec node.Job) (*replica.Folder, error) {
 	inputs, err := h.Cache.Overlay(id, nil, slices.DeleteFunc(slices.Clone(spec.Inputs), func(input node.Input) bool {
-		return !workdir.Touches(input.Path, spec.Outputs)
+		return !workdir.Touches(input.Path, spec.Synced())
 	}))
 	if err == nil {
 		err = os.MkdirAll(h.JobFolder(id), 0o750) //nolint:gosec // admitRequest has checked the name
@@ -61,7 +61,7 @@ func (h *Head) bareFolder(id, name string, spec node.Job) (*replica.Folder, erro
 	if err != nil {
 		return nil, node.Refuse(http.StatusConflict, "%v", h.Explain(err))
 	}
-	return replica.Open(h.PlaceOf(id, h.JobFolder(id, name), spec.Outputs), func(string) bool { return false })
+	return replica.Open(h.PlaceOf(id, h.JobFolder(id, name), spec.Synced()), func(string) bool { return false })
 }
 
 func originOf(r *http.Request) replica.Origin {
@@ -75,6 +75,8 @@ func (h *Head) takeChanges(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	watch, _ := h.watchOf(r)
+	defer watch.Arriving()()
 	sequence, err := hub.Take(originOf(r), serve.Number(r, "number"), serve.Number(r, "base"), h.counted(r.PathValue("job"), r.Body))
 	if _, local := errors.AsType[*fs.PathError](err); local || errors.Is(err, replica.ErrClosed) {
 		return node.Refuse(http.StatusConflict, "%v", h.Explain(err))

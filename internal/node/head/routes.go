@@ -92,6 +92,7 @@ func (h *Head) Handler() http.Handler {
 	handle("POST", "/jobs/{job}/dismiss", serve.Taking(func(r *http.Request, dismissal node.Dismissal) error {
 		return h.dismiss(r.PathValue("job"), dismissal)
 	}))
+	h.handleCheckpoints(handle)
 	return mux
 }
 

@@ -25,10 +25,9 @@ const (
 
 // knownRun is a run, from its first job until nothing of it is left.
 type knownRun struct {
-	id       string
-	ended    bool
-	appetite appetite
-	folders  map[string]bool
+	id      string
+	ended   bool
+	folders map[string]bool
 	// keys has the namespace and the name of each.
 	keys map[[2]string]bool
 	// requests is set while it has a request to the autoscaler.

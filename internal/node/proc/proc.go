@@ -2,8 +2,10 @@
 package proc
 
 import (
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -108,25 +110,44 @@ func (p Process) Memory() int64 { return number(read(p.path("status")), "RssAnon
 // Mark returns what SetMark has given it or one of its ancestors, or 0.
 func (p Process) Mark() int64 { return number(read(p.path("limits")), "Max resident set") }
 
+// Ending reports whether it has begun to end, which takes its memory first and then closes its files.
+func (p Process) Ending() bool { return p.Ended() || read(p.path("cmdline")) == "" }
+
 // Writing returns the files that it has open for writing.
-func (p Process) Writing() []string { return openForWriting(p.path("fd/*")) }
+func (p Process) Writing() []string { return slices.Collect(maps.Keys(openForWriting(p.path("fd/*")))) }
 
 // BeingWritten returns the files that any process of this user has open for writing.
 func BeingWritten() map[string]bool {
 	open := map[string]bool{}
-	for _, file := range openForWriting("/proc/[0-9]*/fd/*") {
+	for file := range openForWriting(allDescriptors) {
 		open[file] = true
 	}
 	return open
 }
 
-func openForWriting(pattern string) (open []string) {
+// Writers returns a process for each of those.
+func Writers() map[string]Process {
+	writers, found := map[string]Process{}, map[int]Process{}
+	for file, id := range openForWriting(allDescriptors) {
+		if _, known := found[id]; !known {
+			found[id] = Find(id)
+		}
+		writers[file] = found[id]
+	}
+	return writers
+}
+
+const allDescriptors = "/proc/[0-9]*/fd/*"
+
+// openForWriting returns the ID of a process for each file.
+func openForWriting(pattern string) map[string]int {
+	open := map[string]int{}
 	descriptors, _ := filepath.Glob(pattern)
 	for _, descriptor := range descriptors {
 		// The link's permissions say how the file was opened.
 		if info, err := os.Lstat(descriptor); err == nil && info.Mode()&0o200 != 0 {
 			if file, err := os.Readlink(descriptor); err == nil {
-				open = append(open, file)
+				open[file], _ = strconv.Atoi(strings.Split(descriptor, "/")[2])
 			}
 		}
 	}

@@ -1,6 +1,8 @@
 package storage
 
 import (
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -192,4 +194,23 @@ func (c *Cache) Unpack(location string, tree []files.Entry) error {
 // UnpackFolder is Unpack without a look at the room.
 func UnpackFolder(location string, tree []files.Entry) error {
 	return files.Unpack(location, files.From(append([]files.Entry{{Name: ".", Mode: files.FolderMode}}, tree...)))
+}
+
+// Write makes a pack of files, which goes once its holder lets go of it.
+func (c *Cache) Write(holder string, entries []files.Entry) (pack node.Input, err error) {
+	if err := c.MakeRoom(files.TotalSize(entries)); err != nil {
+		return pack, err
+	}
+	pack.Pack = node.OncePrefix + rand.Text()
+	file, err := os.Create(c.Path(pack.Pack + ".part"))
+	if err != nil {
+		return pack, err
+	}
+	defer os.Remove(file.Name()) //nolint:errcheck // it is gone unless something has failed
+	if err := errors.Join(files.WritePack(file, files.From(entries)), file.Close()); err != nil {
+		return pack, err
+	}
+	err = c.Add(pack.Pack, holder, file.Name())
+	pack.Size, _ = c.Hold(pack.Pack, holder)
+	return pack, err
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rayshare/rayshare/internal/node"
 	"github.com/rayshare/rayshare/internal/node/agent"
+	"github.com/rayshare/rayshare/internal/node/proc"
 	"github.com/rayshare/rayshare/internal/ray"
 )
 
@@ -32,7 +33,7 @@ func (r *Ray) startHead(tb testing.TB, changes []func(*agent.Config)) {
 
 // StartNode returns a real node agent in a temporary folder, for the head at a URL.
 func StartNode(tb testing.TB, pod, head string, changes ...func(*agent.Config)) *agent.Agent {
-	config := agent.Config{Folder: tb.TempDir(), Pod: pod, Raylet: &agent.Raylet{Node: pod}, Tick: 10 * time.Millisecond,
+	config := agent.Config{Folder: tb.TempDir(), Pod: pod, Raylet: &proc.Raylet{Node: pod}, Tick: 10 * time.Millisecond,
 		Head: node.Client{URL: head, Token: token, Patience: node.Patience}}
 	for _, change := range changes {
 		change(&config)

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -57,6 +58,7 @@ func New() *Ray {
 	r.node = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { reply(w, struct{}{}) })
 	r.routes.HandleFunc("GET /api/version", r.version)
 	r.routes.HandleFunc("POST /api/jobs/{$}", r.submit)
+	r.routes.HandleFunc("GET /api/jobs/{$}", r.listJobs)
 	r.routes.HandleFunc("GET /api/jobs/{id}", r.withJob(func(job *ray.Job) any { return job }))
 	r.routes.HandleFunc("POST /api/jobs/{id}/stop", r.withJob(stop))
 	r.routes.HandleFunc("GET /api/v0/logs", r.listFiles)
@@ -200,6 +202,14 @@ func reply(w http.ResponseWriter, value any) {
 	if err := json.NewEncoder(w).Encode(value); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
+}
+
+func (r *Ray) listJobs(w http.ResponseWriter, _ *http.Request) {
+	jobs := []*ray.Job{}
+	for _, id := range slices.Sorted(maps.Keys(r.jobs)) {
+		jobs = append(jobs, r.jobs[id])
+	}
+	reply(w, jobs)
 }
 
 func (r *Ray) version(w http.ResponseWriter, _ *http.Request) {

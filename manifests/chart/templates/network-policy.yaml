@@ -27,7 +27,7 @@ spec:
     # Metrics and Ray Serve take no jobs.
     - ports: [{port: 8080}, {port: 8000}]
   {{- end }}
-    - ports: [{port: 8265}, {port: dashboard}, {port: 7297}]
+    - ports: [{port: 8265}, {port: dashboard}, {port: 7297}, {port: 10001}]
       from:
         # Any pod of the namespace may be a step.
         - podSelector: {}

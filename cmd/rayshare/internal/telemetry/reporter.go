@@ -14,8 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/rayshare/rayshare/cmd/rayshare/internal/usage"
-	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/foreground"
 	"github.com/rayshare/rayshare/executor/inspect"
 	"github.com/rayshare/rayshare/executor/janitor"
 )
@@ -38,7 +38,7 @@ var _ janitor.Observer = (*Reporter)(nil)
 // Reporter starts a namespace's counters at zero: Prometheus would miss the first increase of one
 // that appeared with it.
 func (m *Metrics) Reporter(namespace string, recorder events.EventRecorder, engines []engine.Engine) *Reporter {
-	_, terminal := executor.TerminalRun(namespace)
+	_, terminal := foreground.TerminalRun(namespace)
 	for _, verdict := range verdicts {
 		m.steps.WithLabelValues(namespace, terminal.Engine, verdict)
 		for _, engine := range engines {

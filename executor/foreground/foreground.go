@@ -1,21 +1,20 @@
-package executor
+// Package foreground takes one step to its end, for a process that has nothing else to do.
+package foreground
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/client-go/rest"
 
+	"github.com/rayshare/rayshare/executor"
 	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/sharing"
 )
-
-// CancelTimeout is how long a process that is told to end waits for its jobs to stop. It is less
-// than a pod's default grace period. The controller finishes what is left.
-const CancelTimeout = 25 * time.Second
 
 // RunStep drives one step to its end, and calls progress whenever it has something new to say.
 // If ctx ends first, the step is cancelled.
@@ -23,16 +22,23 @@ func RunStep(ctx context.Context, config *rest.Config, run engine.Run, step engi
 	progress func(engine.Status)) (engine.Status, error) {
 	lifetime, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
-	runner, err := StartRunner(lifetime, config, run, options)
+	runner, err := executor.StartRunner(lifetime, config, run, options)
 	if err != nil {
 		return engine.Status{}, err
 	}
+	status, _ := follow(ctx, runner, step, "", progress)
+	return status, nil
+}
+
+// follow returns once the step has ended, or reports that it has reached a phase.
+func follow(ctx context.Context, runner *executor.Runner, step engine.Step, until engine.Phase,
+	progress func(engine.Status)) (engine.Status, bool) {
 	interrupted := ctx.Done()
 	var timedOut <-chan time.Time
 	for said := (engine.Status{}); ; {
 		status := runner.Run(step)
-		if status.Phase.Final() {
-			return status, nil
+		if reached := until != "" && status.Phase == until && step.Cancel == ""; reached || status.Phase.Final() {
+			return status, reached
 		}
 		if status.Message != said.Message || status.Progress != said.Progress {
 			said = status
@@ -41,10 +47,11 @@ func RunStep(ctx context.Context, config *rest.Config, run engine.Run, step engi
 		select {
 		case <-runner.Changed():
 		case <-interrupted:
-			step.Cancel, interrupted, timedOut = "the step was interrupted", nil, time.After(CancelTimeout+status.Grace)
+			step.Cancel, interrupted, timedOut = cmp.Or(step.Cancel,
+				"the step was interrupted"), nil, time.After(executor.CancelTimeout+status.Grace)
 		case <-timedOut:
-			return engine.Status{Phase: engine.Error,
-				Message: "the step was interrupted, and its job could not be seen to stop; the controller keeps trying"}, nil
+			return engine.Status{Phase: engine.Error, Message: step.Cancel +
+				", and its job could not be seen to stop; the controller keeps trying"}, false
 		}
 	}
 }

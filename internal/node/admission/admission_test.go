@@ -1,4 +1,4 @@
-package head
+package admission
 
 import (
 	"testing"

@@ -1,0 +1,1 @@
+"""Writes rayshare's steps for Argo Workflows. Start with rayshare.hera."""
