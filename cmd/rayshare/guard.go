@@ -68,7 +68,7 @@ func (f *runFlags) guard(command *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	killed := engine.Step{Holder: step.Holder, Cancel: "rayshare run was killed, so its job was stopped"}
+	killed := engine.Step{Holder: step.Holder, Cancel: "rayshare was killed, so its job was stopped"}
 	status, err := foreground.RunStep(command.Context(), t.Config, step.Run, killed, t.Options, func(engine.Status) {})
 	if err == nil {
 		command.PrintErrln("rayshare:", status.Message)

@@ -23,7 +23,7 @@ func TestGuardEndsOnlyItsOwnStepOnceItsInputEnds(t *testing.T) {
 
 	_, said, err := call(t, newRunCommand(), "", append(m.flags, "--guard="+string(guarded))...)
 	require.NoError(t, err)
-	assert.Contains(t, said, "rayshare run was killed")
+	assert.Contains(t, said, "rayshare was killed")
 	for step, held := range map[*teamStep]bool{killed: false, other: true} {
 		lock, found := sharing.LockOf(&testenv.Clusters(t, m.namespace)[0], step.step.Holder)
 		assert.Equal(t, held, found && lock.Held())

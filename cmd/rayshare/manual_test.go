@@ -3,6 +3,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"io/fs"
 	"os"
 	"regexp"
 	"strings"
@@ -50,7 +51,7 @@ func TestManualQuotesItsExamplesAsTheyAre(t *testing.T) {
 		quotes := quote.FindAllSubmatch(page, -1)
 		assert.NotEmpty(t, quotes, name)
 		for _, match := range quotes {
-			example, err := os.ReadFile("../../" + string(match[1]))
+			example, err := fs.ReadFile(os.DirFS("../.."), string(match[1]))
 			require.NoError(t, err)
 			assert.Contains(t, unindented(example), unindented(match[2]), name)
 		}

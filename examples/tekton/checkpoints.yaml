@@ -10,7 +10,6 @@ spec:
   workspaces:
     - name: source
       persistentVolumeClaim: {claimName: workspaces}
-      subPath: $(context.taskRun.name)
   params:
     - name: step
       value: |

@@ -14,7 +14,10 @@ import (
 const CredentialsFolder = "/var/run/rayshare-credentials" //nolint:gosec // a path
 
 // CheckpointsName stands for the checkpoints in files.byReference, and CheckpointsVariable tells a job where they are.
-const CheckpointsName, CheckpointsVariable = "checkpoints", "RAYSHARE_CHECKPOINTS"
+const (
+	CheckpointsName     = "checkpoints"
+	CheckpointsVariable = "RAYSHARE_CHECKPOINTS"
+)
 
 // Set is the artifacts of one step.
 type Set struct {

@@ -53,7 +53,10 @@ const RunningVariable = "RAYSHARE_NODE"
 const FolderVariable = "RAYSHARE_JOB_DIR"
 
 // StepVariable is the same for all attempts of a step, and AttemptVariable counts those from 0.
-const StepVariable, AttemptVariable = "RAYSHARE_STEP", "RAYSHARE_ATTEMPT"
+const (
+	StepVariable    = "RAYSHARE_STEP"
+	AttemptVariable = "RAYSHARE_ATTEMPT"
+)
 
 // OwnVariables are those that no step may set, besides FolderVariable.
 var OwnVariables = []string{StepVariable, AttemptVariable, artifact.CheckpointsVariable}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -45,8 +46,11 @@ func TestCheckpointExamplesGoOnAfterTheirClusterIsLost(t *testing.T) {
 				run = s.taskRun("", strings.Replace(example, "files:", headOnly+"\n        files:", 1))
 			}
 			kept := func() []string {
-				folders, _ := filepath.Glob("/run/workspaces/" + run.GetName() + "/.rayshare-checkpoints-*")
-				return append(s.storedKeys(run), folders...)
+				if engine == "argo" {
+					return s.storedKeys(run)
+				}
+				folders, _ := filepath.Glob("/run/workspaces/.rayshare-checkpoints-*")
+				return folders
 			}
 			s.loseClusterAt(run, "epoch 6")
 			assert.NotEmpty(t, kept())
@@ -117,9 +121,9 @@ func TestSoakCheckpointsByReferenceHaveOneURIForAllAttempts(t *testing.T) {
 	s.awaitSuccess(wf)
 	records := s.records(wf)
 	require.Len(t, records, 2)
-	const said = `(?m)^s3://\S+ \w+$`
-	assert.Regexp(t, said, records[0].Log)
-	assert.Contains(t, records[1].Log, records[0].Log[strings.LastIndex(records[0].Log, "s3://"):])
+	said := regexp.MustCompile(`(?m)^s3://\S+ \w+$`).FindString(records[0].Log)
+	assert.NotEmpty(t, said)
+	assert.Contains(t, records[1].Log, said)
 }
 
 func TestSoakRayTrainGoesOnAfterItsClusterIsLost(t *testing.T) {

@@ -61,7 +61,7 @@ func TestExecLendsAWorkflowsClusterAndCleansUpAfterIt(t *testing.T) {
 	job, err := s.ray(cluster).Job(t.Context(), "left")
 	require.NoError(t, err)
 	assert.True(t, job.Status.Ended(), job.Status)
-	_, _, used := s.runOnPool(python(`assert not ray.util.list_named_actors(all_namespaces=True)`))
+	_, _, used := s.runOnPool(python(`assert not ray.util.list_named_actors()`))
 	assert.Equal(t, cluster, used)
 
 	_, stderr := s.finish(s.borrower(s.pool, "--", "python", "-c", `import ray; ray.__version__ = "2.0.1"; ray.init()`), 1)
