@@ -34,11 +34,11 @@ func (s *scenario) lastRecord(run client.Object) record {
 
 func TestCheckpointExamplesGoOnAfterTheirClusterIsLost(t *testing.T) {
 	t.Parallel()
-	for _, engine := range []string{"argo", "tekton"} {
+	for engine, path := range map[string]string{"argo": "argo/checkpoints.yaml", "tekton": "tekton/checkpoints.yaml"} {
 		t.Run(engine, func(t *testing.T) {
 			s := parallel(t)
 			s.needLab()
-			example := s.example(engine + "/checkpoints.yaml")
+			example := s.example(path)
 			var run client.Object
 			if engine == "argo" {
 				run = s.submit("", strings.Replace(example, "files:", headOnly+"\n          files:", 1))
