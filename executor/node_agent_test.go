@@ -147,7 +147,8 @@ func TestExistingClusterTakesFilesAndVariablesOnlyWithThePatch(t *testing.T) {
 
 	plain := w.step("plain", there+`entrypoint: echo "$HOME"`)
 	w.expect(plain, engine.Pending, "waiting for Ray to start")
-	assert.Equal(t, "export RAYSHARE_OUTPUTS=/tmp/ray/session_latest/logs/"+jobID(plain)+`-outputs.json; echo "$HOME"`,
+	assert.Equal(t, "export RAYSHARE_STEP="+w.record(plain).StepKey+" RAYSHARE_ATTEMPT=0; "+
+		"export RAYSHARE_OUTPUTS=/tmp/ray/session_latest/logs/"+jobID(plain)+`-outputs.json; echo "$HOME"`,
 		w.ray.Accepted()[1].Entrypoint)
 	assert.Empty(t, w.ray.Accepted()[1].RuntimeEnv)
 

@@ -138,7 +138,8 @@ func (w *world) record(step engine.Step) *record.Record {
 // hook returns the JSON fields that tell the node agent whose a job is.
 func (w *world) hook(step engine.Step) string {
 	visit, _ := sharing.VisitOf(w.cluster(), w.run.UID)
-	return fmt.Sprintf(`"job": %q, "run": %q, "since": %d`, jobID(step), visit.ID(), w.record(step).Created.UnixMilli())
+	return fmt.Sprintf(`"job": %q, "run": %q, "since": %d, "step": %q`, jobID(step), visit.ID(), w.record(step).Created.UnixMilli(),
+		record.KeyOf(w.run.UID, step.Holder.Step))
 }
 
 func (w *world) holds(step engine.Step) bool {
