@@ -141,6 +141,14 @@ func TestTasksThatRaceEndUpSeeingOneFolder(t *testing.T) {
 	})
 }
 
+func TestFirstWorkerThatDeletesAnOutputAtOnceDeletesItsFoldersEverywhere(t *testing.T) {
+	c := newCluster(t, 2, byTasksOnly)
+	c.register("job", map[string]string{"a": "given", "d/a": "given"})
+	require.NoError(t, os.RemoveAll(filepath.Join(c.enter(1, "job"), "out")))
+	c.sync(1, "job")
+	assert.Empty(t, stateOf(t, filepath.Join(c.enter(2, "job"), "out")))
+}
+
 func TestWritesThatNothingHasOrdered(t *testing.T) {
 	const differs = `"out/x" differs between pod worker-1 and pod worker-2; give each task a file of its own`
 	for name, c := range map[string]struct{ first, second, want, problem string }{

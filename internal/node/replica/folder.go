@@ -56,10 +56,9 @@ func Open(place Place, offer func(name string) bool) (*Folder, error) {
 	l, err := f.look(true)
 	var offered []files.Entry
 	for _, entry := range l.changes {
-		if offer(entry.Name) {
+		// The others may have an offered folder for the inputs in it, so its deletion has to be shared.
+		if f.note(entry); offer(entry.Name) {
 			offered = append(offered, entry)
-		} else {
-			f.note(entry)
 		}
 	}
 	f.putOff(offered)
