@@ -164,12 +164,25 @@ func (h *Hub) judge(a *applying, entry files.Entry, from Origin, base int64) err
 	case earlier.displaced != "" && earlier.Other == from && earlier.displaced == digest(entry):
 		delete(h.clashes, entry.Name)
 	}
+	h.recordRevived(a, entry)
 	applied, err := a.apply(entry)
 	if !applied {
 		entry, from = there, h.own
 	}
 	h.record(entry, from)
 	return err
+}
+
+// recordRevived logs the folders that an entry brings back after another node has deleted them. Some copies may have kept their own.
+func (h *Hub) recordRevived(a *applying, entry files.Entry) {
+	for name := path.Dir(entry.Name); entry.Mark == files.Written; name = path.Dir(name) {
+		_, made := a.folders[name]
+		_, known := h.stampOf(name)
+		if _, logged := h.last[name]; made || known || !logged {
+			return
+		}
+		h.record(files.Entry{Name: name}, h.own)
+	}
 }
 
 // digest is "" for all but a file that can be read.
