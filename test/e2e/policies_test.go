@@ -62,7 +62,8 @@ func TestKeptClusterShowsTheFailedJobUntilKeepFor(t *testing.T) {
 	wf := argoPod(s, "", strings.Replace(s.example("steps/kept.yaml"), "2h", "1m", 1), headOnly)
 	said := s.fails(wf)
 	failed := s.records(wf)[0]
-	assert.Contains(t, said, `raise RuntimeError("look at me on the dashboard")`, "the traceback shows the step's line")
+	assert.Contains(t, said, "RuntimeError: look at me on the dashboard (rayshare_step.py, line 1)")
+	assert.Contains(t, failed.Log, `raise RuntimeError("look at me on the dashboard")`, "the traceback shows the step's line")
 	assert.Contains(t, said, fmt.Sprintf("Cluster %s is kept until %s", failed.Cluster.Name, failed.Verdict.KeptUntil.Format(time.RFC3339)))
 	assert.Contains(t, said, "port-forward service/"+failed.Cluster.Name+"-head-svc 8265")
 
