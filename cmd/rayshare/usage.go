@@ -16,7 +16,7 @@ func newUsageCommand() *cobra.Command {
 	)
 	command := &cobra.Command{
 		Use:     "usage",
-		Short:   "Show what each pool and run has used, busy and idle, and the cold starts saved",
+		Short:   "Show what each pool and run has used, busy, idle and starting, and the cold starts saved",
 		Example: "  rayshare usage -n research\n  rayshare usage -A --days 31 -o json",
 		GroupID: peopleGroup,
 		Args:    cobra.NoArgs,

@@ -5,8 +5,12 @@ import (
 	"testing"
 	"time"
 
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/cmd/rayshare/internal/cli"
 	"github.com/rayshare/rayshare/cmd/rayshare/internal/usage"
@@ -62,5 +66,21 @@ func TestControllerSplitsAClusterBetweenItsRuns(t *testing.T) {
 		assert.InEpsilon(c, 2*shared.Runs[1].Busy.GPU, shared.Runs[0].Busy.GPU, 1e-6)
 		assert.InEpsilon(c, shared.Busy.GPU, idle.Idle.GPU, 1e-6)
 		assert.Zero(c, shared.Idle.GPU+idle.Busy.GPU)
+	}, testenv.Patience, testenv.Tick)
+}
+
+func TestClusterThatWaitsForItsWorkersIsNeitherBusyNorIdle(t *testing.T) {
+	m := newTeam(t)
+	m.begin(nil, "cold", "entrypoint: x")
+	var clusters rayv1.RayClusterList
+	require.NoError(t, testenv.API.List(t.Context(), &clusters, client.InNamespace(m.namespace)))
+	clusters.Items[0].Status.DesiredGPU = resource.MustParse("2")
+	require.NoError(t, testenv.API.Status().Update(t.Context(), &clusters.Items[0]))
+	testenv.SetConditions(t, &clusters.Items[0], metav1.Condition{Type: string(rayv1.HeadPodReady), Status: metav1.ConditionTrue})
+	startController(t, m.namespace, "--sweep-period=1s")
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		text, _, err := call(t, newUsageCommand(), "", m.flags...)
+		require.NoError(c, err)
+		assert.Regexp(c, `GPU STARTING.*\n.*\ncold +terminal/\S+( +0){8} +<?0\.\d\d `, text)
 	}, testenv.Patience, testenv.Tick)
 }

@@ -34,7 +34,7 @@ type PoolUsage struct {
 }
 
 func costliestFirst(a, b usage.Entry) int {
-	return cmp.Or(cmp.Compare(b.Busy.GPU+b.Idle.GPU, a.Busy.GPU+a.Idle.GPU), cmp.Compare(b.Busy.CPU+b.Idle.CPU, a.Busy.CPU+a.Idle.CPU),
+	return cmp.Or(cmp.Compare(b.Total().GPU, a.Total().GPU), cmp.Compare(b.Total().CPU, a.Total().CPU),
 		cmp.Compare(a.Pool, b.Pool), cmp.Compare(a.Run, b.Run))
 }
 
@@ -93,11 +93,13 @@ func readUsage(ctx context.Context, reader client.Reader, namespace, firstDay st
 
 func (v UsageView) printText(pools []PoolUsage, firstDay string) error {
 	rows := [][]string{{"NAMESPACE", "POOL", "RUN", "STEPS", "COLD STARTS SAVED", "GPU BUSY", "GPU IDLE", "CPU BUSY", "CPU IDLE",
-		"GIB BUSY", "GIB IDLE"}}
+		"GIB BUSY", "GIB IDLE", "GPU STARTING", "CPU STARTING", "GIB STARTING"}}
 	for _, pool := range pools {
 		add := func(run string, e usage.Entry) {
 			row := []string{pool.Namespace, pool.Pool, run, strconv.Itoa(e.Steps), strconv.Itoa(e.ColdStartsSaved)}
-			for _, seconds := range []float64{e.Busy.GPU, e.Idle.GPU, e.Busy.CPU, e.Idle.CPU, e.Busy.Memory, e.Idle.Memory} {
+			for _, seconds := range []float64{
+				e.Busy.GPU, e.Idle.GPU, e.Busy.CPU, e.Idle.CPU, e.Busy.Memory, e.Idle.Memory, e.Starting.GPU, e.Starting.CPU, e.Starting.Memory,
+			} {
 				row = append(row, hours(seconds))
 			}
 			rows = append(rows, row)

@@ -20,28 +20,37 @@ func runName(kind, name string) string { return strings.ToLower(kind) + "/" + na
 
 // chargeRuns splits what a cluster has asked for between the steps that hold it.
 // Without any, it goes to the run that the cluster stays longest for.
-func (r *Reporter) chargeRuns(cluster *rayv1.RayCluster, pool string, elapsed time.Duration) {
+func (r *Reporter) chargeRuns(cluster *rayv1.RayCluster, pool string, state sharing.State, elapsed time.Duration) {
 	locks, _ := sharing.Locks(cluster)
 	steps := slices.DeleteFunc(slices.Clone(locks), func(lock sharing.Lock) bool { return !lock.Held() || lock.Purpose != "" })
 	asked, seconds := resources(cluster), elapsed.Seconds()/float64(max(len(steps), 1))
 	share := usage.Amounts{CPU: max(asked["cpu"], 0) * seconds, Memory: max(asked["memory"], 0) / (1 << 30) * seconds,
 		GPU: max(asked["gpu"], 0) * seconds}
-	for _, lock := range steps {
-		r.Ledger.Add(usage.Entry{Pool: pool, Run: runName(lock.Holder.Kind, lock.Holder.Name), UID: lock.Run, Busy: share})
+	entry := usage.Entry{Pool: pool}
+	switch {
+	case state == sharing.StateStarting:
+		entry.Starting = share
+	case len(steps) > 0:
+		entry.Busy = share
+	default:
+		entry.Idle = share
 	}
-	if len(steps) > 0 {
-		return
-	}
-	entry := usage.Entry{Pool: pool, Idle: share}
-	if len(locks) > 0 {
+	charged := steps
+	if len(steps) == 0 && len(locks) > 0 {
 		lock := slices.MaxFunc(locks, func(a, b sharing.Lock) int { return a.Expires.Compare(b.Expires) })
 		// A run's own lock is not renewed.
 		if i := slices.IndexFunc(locks, func(lock sharing.Lock) bool { return lock.Held() && lock.Purpose.OfRun() }); i >= 0 {
 			lock = locks[i]
 		}
-		entry.Run, entry.UID = runName(lock.Holder.Kind, lock.Holder.Name), lock.Run
+		charged = []sharing.Lock{lock}
 	}
-	r.Ledger.Add(entry)
+	for _, lock := range charged {
+		entry.Run, entry.UID = runName(lock.Holder.Kind, lock.Holder.Name), lock.Run
+		r.Ledger.Add(entry)
+	}
+	if len(charged) == 0 {
+		r.Ledger.Add(entry)
+	}
 }
 
 // KeepLedger flushes the Ledger every period, and once more when ctx has ended.

@@ -43,7 +43,7 @@ func (r *Reporter) charge(cluster *rayv1.RayCluster, d sharing.Description, now 
 		return
 	}
 	owner := accountOf(cluster, d)
-	r.chargeRuns(cluster, owner.pool, elapsed)
+	r.chargeRuns(cluster, owner.pool, d.State, elapsed)
 	if _, open := r.accounts[owner]; !open && len(r.accounts) >= maxAccounts {
 		owner = overflow
 	}

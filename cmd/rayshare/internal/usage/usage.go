@@ -50,12 +50,17 @@ type Entry struct {
 	Run string    `json:"run,omitempty"`
 	UID types.UID `json:"uid,omitempty"`
 	// Busy counts while steps hold the cluster, and is split evenly between them. Idle goes to the run that the cluster stays for.
-	Busy  Amounts `json:"busy"`
-	Idle  Amounts `json:"idle"`
-	Steps int     `json:"steps"`
+	Busy Amounts `json:"busy"`
+	Idle Amounts `json:"idle"`
+	// Starting takes the place of either while the head waits for its workers.
+	Starting Amounts `json:"starting"`
+	Steps    int     `json:"steps"`
 	// ColdStartsSaved counts the steps that found their cluster started.
 	ColdStartsSaved int `json:"coldStartsSaved"`
 }
+
+// Total returns all that it has used.
+func (e *Entry) Total() Amounts { return e.Busy.plus(e.Idle).plus(e.Starting) }
 
 // Add adds other's figures.
 func (e *Entry) Add(other Entry) {
@@ -63,7 +68,7 @@ func (e *Entry) Add(other Entry) {
 	if other.Steps > 0 && other.UID == e.UID && e.UID != "" {
 		e.Run = other.Run
 	}
-	e.Busy, e.Idle = e.Busy.plus(other.Busy), e.Idle.plus(other.Idle)
+	e.Busy, e.Idle, e.Starting = e.Busy.plus(other.Busy), e.Idle.plus(other.Idle), e.Starting.plus(other.Starting)
 	e.Steps, e.ColdStartsSaved = e.Steps+other.Steps, e.ColdStartsSaved+other.ColdStartsSaved
 }
 

@@ -64,7 +64,7 @@ func TestFullDayFitsItsConfigMapAndLosesNothing(t *testing.T) {
 	for i := range 3000 {
 		amounts := Amounts{third, third, third}
 		ledger.Add(Entry{Pool: fmt.Sprint(i%500, long), Run: long, UID: types.UID(fmt.Sprintf("%036d", i)), Busy: amounts,
-			Idle: amounts, Steps: 1})
+			Idle: amounts, Starting: amounts, Steps: 1})
 		if i%700 == 0 {
 			require.NoError(t, ledger.Flush(t.Context(), today))
 		}
