@@ -73,6 +73,7 @@ func checkArgo(ctx context.Context, e *check.Exam) []string {
 	if found {
 		checkPluginsEnabled(e, d)
 		checkRequeueTime(e, d)
+		checkAgentCPU(e, d)
 		e.CheckPermissions(ctx, "Argo's permissions", check.AccountOf(d), taskSetStatus, fmt.Sprintf(
 			"without it workflows stall after a step; set the chart's argo.controller.namespace=%s and argo.controller.serviceAccount=%s",
 			d.Namespace, check.AccountOf(d).Name))
@@ -199,6 +200,18 @@ func checkRequeueTime(e *check.Exam, d check.Deployment) {
 	e.Advise(title, fmt.Sprintf("Argo 4 looks at a workflow only every %s, unless %s comes from another object, "+
 		"and needs two looks after each Ray step", tick, variable),
 		fmt.Sprintf("kubectl -n %s set env deployment/%s %s=%s", d.Namespace, d.Name, variable, wanted))
+}
+
+// checkAgentCPU takes any limit that somebody has set as their choice.
+func checkAgentCPU(e *check.Exam, d check.Deployment) {
+	const title, variable = "Argo's agent", "ARGO_AGENT_CPU_LIMIT"
+	if slices.ContainsFunc(d.Container().Env, func(v corev1.EnvVar) bool { return v.Name == variable }) {
+		e.OK(title, variable+" is set")
+		return
+	}
+	e.Advise(title, fmt.Sprintf("it starts on a tenth of a CPU, unless %s comes from another object, "+
+		"which costs each workflow about a second", variable),
+		fmt.Sprintf("kubectl -n %s set env deployment/%s %s=1", d.Namespace, d.Name, variable))
 }
 
 // sidecar is a plugin that Argo adds to the agent pods of the namespace.

@@ -2,10 +2,13 @@ package integration
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	pipelinev1 "github.com/tektoncd/pipeline/pkg/apis/pipeline/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -40,7 +43,9 @@ var (
 )
 
 func checkTekton(ctx context.Context, e *check.Exam) []string {
-	e.CheckOperator(pipelinesController)
+	if d, found := e.CheckOperator(pipelinesController); found {
+		checkWaitForSidecars(ctx, e, d.Namespace)
+	}
 	const title, fix = "Tekton StepAction", "upgrade the release: the chart leaves it out while Tekton is not installed"
 	if e.Present(ctx, title, "StepAction", ourName, check.Stub("tekton.dev/v1beta1", "StepAction"), fix) &&
 		e.Present(ctx, title, "Task", ourName, check.Stub("tekton.dev/v1", "Task"), fix) {
@@ -54,6 +59,23 @@ func checkTekton(ctx context.Context, e *check.Exam) []string {
 		e.OK("Tekton account", "none may run Ray steps; to use Tekton, list yours under the chart's tekton.serviceAccounts")
 	}
 	return accounts
+}
+
+func checkWaitForSidecars(ctx context.Context, e *check.Exam, namespace string) {
+	const title, name, flag = "Tekton's wait for sidecars", "feature-flags", "running-in-environment-with-injected-sidecars"
+	var flags corev1.ConfigMap
+	if err := e.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, &flags); err != nil {
+		e.Unknown(title, err)
+		return
+	}
+	for _, either := range []string{flag, "await-sidecar-readiness"} {
+		if on, err := strconv.ParseBool(flags.Data[either]); err == nil && !on {
+			e.OK(title, either+" is false")
+			return
+		}
+	}
+	e.Advise(title, "each task waits about a second in case a sidecar has been injected into its pod",
+		fmt.Sprintf(`unless a service mesh does that: kubectl -n %s patch configmap %s -p '{"data": {"%s": "false"}}'`, namespace, name, flag))
 }
 
 func smokeRun(meta metav1.ObjectMeta, serviceAccount string, step []byte, timeout time.Duration) (client.Object, func() check.Progress) {
