@@ -27,7 +27,7 @@ go_test = $(if $(2),go test -vet=off $(1) $(2) $(ARGS),true)
 
 LAB := test/lab/lab
 TOOLS := test/lab/tools
-SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo test/lab/ray test/lab/head-turn test/lab/stores manifests/render internal/node/install/installed/bin/ray $(wildcard test/lab/*.sh)
+SCRIPTS := .ci/run $(LAB) $(TOOLS) test/lab/node test/lab/demo test/lab/ray test/lab/head-turn test/lab/stores manifests/render internal/node/install/installed/bin/ray internal/node/install/installed/bash_env $(wildcard test/lab/*.sh)
 PYTHON := $(wildcard internal/node/install/installed/*.py)
 BORROWERS_PYTHON := cmd/rayshare/internal/borrow/sitecustomize.py
 

@@ -14,9 +14,12 @@ import (
 
 	"github.com/rayshare/rayshare/internal/node/agent"
 	"github.com/rayshare/rayshare/internal/node/install"
+	"github.com/rayshare/rayshare/internal/ray/gcs"
 )
 
 const usage = `usage: rayshare-node install FOLDER        copy itself there, in an init container
+       rayshare-node bash-env FOLDER       note its image's BASH_ENV there, in another
+       rayshare-node await ADDRESS         wait for Ray's head, in KubeRay's init container
        rayshare-node run COMMAND...        serve while the command runs Ray
        rayshare-node enter JSON PID PPID   for Ray's plugin: print the shell lines that start a job's process`
 
@@ -37,6 +40,10 @@ func run(ctx context.Context, args []string) (int, error) {
 	switch folder := filepath.Dir(self); {
 	case args[0] == "install" && len(args) == 2:
 		return 0, install.Into(args[1])
+	case args[0] == "bash-env" && len(args) == 2:
+		return 0, install.KeepBashEnv(args[1])
+	case args[0] == "await" && len(args) == 2:
+		return 0, gcs.Await(ctx, args[1])
 	case args[0] == "run":
 		// It shares the container's memory and CPUs with jobs.
 		debug.SetGCPercent(50)

@@ -29,6 +29,8 @@ const (
 	SharedFolder = "/var/lib/rayshare-shared"
 	// Program is its name in rayshare's image, and in ProgramFolder.
 	Program = "rayshare-node"
+	// BashEnv is the file there that cuts KubeRay's wait for the head short.
+	BashEnv = "bash_env"
 )
 
 // The variables that configure it. Ray inherits none of them.
@@ -48,6 +50,9 @@ const (
 
 // RunningVariable is set for all that the node agent has started.
 const RunningVariable = "RAYSHARE_NODE"
+
+// AheadVariable has a runtime environment, as JSON, whose packages a node installs as soon as it has started.
+const AheadVariable = "RAYSHARE_NODE_AHEAD"
 
 // FolderVariable names a job's folder to its processes.
 const FolderVariable = "RAYSHARE_JOB_DIR"

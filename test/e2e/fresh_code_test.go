@@ -45,6 +45,12 @@ func (s *scenario) server() (url string, put func(name string, contents []byte))
 	var files sync.Map
 	port := s.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if contents, found := files.Load(r.URL.Path); found {
+			// No cache may take its word for that.
+			w.Header().Set("Cache-Control", "max-age=86400")
+			etag := fmt.Sprintf(`"%x"`, sha256.Sum256(contents.([]byte)))
+			if w.Header().Set("ETag", etag); r.Header.Get("If-None-Match") != etag && path.Ext(r.URL.Path) == ".whl" {
+				s.downloads.Add(1)
+			}
 			http.ServeContent(w, r, path.Base(r.URL.Path), time.Time{}, bytes.NewReader(contents.([]byte)))
 		} else {
 			http.NotFound(w, r)
@@ -71,7 +77,7 @@ func TestPackagesAreNewForEachRunUnlessTheyArePinned(t *testing.T) {
 	s.releasePool()
 	url, put := s.server()
 	const name = "/lib-1.0-py3-none-any.whl"
-	byURL := "runtimeEnv: {pip: [--no-index, '" + url + name + "']}"
+	byURL := "runtimeEnv: {pip: [--no-index, --trusted-host " + nodeAddress + ", '" + url + name + "']}"
 	put(name, wheel(t, "lib", "1.0", "first"))
 	step := "    plugin:\n      rayshare:\n" + indent(8, saysBuild, byURL, headOnly, "submitter: {mode: inline}")
 	wf := s.submit(s.pool, "spec:\n  templates:\n  - {name: main, steps: [[{name: a, template: job}], [{name: b, template: "+
@@ -83,6 +89,8 @@ func TestPackagesAreNewForEachRunUnlessTheyArePinned(t *testing.T) {
 	put(name, wheel(t, "lib", "1.0", "rebuilt"))
 	build, _ := s.build("", byURL, headOnly)
 	assert.Equal(t, "rebuilt", build)
+	build, _ = s.build("", byURL, headOnly)
+	assert.Equal(t, []any{"rebuilt", int64(2)}, []any{build, s.downloads.Load()}, "each build is downloaded once")
 
 	index := s.index("1.0", "2.0")
 	included := func(version string) (string, string) {
@@ -95,6 +103,19 @@ func TestPackagesAreNewForEachRunUnlessTheyArePinned(t *testing.T) {
 	assert.Equal(t, first, again, "what is pinned stays cached")
 	build, _ = included("2.0")
 	assert.Equal(t, "2.0", build)
+}
+
+func TestPrewarmInstallsItsPackagesOnEveryNode(t *testing.T) {
+	s := parallel(t)
+	s.releasePool()
+	url, put := s.server()
+	put("/lib/", []byte(`<html><a href="/lib-1.0-py3-none-any.whl">lib-1.0-py3-none-any.whl</a>`))
+	put("/lib-1.0-py3-none-any.whl", wheel(t, "lib", "1.0", "ahead"))
+	packages := "runtimeEnv: {pip: ['--index-url " + url + " --trusted-host " + nodeAddress + "', lib==1.0]}"
+	s.succeeds(argoInline(s, s.pool, "prewarm: true", packages))
+	s.eventually("the head and the worker have the wheel", func(c *assert.CollectT) { assert.EqualValues(c, 2, s.downloads.Load()) })
+	put("/lib/", nil)
+	s.runOnPool(python(`assert ray.get(ray.remote(lambda: __import__("lib").BUILD).remote()) == __import__("lib").BUILD == "ahead"`), packages)
 }
 
 func TestIndexTakesATokenFromASecretThatAppearsNowhere(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -133,12 +134,17 @@ func (s *scenario) volume() (folder, cluster string) {
 
 // wheel returns one whose module says which build it is.
 func wheel(tb testing.TB, name, version, build string) []byte {
+	return wheelOf(tb, name, version, map[string]string{name + "/__init__.py": "BUILD = '" + build + "'\n"})
+}
+
+func wheelOf(tb testing.TB, name, version string, files map[string]string) []byte {
 	info := name + "-" + version + ".dist-info/"
-	return zipOf(tb, map[string]string{
-		name + "/__init__.py": "BUILD = '" + build + "'\n", info + "RECORD": "",
+	maps.Copy(files, map[string]string{
+		info + "RECORD":   "",
 		info + "METADATA": "Metadata-Version: 2.1\nName: " + name + "\nVersion: " + version + "\n",
 		info + "WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
 	})
+	return zipOf(tb, files)
 }
 
 func zipOf(tb testing.TB, files map[string]string) []byte {

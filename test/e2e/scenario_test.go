@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -40,6 +41,8 @@ type scenario struct {
 	pool      string
 	namespace string
 	runs      []client.Object
+	// downloads counts the wheels that its servers have sent.
+	downloads atomic.Int64
 }
 
 func parallel(t *testing.T) *scenario {

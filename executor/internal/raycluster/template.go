@@ -75,6 +75,7 @@ func Template(namespace string, step spec.Spec) (*rayv1.RayCluster, error) {
 	}
 	guardIfOpen(cluster, step.Cluster.Auth)
 	addNodeAgent(cluster)
+	shortenWaitForHead(cluster)
 	metav1.SetMetaDataAnnotation(&cluster.ObjectMeta, generationAnnotation, generation)
 	return cluster, err
 }

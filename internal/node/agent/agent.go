@@ -6,7 +6,7 @@
 //	PROGRAM/                          by Install: itself, and the files of the folder "installed"
 //	PROGRAM/socket                    where a starting process of a job asks for its folder
 //	JOBS/packs/PACK                   the cache of inputs, read-only; and UPLOAD.part, while one arrives on a worker
-//	JOBS/code/NAME                    a download or a Python environment, which Ray's plugin sets up
+//	JOBS/code/NAME                    a download, a Python environment or the installers' cache, which Ray's plugin sets up
 //	JOBS/jobs/JOB/work                the job's folder; work-NAME is that of a task with a working_dir of its own
 //	JOBS/jobs/JOB/tmp                 its $TMPDIR
 //	JOBS/jobs/JOB/modules             its local py_modules

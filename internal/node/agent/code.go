@@ -23,8 +23,8 @@ type Wish struct {
 
 // Grant says where. Code is the job's folder, if the part refers to that.
 type Grant struct {
-	Folder string `json:"folder"`
-	Code   string `json:"code,omitempty"`
+	codestore.Place
+	Code string `json:"code,omitempty"`
 	// Variables are the step's own, for pip and uv. They may be Secrets.
 	Variables map[string]string `json:"variables,omitempty"`
 }
@@ -44,6 +44,7 @@ func (a *Agent) Lease(ctx context.Context, wish Wish) (grant Grant, err error) {
 		grant.Variables = map[string]string{}
 		for name, value := range own {
 			grant.Variables[name], wish.Variables[name] = string(value), string(value)
+			wish.Private = append(wish.Private, name)
 		}
 	}
 	if wish.Image != "" && strings.Contains(string(wish.Value), codestore.CodeVariable) {
@@ -54,8 +55,10 @@ func (a *Agent) Lease(ctx context.Context, wish Wish) (grant Grant, err error) {
 		grant.Code, wish.Variables[codestore.CodeVariable] = outfit.Folder, outfit.Folder
 	}
 	a.prepareForJobs()
-	a.tracker.BeginSetUp(wish.Run, wish.Lease)
-	grant.Folder, err = a.code.Lease(wish.Part)
+	if !wish.Ahead {
+		a.tracker.BeginSetUp(wish.Run, wish.Lease)
+	}
+	grant.Place, err = a.code.Lease(wish.Part)
 	return grant, a.store.Explain(err)
 }
 

@@ -45,20 +45,23 @@ type namer struct {
 	// moves is set if that may change under the same name.
 	moves bool
 	files int
+	// used has the variables that it depends on.
+	used []string
 }
 
 // name returns the same for two parts only if they would be set up alike now, and whether they also would later.
-func (p Part) name() (name string, pinned bool) {
+// secret is set if the installer is given one of the step's private variables.
+func (p Part) name() (name string, pinned, secret bool) {
 	n := &namer{Hash: sha256.New(), variables: p.Variables}
 	n.add(p.Field, string(p.Value))
 	if p.Downloads() {
 		var uri string
 		pinned = json.Unmarshal(p.Value, &uri) == nil && pip.HasDigest(uri)
-		return hex.EncodeToString(n.Sum(nil)), pinned
+		return hex.EncodeToString(n.Sum(nil)), pinned, false
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Variables)) {
 		if installerVariable.MatchString(name) {
-			n.add(name, p.Variables[name])
+			n.use(name)
 			n.moves = n.moves || strings.HasSuffix(name, "_FIND_LINKS")
 		}
 	}
@@ -81,7 +84,13 @@ func (p Part) name() (name string, pinned bool) {
 		value.Packages = append(value.Packages, "-"+option)
 	}
 	n.addLines(value.Packages, "")
-	return hex.EncodeToString(n.Sum(nil)), !n.moves
+	secret = slices.ContainsFunc(n.used, func(name string) bool { return slices.Contains(p.Private, name) })
+	return hex.EncodeToString(n.Sum(nil)), !n.moves, secret
+}
+
+func (n *namer) use(variable string) {
+	n.add(variable, n.variables[variable])
+	n.used = append(n.used, variable)
 }
 
 func (n *namer) add(values ...any) { _, _ = fmt.Fprintf(n, "%q\n", values) }
@@ -91,7 +100,7 @@ func (n *namer) expand(line string) string {
 		name := reference[2 : len(reference)-1]
 		value, found := n.variables[name]
 		if name != CodeVariable {
-			n.add(name, value)
+			n.use(name)
 		}
 		if !found {
 			return os.Getenv(name)

@@ -27,6 +27,17 @@ type Part struct {
 	Value json.RawMessage `json:"value"`
 	// Variables are its env_vars.
 	Variables map[string]string `json:"variables"`
+	// Private names those that come from the step's env, and may be Secrets.
+	Private []string `json:"-"`
+	// Ahead is set if no job has asked for it yet.
+	Ahead bool `json:"ahead,omitempty"`
+}
+
+// Place is where a part is set up.
+type Place struct {
+	Folder string `json:"folder"`
+	// Cache is where all installers keep their downloads. One that is given a Secret has none, since that could end up there.
+	Cache string `json:"cache,omitempty"`
 }
 
 // Downloads reports whether it is a URI.
@@ -40,6 +51,9 @@ type Store struct {
 	mu      sync.Mutex
 	entries []*entry
 }
+
+// cacheName is that of the entry for Place.Cache. It is leased only during a set-up.
+const cacheName = "cache"
 
 type entry struct {
 	name, folder string
@@ -59,31 +73,56 @@ type entry struct {
 	complete bool
 }
 
-// Lease returns the folder for a part. Ray sets it up if it has not done so before.
-func (s *Store) Lease(part Part) (string, error) {
-	name, pinned := part.name()
+// Lease returns the place for a part. Ray sets it up if it has not done so before.
+func (s *Store) Lease(part Part) (place Place, err error) {
+	name, pinned, secret := part.name()
 	var run string
 	if !pinned {
 		run = part.Run
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	i := slices.IndexFunc(s.entries, func(e *entry) bool {
+	own, err := s.lease(part, name, run, func(e *entry) bool {
 		// An earlier step of the run may have replaced what a URI leads to.
 		early := part.Downloads() && !pinned && e.job != part.Job && e.made.UnixMilli() < part.Since
-		return e.name == name && e.run == run && !e.stale && !early && e.intactFor(part.Run)
+		return !early && e.intactFor(part.Run)
 	})
+	if err != nil {
+		return place, err
+	}
+	// It would be older than its first job. That still finds its downloads.
+	own.stale = part.Ahead && !pinned
+	if place.Folder = own.folder; part.Downloads() || secret || own.complete {
+		return place, nil
+	}
+	cache, err := s.lease(part, cacheName, "", func(*entry) bool { return true })
+	if err != nil {
+		return place, err
+	}
+	cache.relist()
+	place.Cache, cache.complete = cache.folder, true
+	return place, nil
+}
+
+// lease takes the first entry that fits, or a new one. The caller holds mu.
+func (s *Store) lease(part Part, name, run string, fits func(*entry) bool) (*entry, error) {
+	i := slices.IndexFunc(s.entries, func(e *entry) bool { return e.name == name && e.run == run && !e.stale && fits(e) })
 	if i < 0 {
 		e := &entry{name: name, folder: filepath.Join(s.Folder, rand.Text()[:12]), run: run, job: part.Job, made: time.Now(),
 			leases: map[string]node.Hook{}, checked: part.Run}
-		e.contents = sync.OnceValues(func() (*listing.Listing, time.Time) { return listing.Take(e.folder), time.Now().Add(-time.Second) })
+		e.relist()
 		if err := os.MkdirAll(e.folder, 0o750); err != nil {
-			return "", err
+			return nil, err
 		}
 		i, s.entries = len(s.entries), append(s.entries, e)
 	}
 	s.entries[i].leases[part.Lease] = part.Hook
-	return s.entries[i].folder, nil
+	return s.entries[i], nil
+}
+
+// relist has the folder listed when its contents are next asked for.
+func (e *entry) relist() {
+	e.contents = sync.OnceValues(func() (*listing.Listing, time.Time) { return listing.Take(e.folder), time.Now().Add(-time.Second) })
 }
 
 // intactFor finds what another run's job has installed into a folder by itself.
@@ -100,7 +139,10 @@ func (s *Store) Complete(lease string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range s.entries {
-		if _, held := e.leases[lease]; held {
+		if _, held := e.leases[lease]; held && e.name == cacheName {
+			delete(e.leases, lease)
+			e.used = time.Now()
+		} else if held {
 			e.contents()
 			e.complete = true
 		}

@@ -31,11 +31,11 @@ func (f fixture) use(run, job, field, value string) string {
 }
 
 func (f fixture) hold(run, job, field, value string) string {
-	folder, err := f.Lease(Part{Hook: node.Hook{Run: run, Job: job}, Lease: job, Field: field, Value: json.RawMessage(value),
+	place, err := f.Lease(Part{Hook: node.Hook{Run: run, Job: job}, Lease: job, Field: field, Value: json.RawMessage(value),
 		Variables: map[string]string{CodeVariable: f.code}})
 	require.NoError(f, err)
 	f.Complete(job)
-	return folder
+	return place.Folder
 }
 
 func (f fixture) write(name, text string) {
@@ -95,10 +95,10 @@ func TestLaterStepGetsNoEarlierDownload(t *testing.T) {
 	const uri = `"s3://bucket/code.zip"`
 	first := f.hold("run", "1", "working_dir", uri)
 	for job, same := range map[string]bool{"1": true, "2": false} {
-		folder, err := f.Lease(Part{Hook: node.Hook{Run: "run", Job: job, Since: time.Now().Add(time.Second).UnixMilli()}, Lease: "x" + job,
+		place, err := f.Lease(Part{Hook: node.Hook{Run: "run", Job: job, Since: time.Now().Add(time.Second).UnixMilli()}, Lease: "x" + job,
 			Field: "working_dir", Value: json.RawMessage(uri)})
 		require.NoError(t, err)
-		assert.Equal(t, same, folder == first, job)
+		assert.Equal(t, same, place.Folder == first, job)
 	}
 }
 
@@ -133,8 +133,46 @@ func FuzzName(f *testing.F) {
 	f.Fuzz(func(t *testing.T, value string) {
 		// Paths of this machine would be read.
 		part := Part{Field: "pip", Value: json.RawMessage(strings.NewReplacer("/", "_", `\`, "_", "${", "${X").Replace(value))}
-		first, _ := part.name()
-		second, _ := part.name()
+		first, _, _ := part.name()
+		second, _, _ := part.name()
 		assert.Equal(t, first, second)
 	})
+}
+
+func (f fixture) install(part Part, packages string) Place {
+	part.Lease, part.Field, part.Value = packages, "pip", json.RawMessage(`{"packages": ["`+packages+`"]}`)
+	place, err := f.Lease(part)
+	require.NoError(f, err)
+	return place
+}
+
+func TestInstallersShareACacheUnlessTheyAreGivenASecret(t *testing.T) {
+	f := newFixture(t)
+	cache := f.install(Part{}, "a==1").Cache
+	require.DirExists(t, cache)
+	with := func(name string) Part { return Part{Variables: map[string]string{name: "x"}, Private: []string{name}} }
+	assert.Equal(t, cache, f.install(with("TOKEN"), "b").Cache)
+	assert.Empty(t, f.install(with("TOKEN"), "c @ https://${TOKEN}@example.com/c.whl").Cache)
+	assert.Empty(t, f.install(with("PIP_INDEX_URL"), "d").Cache)
+
+	require.NoError(t, os.WriteFile(filepath.Join(cache, "download"), make([]byte, 1<<20), 0o600))
+	f.Return("b")
+	crowded := func(idle int64) bool { return idle >= 1<<20 }
+	f.Trim(crowded)
+	require.DirExists(t, cache, "an installer is at work")
+	f.Complete("a==1")
+	f.Trim(crowded)
+	assert.NoDirExists(t, cache)
+}
+
+func TestJobGetsWhatWasInstalledAheadOnlyIfThatIsPinned(t *testing.T) {
+	for packages, same := range map[string]bool{"a==1": true, "a": false} {
+		f := newFixture(t)
+		ahead := f.install(Part{Ahead: true}, packages)
+		f.Complete(packages)
+		f.Return(packages)
+		f.Trim(func(int64) bool { return false })
+		assert.Equal(t, same, ahead.Folder == f.install(Part{}, packages).Folder, packages)
+		assert.DirExists(t, ahead.Cache)
+	}
 }

@@ -4,6 +4,7 @@ package install
 import (
 	"embed"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -13,7 +14,7 @@ import (
 	"github.com/rayshare/rayshare/internal/node"
 )
 
-//go:embed installed/*.py installed/bin
+//go:embed installed/*.py installed/bin installed/bash_env
 var installed embed.FS
 
 // Into copies this program and what Ray needs of it into a folder, for any user.
@@ -34,9 +35,19 @@ func Into(folder string) error {
 	//nolint:gosec // Ray may run as another user
 	err := errors.Join(os.MkdirAll(filepath.Join(folder, "bin"), 0o755), put(node.Program, os.DirFS("/proc/self"), "exe"))
 	modules, _ := fs.Glob(installed, "installed/*.py")
-	for _, source := range append(modules, "installed/bin/ray") {
+	for _, source := range append(modules, "installed/bin/ray", "installed/"+node.BashEnv) {
 		err = errors.Join(err, put(strings.TrimPrefix(source, "installed/"), installed, source))
 	}
 	err = errors.Join(err, put("usercustomize.py", installed, "installed/sitecustomize.py"))
 	return err
+}
+
+// KeepBashEnv notes this process's BASH_ENV in that folder, for the shells that get the node agent's in its place.
+func KeepBashEnv(folder string) error {
+	script := "unset BASH_ENV\n"
+	if own := os.Getenv("BASH_ENV"); own != "" {
+		// Bash expands the name as if it stood between double quotes.
+		script = fmt.Sprintf("BASH_ENV=%s\nif [[ -e \"%s\" ]]; then source \"%[2]s\"; fi\n", node.ShellQuote(own), own)
+	}
+	return os.WriteFile(filepath.Join(folder, "images_bash_env"), []byte(script), 0o644) //nolint:gosec // any user may start a shell
 }

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import glob
 import hashlib
 import importlib
 import json
 import logging
 import os
 import shlex
+import shutil
 import sysconfig
 from typing import Any
 
@@ -17,12 +19,15 @@ from ray._private.runtime_env.context import RuntimeEnvContext
 from ray._private.runtime_env.plugin import RuntimeEnvPlugin
 from ray.runtime_env import RuntimeEnv
 from rayshare_agent import FOLDER, ask
+from rayshare_installers import hasten
 
 PROGRAM = os.path.join(FOLDER, "rayshare-node")
 CODE_VARIABLE = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR"
 # Ray's own plugins for the fields that have code, in the order in which it applies them.
 PLUGINS = {"working_dir": "WorkingDirPlugin", "uv": "UvPlugin", "pip": "PipPlugin", "conda": "CondaPlugin", "py_modules": "PyModulesPlugin"}
 DOWNLOADS = "working_dir", "py_modules"
+# The job and the lease of what a node installs before any job has asked.
+AHEAD = "ahead"
 # A worker that dies before it registers holds one of its node's few places for starting processes until Ray's timeout,
 # and so holds up other jobs. This has a Python worker exit just after it has registered, before it takes a task.
 EXIT_ONCE_REGISTERED = "[[ $BASH_EXECUTION_STRING = *default_worker[.]py* ]] && echo export __RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR=sys.exit"
@@ -60,12 +65,18 @@ class Place:
     def __init__(self, field: str, folder: str) -> None:
         plugin = getattr(importlib.import_module(f"ray._private.runtime_env.{field}"), PLUGINS[field])
         self.plugin = plugin(folder, None) if field in DOWNLOADS else plugin(folder)
-        self.lock, self.ready = asyncio.Lock(), False
+        self.lock, self.ready, self.environments = asyncio.Lock(), False, os.path.join(folder, field)
 
-    async def set_up(self, runtime_env: RuntimeEnv, context: RuntimeEnvContext, logger: logging.Logger) -> None:
+    async def set_up(self, uri: str, runtime_env: RuntimeEnv, context: RuntimeEnvContext, logger: logging.Logger) -> None:
         async with self.lock:
             if not self.ready:
-                await self.plugin.create(self.plugin.get_uris(runtime_env)[0], runtime_env, context, logger=logger)
+                try:
+                    await self.plugin.create(uri, runtime_env, context, logger=logger)
+                except asyncio.CancelledError:
+                    # Ray removes half an installation only after an error.
+                    for half in glob.glob(os.path.join(self.environments, "*", "")):
+                        shutil.rmtree(half, ignore_errors=True)
+                    raise
                 self.ready = True
 
 
@@ -79,6 +90,25 @@ class Setup(RuntimeEnvPlugin):
         outlast_pythonpath()
         self.places: dict[str, Place] = {}
         self.leases: dict[str, list[tuple[Place, RuntimeEnv]]] = {}
+        self.ahead: asyncio.Task[None] | None = None
+        self.ahead_folder = ""
+        # A list that names the job's code has to wait for that.
+        if (wanted := os.environ.get("RAYSHARE_NODE_AHEAD")) and CODE_VARIABLE not in wanted:
+            with contextlib.suppress(RuntimeError):
+                self.ahead = asyncio.get_event_loop().create_task(self.install_ahead(json.loads(wanted)))
+
+    async def install_ahead(self, wanted: dict[str, Any]) -> None:
+        logger = logging.getLogger("ray.rayshare")
+        try:
+            # This gives it the form in which a job's would arrive.
+            runtime_env = json.loads(RuntimeEnv(**wanted).serialize())
+            runtime_env[Enter.name] = {"job": AHEAD, "plain": True}
+            if self.get_uris(runtime_env):
+                await self.set_up(AHEAD, runtime_env, RuntimeEnvContext(), logger)
+        except Exception:
+            logger.exception("could not install packages ahead, which leaves that to the first job")
+        finally:
+            ask("return", AHEAD)
 
     def get_uris(self, runtime_env: dict[str, Any]) -> list[str]:
         """Ray calls this before it shows an environment to any of its own plugins."""
@@ -122,20 +152,27 @@ class Setup(RuntimeEnvPlugin):
         for field, value in setup["parts"]:
             image = os.getcwd() if setup.get("code") and CODE_VARIABLE not in variables else ""
             wish = {**runtime_env[Enter.name], "lease": lease, "field": field, "value": value, "variables": variables, "image": image}
-            grant = await in_thread(None, ask, "lease", wish)
+            grant = await in_thread(None, ask, "lease", {**wish, "ahead": lease == AHEAD})
+            if lease == AHEAD:
+                self.ahead_folder = grant["folder"]
+            elif self.ahead and field not in DOWNLOADS and self.ahead_folder not in ("", grant["folder"]):
+                # It would only take the network and the CPUs from this.
+                self.ahead.cancel()
             if "code" in grant:
                 variables[CODE_VARIABLE] = grant["code"]
             if grant["folder"] not in self.places:
                 self.places[grant["folder"]] = Place(field, grant["folder"])
             place = self.places[grant["folder"]]
             # pip and uv take their variables from this, and conda from the process. In /tmp, their files could be any run's.
-            private, given = grant.get("variables", {}), {field: [value] if field == "py_modules" else value}
-            part = RuntimeEnv.deserialize(json.dumps({"env_vars": {"TMPDIR": grant["folder"], **variables, **private}, **given}))
+            private, given = grant.get("variables", {}), [value] if field == "py_modules" else value
+            as_given = RuntimeEnv.deserialize(json.dumps({field: given}))
+            quickly, told = hasten(field, given, grant.get("cache", ""), {**os.environ, **variables})
+            part = RuntimeEnv.deserialize(json.dumps({"env_vars": {"TMPDIR": grant["folder"], **told, **variables, **private}, field: quickly}))
             if field == "conda" and CODE_VARIABLE in variables:
                 os.environ[CODE_VARIABLE] = variables[CODE_VARIABLE]
             discreet = Discreet(logger, private)
             try:
-                await place.set_up(part, context, discreet)
+                await place.set_up(place.plugin.get_uris(as_given)[0], part, context, discreet)
             except Exception as error:
                 if discreet.hide(str(error)) == str(error):
                     raise
@@ -143,7 +180,7 @@ class Setup(RuntimeEnvPlugin):
             if field == "working_dir":
                 with place.plugin.with_working_dir_env(value):
                     variables[CODE_VARIABLE] = os.environ[CODE_VARIABLE]
-            done.append((place, RuntimeEnv.deserialize(json.dumps(given))))
+            done.append((place, as_given))
         await in_thread(None, ask, "complete", lease)
         return done
 

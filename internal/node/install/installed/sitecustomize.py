@@ -1,4 +1,4 @@
-"""Spares each process of a job one of its two imports of Ray, and has it leave traces.
+"""Spares each process of a job one of its two imports of Ray, and brings in the node agent's other modules.
 
 This is also installed as usercustomize, for a job whose own code has a module of this name.
 
@@ -12,7 +12,9 @@ import sys
 
 SETUP = "/_private/workers/setup_worker.py"
 CONTEXT, LANGUAGE = "--serialized-runtime-env-context=", "--language=PYTHON"
-KNOWN_RAY = (2, 37), (2, 54)
+# Ray gives both only to a job's supervisor.
+OF_SUPERVISOR = {"RAY_worker_niceness", "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"}
+SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
 
 
 def start_worker(script: str, args: "list[str]") -> None:
@@ -21,16 +23,18 @@ def start_worker(script: str, args: "list[str]") -> None:
     import re
     import shlex
 
-    with open(script[: -len(SETUP)] + "/_version.py", encoding="utf-8") as file:
-        version = re.search(r'^version = "(\d+)\.(\d+)\.\d+"$', file.read(), re.MULTILINE)
+    from rayshare_known import known_ray
+
     given = [arg for arg in args if arg.startswith(CONTEXT)]
-    if not version or not KNOWN_RAY[0] <= (int(version[1]), int(version[2])) <= KNOWN_RAY[1] or len(given) != 1 or LANGUAGE not in args:
+    if not known_ray(script[: -len(SETUP)]) or len(given) != 1 or LANGUAGE not in args:
         return
     context = json.loads(given[0][len(CONTEXT) :])
     if context.get("override_worker_entrypoint") or not any(word.startswith("rayshare_start=") for word in context.get("command_prefix", [])):
         return
     for name, value in context["env_vars"].items():
         os.environ[name] = re.sub(r"\$\{[A-Z0-9_]+\}", "", os.path.expandvars(value))
+    if OF_SUPERVISOR <= context["env_vars"].keys() and SETUP_HOOK not in os.environ:
+        os.environ["RAYSHARE_NODE_SUPERVISES"] = "1"
     rest = [shlex.quote(arg) for arg in args if arg not in (given[0], LANGUAGE)]
     os.execvp("bash", ["bash", "-c", " ".join([*context["command_prefix"], "exec", context["py_executable"], *rest])])
 
@@ -50,6 +54,9 @@ def import_hidden() -> None:
 import_hidden()
 if sys.argv and sys.argv[0].endswith("/ray" + SETUP):
     start_worker(sys.argv[0], sys.argv[1:])
+__import__("rayshare_quick")
+if os.environ.get("RAYSHARE_NODE_PIP_CACHE"):
+    __import__("rayshare_imports").after_import("pip._internal.network.session", __import__("rayshare_installers").keep_downloads)
 if "RAYSHARE_JOB_DIR" in os.environ:
     __import__("rayshare_traces")
     if "RAYSHARE_NODE_SYNC" in os.environ:
