@@ -8,6 +8,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/record"
@@ -21,7 +22,7 @@ const unreachableTimeout = 10 * time.Minute
 // stopIfHopeless returns err, unless that ends an active step: it then moves the step on to Stopping.
 func (e *Executor) stopIfHopeless(ctx context.Context, a *attempt, err error) error {
 	e.trackQueue(ctx, a, err)
-	e.trackQuota(ctx, a, err)
+	e.trackRoom(ctx, a, err)
 	if verdict, hopeless := e.giveUp(ctx, a, err); hopeless {
 		return e.jobs.BeginStop(ctx, a.Attempt, verdict)
 	}
@@ -113,14 +114,17 @@ func (e *Executor) trackQueue(ctx context.Context, a *attempt, err error) {
 	}
 }
 
-// trackQuota tells the controller that standbys have to make room. If the write fails, the next advance repeats it.
-func (e *Executor) trackQuota(ctx context.Context, a *attempt, err error) {
-	if wait, waiting := errors.AsType[*result.Wait](err); a.OverQuota || a.Standby.Hash == "" || a.Seen || !a.Active() ||
-		!result.OverQuota(err) && (!waiting || !wait.OverQuota) {
+// trackRoom tells the controller that standbys have to make room. If the write fails, the next advance repeats it.
+func (e *Executor) trackRoom(ctx context.Context, a *attempt, err error) {
+	overQuota, lacked := a.OverQuota || result.OverQuota(err), sets.New(a.Lacked...)
+	if wait, waiting := errors.AsType[*result.Wait](err); waiting {
+		overQuota, lacked = overQuota || wait.OverQuota, lacked.Insert(wait.Lacks...)
+	}
+	if overQuota == a.OverQuota && lacked.Len() == len(a.Lacked) || a.Standby.Hash == "" || a.Seen || !a.Active() {
 		return
 	}
-	if err := a.Save(ctx, e.Client, func(r *record.Record) { r.OverQuota = true }); err != nil {
-		a.Logger(e.Log).Warn("could not note that a quota holds the step back", "error", err)
+	if err := a.Save(ctx, e.Client, func(r *record.Record) { r.OverQuota, r.Lacked = overQuota, sets.List(lacked) }); err != nil {
+		a.Logger(e.Log).Warn("could not note that the step lacks room", "error", err)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/rayshare/rayshare/executor/engine"
+	"github.com/rayshare/rayshare/executor/internal/raycluster"
 	"github.com/rayshare/rayshare/executor/internal/record"
 	"github.com/rayshare/rayshare/executor/internal/result"
 	"github.com/rayshare/rayshare/executor/spec"
@@ -84,6 +85,9 @@ func (e *Executor) acquire(ctx context.Context, a *attempt) (*rayv1.RayCluster, 
 	cluster, err := e.clusters.Obtain(e.run.Namespace, a.Step, a.SharedStorage, a.Elastic, func(claim pool.Claim) (*rayv1.RayCluster, error) {
 		claim.Key, claim.Standby, claim.Lock, claim.Stay = a.Key, a.Standby, a.Lock(), stay
 		claim.MaxJobs, claim.MaxClusters = maxJobs, int(ptr.Deref(a.Step.Sharing.MaxClusters, 1))
+		if a.Step.Prewarm {
+			raycluster.InstallAhead(claim.Template, a.Step)
+		}
 		if claim.Lock.Needs != nil {
 			claim.Capacity = a.Step.Cluster.Capacity()
 		}

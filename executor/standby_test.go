@@ -69,7 +69,7 @@ func TestFirstStepClaimsAStandbyForGood(t *testing.T) {
 
 			assert.LessOrEqual(t, w.reconcile(standby).RequeueAfter, 10*time.Second)
 			require.Empty(t, w.keepStandbys(), "the step goes first")
-			w.clock.Step(10 * time.Second)
+			w.clock.Step(45 * time.Second)
 			w.reconcile(standby)
 			require.Len(t, w.standbys(), 1)
 			w.ray.Exit(jobID(step), 0)
@@ -187,6 +187,41 @@ func TestStandbyYieldsToAResourceQuotaAndStaysAway(t *testing.T) {
 	testenv.MakeReady(t, refused)
 	assert.Empty(t, w.keepStandbys(), "the step may yet need room for its submitter")
 	w.expect(step, engine.Pending, "waiting for Ray to start")
+	assert.Len(t, w.keepStandbys(), 1)
+}
+
+func TestStandbyYieldsToAPodThatFindsNoNodeForWantOfWhatItAsksFor(t *testing.T) {
+	for lacking, left := range map[string]int{"nvidia.com/gpu": 0, "example.com/fpga": 1} {
+		t.Run(lacking, func(t *testing.T) {
+			w := newWorld(t)
+			standby := &w.withStandbys("[{}]\nprofiles: {default: {cluster: {head: {resources: {limits: {nvidia.com/gpu: 1}}}}}}")[0]
+			step := w.step("a", anyJob+"cluster: {image: other}")
+			w.expect(step, engine.Pending, "")
+			own, err := sharing.Read(t.Context(), testenv.API, *w.record(step).Cluster)
+			require.NoError(t, err)
+			testenv.SetConditions(t, own, metav1.Condition{Type: string(rayv1.HeadPodReady), Status: metav1.ConditionFalse})
+			w.addPod("head", map[string]string{kuberay.NameLabel: own.Name}, corev1.PodStatus{Conditions: []corev1.PodCondition{{
+				Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable,
+				Message: "0/3 nodes are available: 3 Insufficient " + lacking + ". preemption: 0/3 nodes are available.",
+			}}})
+			w.expect(step, engine.Pending, "Insufficient")
+			w.reconcile(standby)
+			assert.Len(t, w.keepStandbys(), left)
+			testenv.MakeReady(t, own)
+			w.expect(step, engine.Pending, "waiting for Ray to start")
+			assert.Len(t, w.keepStandbys(), 1)
+		})
+	}
+}
+
+func TestStandbyIsNotReplacedBesideTheShortRunThatHasClaimedIt(t *testing.T) {
+	w := newWorld(t)
+	standby := &w.withStandbys("[{}]")[0]
+	w.expect(w.step("a", anyJob), engine.Pending, "waiting for Ray to start")
+	w.clock.Step(20 * time.Second)
+	require.Empty(t, w.keepStandbys())
+	visit, _ := sharing.VisitOf(w.cluster(), w.run.UID)
+	require.NoError(t, w.executor.clusters.Pool.EndVisit(t.Context(), sharing.RefTo(standby), visit))
 	assert.Len(t, w.keepStandbys(), 1)
 }
 

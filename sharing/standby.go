@@ -17,6 +17,8 @@ const (
 	claimedAtAnnotation = "rayshare.dev/claimed-at"
 	// replacementDelay lets the step that has claimed a standby go first: its submitter needs quota, and its job's start the node's CPUs.
 	replacementDelay = 10 * time.Second
+	// shortRun is how long it also waits for the end of that step's run. A longer run loses little to a cluster's start.
+	shortRun = 45 * time.Second
 )
 
 // StandbyKey returns the key of the standbys that request can claim. It leaves out who shares the cluster, and how.
@@ -35,12 +37,16 @@ func Claimed(cluster *rayv1.RayCluster) bool { return cluster.Annotations[claime
 
 // JustClaimed returns the hash of the standby key under which cluster is yet to be replaced, or "" if it is time for that.
 func JustClaimed(cluster *rayv1.RayCluster, now time.Time) string {
+	at, _ := time.Parse(time.RFC3339, cluster.Annotations[claimedAtAnnotation])
 	// The step's clock may be ahead.
-	if at, _ := time.Parse(time.RFC3339, cluster.Annotations[claimedAtAnnotation]); now.Sub(at).Abs() < replacementDelay &&
-		cluster.DeletionTimestamp == nil {
-		return cluster.Annotations[keyAnnotation]
+	age := now.Sub(at).Abs()
+	if age >= shortRun || cluster.DeletionTimestamp != nil {
+		return ""
 	}
-	return ""
+	if visitors, _ := Visits(cluster); age >= replacementDelay && len(visitors) == 0 {
+		return ""
+	}
+	return cluster.Annotations[keyAnnotation]
 }
 
 // KeyHash is that of the steps that may use cluster.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -68,7 +69,26 @@ func (m *Manager) AwaitPods(ctx context.Context, cluster *rayv1.RayCluster, head
 		}
 		return result.WaitFor("KubeRay's operator to take up cluster %s", cluster.Name)
 	}
-	return result.WaitFor("cluster %s: %s", cluster.Name, m.describeStart(ctx, cluster, pods.Items))
+	return &result.Wait{
+		Reason: fmt.Sprintf("waiting for cluster %s: %s", cluster.Name, m.describeStart(ctx, cluster, pods.Items)), Lacks: Lacking(pods.Items),
+	}
+}
+
+// insufficient matches the scheduler's words, which are all that tells why a pod has no node.
+var insufficient = regexp.MustCompile(`Insufficient ([\w./-]*\w)`)
+
+// Lacking names the resources for want of which any of the pods finds no node.
+func Lacking(pods []corev1.Pod) (resources []string) {
+	for i := range pods {
+		for _, condition := range pods[i].Status.Conditions {
+			if condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable {
+				for _, match := range insufficient.FindAllStringSubmatch(condition.Message, -1) {
+					resources = append(resources, match[1])
+				}
+			}
+		}
+	}
+	return resources
 }
 
 // hasWorkers reports whether a job can count on the cluster's workers. One that has started may lack

@@ -35,7 +35,7 @@ const (
 	StateLabel = "rayshare.dev/record"
 	Open       = "open"
 	Closed     = "closed"
-	// OverQuotaLabel is there from when a ResourceQuota has held the step back until Ray has its job. Standbys yield to it.
+	// OverQuotaLabel is there from when a ResourceQuota or full nodes have held the step back until Ray has its job. Standbys yield to it.
 	OverQuotaLabel = "rayshare.dev/over-quota"
 	// OwnerlessLabel marks the records that no garbage collector will delete.
 	OwnerlessLabel = "rayshare.dev/ownerless"
@@ -117,6 +117,8 @@ type Waits struct {
 	QueuedForSlot spec.Duration `json:"queuedForSlot,omitempty"`
 	// OverQuota is set once a ResourceQuota has held the step back.
 	OverQuota bool `json:"overQuota,omitempty"`
+	// Lacked has the resources for want of which one of its pods has found no node.
+	Lacked []string `json:"lacked,omitempty"`
 }
 
 // Placement is where the step runs.

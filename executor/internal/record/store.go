@@ -40,7 +40,7 @@ func (r *Record) encode() (*corev1.ConfigMap, error) {
 	}
 	configMap.Data = map[string]string{DataKey: string(text)}
 	metav1.SetMetaDataLabel(&configMap.ObjectMeta, StateLabel, Open)
-	if delete(configMap.Labels, OverQuotaLabel); r.OverQuota && r.Active() && !r.Seen {
+	if delete(configMap.Labels, OverQuotaLabel); (r.OverQuota || len(r.Lacked) > 0) && r.Active() && !r.Seen {
 		configMap.Labels[OverQuotaLabel] = "true"
 	}
 	// On an existing cluster only the record leads to the job, so it must outlast a deleted run.

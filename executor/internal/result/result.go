@@ -24,6 +24,8 @@ type (
 		Queued bool
 		// OverQuota is set if a ResourceQuota refuses the step's pods.
 		OverQuota bool
+		// Lacks names the resources for want of which one of them finds no node.
+		Lacks []string
 		// Behind is set if an earlier step of this process waits for the same job slots.
 		Behind bool
 		// Progress is set if it waits for files. Reason says the same, but changes less often.

@@ -171,6 +171,7 @@ func (k *Keeper) addStandbys(ctx context.Context, namespace string, order standb
 		var cluster *rayv1.RayCluster
 		cluster, err = k.Obtain(namespace, order.step, order.storage, elastic, func(claim pool.Claim) (*rayv1.RayCluster, error) {
 			claim.Key = order.key
+			raycluster.InstallAhead(claim.Template, order.step)
 			return k.Pool.CreateStandby(ctx, claim, clusters)
 		})
 		if err == nil {
@@ -188,18 +189,24 @@ func (k *Keeper) addStandbys(ctx context.Context, namespace string, order standb
 // roomForStandbys returns how many such clusters can ask for quota, or else the work that they would get in the way of.
 // A standby that came back after yielding would take the room that is being made.
 func (k *Keeper) roomForStandbys(ctx context.Context, cluster *rayv1.RayCluster) (room int, rival string, err error) {
-	if refused, err := k.refusedByQuota(ctx, cluster.Namespace); refused != "" || err != nil {
+	if refused, err := k.heldBackBy(ctx, cluster); refused != "" || err != nil {
 		return 0, refused, err
 	}
 	return kueue.SpareRoom(ctx, k.Client, cluster, k.ofStandby)
 }
 
-// refusedByQuota names a step or a cluster in use that the namespace's ResourceQuota holds back, or returns "".
-func (k *Keeper) refusedByQuota(ctx context.Context, namespace string) (string, error) {
+// heldBackBy names a step or a cluster in use that a ResourceQuota refuses, or a step that finds no node for want of something that a
+// standby asks for. It returns "" if there is none.
+func (k *Keeper) heldBackBy(ctx context.Context, standby *rayv1.RayCluster) (string, error) {
+	namespace := standby.Namespace
 	var records corev1.ConfigMapList
 	err := k.Cached.List(ctx, &records, client.InNamespace(namespace), client.HasLabels{record.OverQuotaLabel}, client.UnsafeDisableDeepCopy)
-	if len(records.Items) > 0 {
-		return "job " + records.Items[0].Name, nil
+	for i := range records.Items {
+		// The sweep reports one that cannot be read.
+		r, _ := record.Decode(&records.Items[i])
+		if r == nil || r.OverQuota || slices.ContainsFunc(r.Lacked, func(name string) bool { return asksFor(standby, name) }) {
+			return "job " + records.Items[i].Name, nil
+		}
 	}
 	var clusters rayv1.RayClusterList
 	err = errors.Join(err, k.Cached.List(ctx, &clusters, client.InNamespace(namespace), raycluster.Managed, client.UnsafeDisableDeepCopy))
@@ -211,6 +218,15 @@ func (k *Keeper) refusedByQuota(ctx context.Context, namespace string) (string, 
 		}
 	}
 	return "", err
+}
+
+func asksFor(cluster *rayv1.RayCluster, resource string) bool {
+	return slices.ContainsFunc(kuberay.PodTemplates(&cluster.Spec), func(pod *corev1.PodTemplateSpec) bool {
+		return slices.ContainsFunc(pod.Spec.Containers, func(container corev1.Container) bool {
+			name := corev1.ResourceName(resource)
+			return !container.Resources.Requests.Name(name, "").IsZero() || !container.Resources.Limits.Name(name, "").IsZero()
+		})
+	})
 }
 
 // ofStandby reports whether a Workload is a standby's, for which nothing yields. One that cannot be read is real work.
@@ -235,7 +251,7 @@ func (k *Keeper) Wanted(ctx context.Context, cluster *rayv1.RayCluster) (string,
 	case standby && queued && kuberay.Suspended(cluster):
 		_, by, err = k.roomForStandbys(ctx, cluster)
 	case standby:
-		by, err = k.refusedByQuota(ctx, cluster.Namespace)
+		by, err = k.heldBackBy(ctx, cluster)
 	case !queued:
 		return "", 0, nil
 	}

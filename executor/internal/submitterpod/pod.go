@@ -119,7 +119,7 @@ func Trouble(ctx context.Context, clusters *raycluster.Manager, pods []corev1.Po
 // Await says what keeps a submitter from starting. KubeRay's Job has the RayJob's name, and gets the Event if its pod is refused.
 func Await(ctx context.Context, clusters *raycluster.Manager, rayJob *rayv1.RayJob, pods []corev1.Pod, since time.Time) error {
 	if trouble := Trouble(ctx, clusters, pods); trouble != "" {
-		return result.Poll(since, "waiting for the submitter: %s", trouble)
+		return &result.Wait{Reason: "waiting for the submitter: " + trouble, PollingSince: since, Lacks: raycluster.Lacking(pods)}
 	}
 	if len(pods) == 0 && !rayJob.CreationTimestamp.IsZero() {
 		if warning := clusters.LastWarning(ctx, rayJob); warning.Message != "" {
