@@ -15,19 +15,14 @@ import (
 	"github.com/rayshare/rayshare/internal/testenv/figures"
 )
 
-// withStandby returns a side that finds a warm standby. Its replacement starts on the same cores as the side's
-// jobs. Without replaced, a quota keeps it from that.
-func (s *scenario) withStandby(replaced bool, side func()) func() {
+// withStandby returns a side that finds a warm standby.
+func (s *scenario) withStandby(side func()) func() {
 	return func() {
 		restore := s.reconfigure("standby: [{}]")
 		s.awaitStandby()
 		time.Sleep(settling)
-		if !replaced {
-			s.run("kubectl", "create", "quota", s.pool, "--hard=count/rayclusters.ray.io=1")
-		}
 		side()
 		restore()
-		s.run("kubectl", "delete", "quota", s.pool, "--ignore-not-found")
 		s.awaitQuiet()
 	}
 }
@@ -45,7 +40,7 @@ func BenchmarkDedicated(b *testing.B) {
 	figures.Rounds(3, func() {
 		dedicated(&cold)()
 		s.awaitQuiet()
-	}, s.withStandby(true, dedicated(&standby)))
+	}, s.withStandby(dedicated(&standby)))
 	figures.Report(b, standby.against(&cold, "A dedicated step with a standby / from cold", 0.35))
 }
 
@@ -61,7 +56,7 @@ func BenchmarkDroppedWorkers(b *testing.B) {
 		s.run("rayshare", "release", "--force", cluster.Name)
 		s.awaitQuiet()
 	})
-	figures.Report(b, dropped.against(&cold, "A step on a cluster that has dropped its workers / from cold", 0.65))
+	figures.Report(b, dropped.against(&cold, "A step on a cluster that has dropped its workers / from cold", 0.6))
 }
 
 // BenchmarkLastRelease runs one plain step with each release's rayshare run, on a cluster of that release's making.

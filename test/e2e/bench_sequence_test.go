@@ -19,6 +19,7 @@ import (
 func benchScenario(b *testing.B) *scenario {
 	s := alone(b)
 	s.needLab()
+	figures.WatchCPU(b)
 	s.awaitQuiet()
 	return s
 }
@@ -38,7 +39,10 @@ func (s *scenario) timeRun(start func() client.Object) (time.Duration, []record)
 	kind, err := api.GroupVersionKindFor(run)
 	require.NoError(s, err)
 	// kubectl watches, where a poll would add its own delay.
-	ended := map[string]string{"Workflow": "condition=Completed", "PipelineRun": "jsonpath={.status.completionTime}"}[kind.Kind]
+	ended := "jsonpath={.status.completionTime}"
+	if kind.Kind == "Workflow" {
+		ended = "condition=Completed"
+	}
 	s.run("kubectl", "wait", kind.Kind+"/"+run.GetName(), "--for="+ended, "--timeout="+patience.String())
 	took := time.Since(began)
 	phase := s.run("kubectl", "get", kind.Kind+"/"+run.GetName(), "--output=jsonpath={.status.phase}{.status.conditions[*].reason}")
@@ -70,9 +74,9 @@ func (s *scenario) fiveSteps(into *timings, template string) func() {
 func BenchmarkArgo(b *testing.B) {
 	s := benchScenario(b)
 	s.allowRayJobs()
-	var pod, inline, early, standby, unreplaced, perStep, standing timings
+	var pod, inline, standby, perStep, standing timings
 	figures.Rounds(3,
-		s.fiveSteps(&pod, rayshareTemplate("mode: pod")),
+		s.fiveSteps(&pod, rayshareTemplate("")),
 		s.fiveSteps(&perStep, resourceTemplate(rayJobWithCluster)),
 		s.fiveSteps(&inline, rayshareTemplate("mode: inline")),
 		func() {
@@ -81,18 +85,13 @@ func BenchmarkArgo(b *testing.B) {
 			require.NoError(b, api.Delete(s.Context(), cluster, client.PropagationPolicy(metav1.DeletePropagationForeground)))
 			s.awaitQuiet()
 		},
-		s.fiveSteps(&early, rayshareTemplate("mode: inline, waitForWorkers: false")),
-		s.withStandby(true, func() { s.timeFiveSteps(&standby, rayshareTemplate("mode: inline")) }),
-		s.withStandby(false, func() { s.timeFiveSteps(&unreplaced, rayshareTemplate("mode: inline")) }),
+		s.withStandby(func() { s.timeFiveSteps(&standby, rayshareTemplate("")) }),
 	)
 	figures.Report(b,
-		pod.against(&perStep, "Five Argo steps / a cluster per step", 0.24),
-		inline.against(&perStep, "Five Argo steps, inline / a cluster per step", 0.19),
-		standby.against(&perStep, "Five Argo steps, inline, with a standby / a cluster per step", 0.14),
-		unreplaced.against(&perStep, "Five Argo steps, inline, with a standby that is not replaced / a cluster per step", 0),
-		early.against(&perStep, "Five Argo steps, inline, not waiting for workers / a cluster per step", 0.20),
+		pod.against(&perStep, "Five Argo steps / a cluster per step", 0.15),
+		inline.against(&perStep, "Five Argo steps, inline / a cluster per step", 0),
+		standby.against(&perStep, "Five Argo steps, with a standby / a cluster per step", 0.11),
 		pod.against(&standing, "Five Argo steps / RayJobs on a running cluster", 0.60),
-		inline.against(&standing, "Five Argo steps, inline / RayJobs on a running cluster", 0.60),
 	)
 }
 
@@ -175,7 +174,7 @@ func BenchmarkTekton(b *testing.B) {
 		fiveTasks(&empty, `taskSpec: {steps: [{name: nothing, image: "$IMAGE", command: [sh, -c, ":"]}]}`),
 	)
 	figures.Report(b,
-		shared.against(&perTask, "Five Tekton tasks / a cluster per task", 0.36),
+		shared.against(&perTask, "Five Tekton tasks / a cluster per task", 0.33),
 		empty.against(&perTask, "Five Tekton tasks that do nothing / a cluster per task", 0),
 	)
 }

@@ -22,14 +22,14 @@ var stages = []figures.Stage{
 
 // timings are the rounds of one side.
 type timings struct {
-	seconds []float64
+	seconds, cpu []float64
 	// byStage has the rounds of each of stages.
 	byStage [6][]float64
 }
 
 // add takes a round's time, and the records of its steps if they ran one after the other.
 func (t *timings) add(took time.Duration, records ...record) {
-	t.seconds = append(t.seconds, took.Seconds())
+	t.seconds, t.cpu = append(t.seconds, took.Seconds()), append(t.cpu, figures.CPUSeconds(took))
 	if len(records) == 0 {
 		return
 	}
@@ -48,6 +48,7 @@ func (t *timings) add(took time.Duration, records ...record) {
 
 func (t *timings) against(baseline *timings, name string, target float64) figures.Figure {
 	figure := figures.Ratio(name, "s", t.seconds, baseline.seconds, target)
+	figure.CPU = []float64{figures.Of(t.cpu).Median, figures.Of(baseline.cpu).Median}
 	for i, rounds := range t.byStage {
 		if len(rounds) > 0 {
 			stage := stages[i]

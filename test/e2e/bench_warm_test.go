@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/internal/ray"
@@ -84,41 +86,59 @@ func (s stepper) timeStep(into *timings) {
 	into.add(took, slices.MaxFunc(s.records(s.wf), func(a, b record) int { return a.Created.Compare(b.Created) }))
 }
 
+func settled(side func()) func() {
+	return func() {
+		time.Sleep(settling)
+		side()
+	}
+}
+
+// directly returns a side that sends the job to the Jobs API, with the runtime environment of the moment.
+func (s *scenario) directly(into *timings, dashboard ray.Client, runtimeEnv func() json.RawMessage) func() {
+	return settled(func() {
+		given, began := runtimeEnv(), time.Now()
+		require.NoError(s, s.runDirectly(dashboard, given))
+		into.add(time.Since(began))
+	})
+}
+
+func (s *scenario) timeCommand(into *timings, command *exec.Cmd) {
+	began := time.Now()
+	s.finish(command, 0)
+	into.add(time.Since(began))
+}
+
+func (s *scenario) plainCluster() ray.Client {
+	return ray.Client{URL: s.headURL(sharing.RefTo(s.startStanding()))}
+}
+
+func (s *scenario) createSecret() {
+	s.create(`{metadata: {name: $POOL}, stringData: {TOKEN: secret}}`, &corev1.Secret{})
+}
+
 func BenchmarkWarmStep(b *testing.B) {
 	s := benchScenario(b)
-	ray := s.nearRay(s.warm(""))
-	inlineSteps, podSteps := s.stepper(rayshareTemplate("mode: inline")), s.stepper(rayshareTemplate("mode: pod"))
-	var direct, withVariable, inline, pod, run timings
-	settled := func(side func()) func() {
-		return func() {
-			time.Sleep(settling)
-			side()
-		}
-	}
-	directly := func(into *timings, runtimeEnv json.RawMessage) func() {
-		return settled(func() {
-			began := time.Now()
-			require.NoError(b, s.runDirectly(ray, runtimeEnv))
-			into.add(time.Since(began))
-		})
-	}
+	s.warm("")
+	s.createSecret()
+	s.putText("in", "small")
+	inlineSteps, podSteps := s.stepper(rayshareTemplate("mode: inline")), s.stepper(rayshareTemplate(""))
+	ladenSteps := s.stepper(rayshareTemplate("") + ` && cp in out
+    envFrom: [{secretRef: {name: $POOL}}]
+inputs: {artifacts: [{name: in, path: in, s3: {key: $POOL/in}}]}
+outputs: {artifacts: [{name: out, path: out}]}`)
+	var direct, inline, pod, laden, run timings
 	figures.Rounds(9,
-		directly(&direct, nil),
-		// This is what Ray charges for any runtime environment.
-		directly(&withVariable, []byte(`{"env_vars": {"OUTPUTS": "outputs.json"}}`)),
+		s.directly(&direct, s.plainCluster(), func() json.RawMessage { return nil }),
 		settled(func() { inlineSteps.timeStep(&inline) }),
-		settled(func() {
-			command, began := s.terminal(s.pool, "entrypoint: "+benchJob), time.Now()
-			s.finish(command, 0)
-			run.add(time.Since(began))
-		}),
+		settled(func() { s.timeCommand(&run, s.terminal(s.pool, "entrypoint: "+benchJob)) }),
 		settled(func() { podSteps.timeStep(&pod) }),
+		settled(func() { ladenSteps.timeStep(&laden) }),
 	)
 	figures.Report(b,
-		inline.against(&direct, "One warm step, inline / the Jobs API", 1.05),
-		run.against(&direct, "One warm step, rayshare run / the Jobs API", 1.05),
-		pod.against(&direct, "One warm step, submitter pod / the Jobs API", 1.75),
-		withVariable.against(&direct, "The Jobs API with one variable / without", 0),
+		inline.against(&direct, "One warm step, inline / the Jobs API of a plain cluster", 0.75),
+		run.against(&direct, "One warm step, rayshare run / the same", 0.75),
+		pod.against(&direct, "One warm step, submitter pod / the same", 1),
+		laden.against(&direct, "One warm step, with a Secret and a small file each way / the same", 1),
 	)
 }
 
@@ -148,7 +168,7 @@ func BenchmarkFiftySteps(b *testing.B) {
 	// Two rounds of the other side outlast the default idleTimeout.
 	s, policy := benchScenario(b), fmt.Sprint("idleTimeout: 30m, maxJobs: ", atOnce)
 	s.warm(policy)
-	dashboard := ray.Client{URL: s.headURL(sharing.RefTo(s.startStanding()))}
+	dashboard := s.plainCluster()
 	manifest := fanOut(steps, fmt.Sprintf("entrypoint: %q, submitter: {mode: inline}, sharing: {%s}", benchJob, policy))
 	var direct, inline timings
 	figures.Rounds(3,
@@ -167,7 +187,7 @@ func BenchmarkFiftySteps(b *testing.B) {
 			inline.add(took)
 		},
 	)
-	figures.Report(b, inline.against(&direct, "Fifty parallel steps, inline / the Jobs API of a plain cluster", 1.00))
+	figures.Report(b, inline.against(&direct, "Fifty parallel steps, inline / the Jobs API of a plain cluster", 0.75))
 }
 
 func BenchmarkMemory(b *testing.B) {

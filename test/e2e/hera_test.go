@@ -16,6 +16,10 @@ import (
 
 // hera runs a program that prints a workflow, with the wheel installed, and submits that.
 func (s *scenario) hera(program string) *wfv1.Workflow {
+	return s.submit(commonPool, s.heraManifest(program))
+}
+
+func (s *scenario) heraManifest(program string) string {
 	s.needLab()
 	folder := s.TempDir()
 	s.finish(exec.CommandContext(s.Context(), "make", "-C", "../..", "wheel", "DIST="+folder), 0)
@@ -29,7 +33,7 @@ func (s *scenario) hera(program string) *wfv1.Workflow {
 	validate.Stdin = strings.NewReader(manifest)
 	said, _ := s.finish(validate, 0)
 	assert.NotContains(s, said, "warning")
-	return s.submit(commonPool, manifest)
+	return manifest
 }
 
 func TestPipelineExampleInHera(t *testing.T) {

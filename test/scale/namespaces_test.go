@@ -54,7 +54,7 @@ func BenchmarkNamespaces(b *testing.B) {
 	peak, err := figures.ResidentMiB(process.Process.Pid, figures.Peak)
 	require.NoError(b, err)
 	figures.Report(b,
-		figures.Memory("Memory of the controller, with 200 namespaces", []float64{peak}, 250),
+		figures.Memory("Memory of the controller, with 200 namespaces", []float64{peak}, 200),
 		figures.Figure{Name: "A further namespace, until it is served", Unit: "s", Ours: figures.Of(seconds), Target: 10},
 	)
 }

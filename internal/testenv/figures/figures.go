@@ -51,9 +51,11 @@ type Figure struct {
 	// Ratio has a sample for each round.
 	Ratio Spread `json:"ratio,omitzero"`
 	// Target is the most that the ratio may be, or Ours if there is none. Zero is no target.
-	Target   float64 `json:"target,omitempty"`
-	Timeline []Stage `json:"timeline,omitempty"`
-	Note     string  `json:"note,omitempty"`
+	Target float64 `json:"target,omitempty"`
+	// CPU has the medians of the whole machine's CPU seconds, for Ours and Against.
+	CPU      []float64 `json:"cpuSeconds,omitempty"`
+	Timeline []Stage   `json:"timeline,omitempty"`
+	Note     string    `json:"note,omitempty"`
 }
 
 // Ratio compares two sides round by round, so that a slow spell of the machine weighs on both.
@@ -96,8 +98,8 @@ func Report(tb testing.TB, figures ...Figure) {
 	for i, f := range figures {
 		figures[i].Row = row
 		judged := f.Judged()
-		tb.Logf("%s: %.4g (%.4g to %.4g), target %g; %.4g against %.4g %s %s %.3v", f.Name, judged.Median, judged.Min, judged.Max, f.Target,
-			f.Ours.Median, f.Against.Median, f.Unit, f.Note, seconds(f.Timeline))
+		tb.Logf("%s: %.4g (%.4g to %.4g), target %g; %.4g against %.4g %s, CPU %.3v %s %.3v", f.Name, judged.Median, judged.Min, judged.Max,
+			f.Target, f.Ours.Median, f.Against.Median, f.Unit, f.CPU, f.Note, seconds(f.Timeline))
 	}
 	if folder := os.Getenv("RAYSHARE_BENCH_OUT"); folder != "" {
 		require.NoError(tb, store(folder, row, figures))
