@@ -63,20 +63,32 @@ func TestFolderAndVariablesLastAsLongAsTheStep(t *testing.T) {
 	}, time.Minute, 10*time.Millisecond)
 }
 
+// denyFolder returns once the head knows that a process of the step's job has got none.
+func (w *world) denyFolder(step engine.Step, entry agent.Entry) {
+	entry.Downloaded, entry.Here = "s3://bucket/code.zip", filepath.Join(w.TempDir(), "gone")
+	_, err := w.ray.Head.Enter(w.Context(), entry)
+	require.Error(w, err)
+	require.EventuallyWithT(w, func(c *assert.CollectT) {
+		status, _ := w.ray.NodeAgent().Status(w.Context(), jobID(step))
+		assert.NotEmpty(c, status.Fault)
+	}, time.Minute, 10*time.Millisecond)
+}
+
 func TestJobThatGetsNoFolderIsStoppedAndNamesTheNode(t *testing.T) {
 	w := newWorld(t)
 	step := w.running("a", anyJob)
-	entry := w.entryOf(w.ray.Accepted()[0])
-	entry.Downloaded, entry.Here = "s3://bucket/code.zip", filepath.Join(entry.Here, "gone")
-	_, err := w.ray.Head.Enter(t.Context(), entry)
-	require.Error(t, err)
-	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		status, _ := w.ray.NodeAgent().Status(t.Context(), jobID(step))
-		assert.NotEmpty(c, status.Fault)
-	}, time.Minute, 10*time.Millisecond)
+	w.denyFolder(step, w.entryOf(w.ray.Accepted()[0]))
 	w.clock.Step(5 * time.Second)
 	w.expect(step, engine.Running, "stopping job")
 	w.expect(step, engine.Error, "got no folder on pod head")
+}
+
+func TestNodesFaultThatComesToLightAfterAFailureMakesItAnError(t *testing.T) {
+	w := newWorld(t)
+	step := w.storing(1)
+	w.denyFolder(step, agent.Entry{Hook: node.Hook{Job: jobID(step), Plain: true}})
+	w.addMover(step, "mover", reported(`"problem": "the outputs cannot be sealed"`))
+	assert.Regexp(t, "got no folder on pod head.*\nAlso, .*exit code 1", w.expect(step, engine.Error, "").Message)
 }
 
 func TestFilesThatMoveCountAgainstNoTimeoutAndSayHowFar(t *testing.T) {

@@ -123,6 +123,12 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 		if loss, _ := m.loss(ctx, a.Record); loss != "" {
 			problem += "; " + loss
 		}
+		// The node agent may not have known or said so when the job ended.
+		if verdict.Phase == engine.Failed && verdict.ExitCode != nil && !verdict.Terminated {
+			if fault := m.nodeStatus(ctx, a).Fault; fault != "" {
+				verdict.Phase, verdict.Message, problem = engine.Error, fault, verdict.Message
+			}
+		}
 	} else if len(missing) > 0 && verdict.Phase == engine.Succeeded {
 		phase, problem = engine.Failed, "did not write "+strings.Join(missing, "; nor ")
 		if i := slices.IndexFunc(sealed(), func(output node.Output) bool { return len(output.Beside) > 0 }); i >= 0 {

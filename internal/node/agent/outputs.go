@@ -132,6 +132,8 @@ func (a *Agent) Sync(job string, process int) error {
 		return nil
 	}
 	if _, err := j.share(j.open, replica.FinishedBy(proc.Process{ID: process})); err != nil && open() {
+		// The process dies of this, and the head has to know why before the job ends.
+		j.complain(err)
 		return node.Refuse(http.StatusConflict, "%v", err)
 	}
 	return nil
