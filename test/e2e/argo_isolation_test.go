@@ -85,7 +85,14 @@ func (s *scenario) agentPod(wf *wfv1.Workflow) *corev1.Pod {
 
 // forwardPort returns a local address that leads to a port on a pod's loopback interface.
 func (s *scenario) forwardPort(pod, port string) string {
+	// kubectl refuses a pod whose status lags behind its containers, and a warm job can be running by then.
+	s.eventually("the pod to be listed as running", func(c *assert.CollectT) {
+		var found corev1.Pod
+		require.NoError(c, api.Get(s.Context(), client.ObjectKey{Namespace: s.namespace, Name: pod}, &found))
+		assert.Equal(c, corev1.PodRunning, found.Status.Phase)
+	})
 	forward := s.command("kubectl", "port-forward", "--address", "127.0.0.1", pod, ":"+port)
+	forward.Stderr = s.Output()
 	output, err := forward.StdoutPipe()
 	require.NoError(s, err)
 	require.NoError(s, forward.Start())
