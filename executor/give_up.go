@@ -116,11 +116,14 @@ func (e *Executor) trackQueue(ctx context.Context, a *attempt, err error) {
 
 // trackRoom tells the controller that standbys have to make room. If the write fails, the next advance repeats it.
 func (e *Executor) trackRoom(ctx context.Context, a *attempt, err error) {
+	if a.Standby.Hash == "" || a.Seen || !a.Active() {
+		return
+	}
 	overQuota, lacked := a.OverQuota || result.OverQuota(err), sets.New(a.Lacked...)
 	if wait, waiting := errors.AsType[*result.Wait](err); waiting {
 		overQuota, lacked = overQuota || wait.OverQuota, lacked.Insert(wait.Lacks...)
 	}
-	if overQuota == a.OverQuota && lacked.Len() == len(a.Lacked) || a.Standby.Hash == "" || a.Seen || !a.Active() {
+	if overQuota == a.OverQuota && lacked.Len() == len(a.Lacked) {
 		return
 	}
 	if err := a.Save(ctx, e.Client, func(r *record.Record) { r.OverQuota, r.Lacked = overQuota, sets.List(lacked) }); err != nil {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
 )
 
@@ -106,4 +107,17 @@ func PodTemplates(clusterSpec *rayv1.RayClusterSpec) []*corev1.PodTemplateSpec {
 		templates = append(templates, &clusterSpec.WorkerGroupSpecs[i].Template)
 	}
 	return templates
+}
+
+// Requested returns how much of a resource a pod will ask the scheduler for.
+func Requested(pod corev1.PodSpec, name corev1.ResourceName) resource.Quantity {
+	// The API server fills in a missing request with the limit.
+	pod = *pod.DeepCopy()
+	for i := range pod.Containers {
+		own := &pod.Containers[i].Resources
+		if _, given := own.Requests[name]; !given {
+			own.Requests = own.Limits
+		}
+	}
+	return resourcehelper.PodRequests(&corev1.Pod{Spec: pod}, resourcehelper.PodResourcesOptions{})[name]
 }

@@ -10,7 +10,6 @@ import (
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	kueuev1 "sigs.k8s.io/kueue/apis/kueue/v1beta2"
@@ -94,12 +93,5 @@ func requested(pod corev1.PodSpec, name corev1.ResourceName) float64 {
 	if name == corev1.ResourcePods {
 		return 1000
 	}
-	// The API server fills in a missing request with the limit.
-	pod = *pod.DeepCopy()
-	for i := range pod.Containers {
-		if own := &pod.Containers[i].Resources; !slices.Contains(slices.Collect(maps.Keys(own.Requests)), name) {
-			own.Requests = own.Limits
-		}
-	}
-	return amount(resourcehelper.PodRequests(&corev1.Pod{Spec: pod}, resourcehelper.PodResourcesOptions{})[name])
+	return amount(kuberay.Requested(pod, name))
 }

@@ -19,11 +19,23 @@ import (
 	"github.com/rayshare/rayshare/internal/testenv/figures"
 )
 
+// ways is a set of interfaces.
+type ways int
+
+const (
+	inPod ways = 1 << iota
+	inlined
+	inTekton
+	inRun
+	inExec
+	inPython
+	everyWay = inPython<<1 - 1
+)
+
 // feature is the plain job and one thing more.
 type feature struct {
 	name string
-	// ways has the letter of each interface that offers it.
-	ways string
+	ways ways
 	// work is a line of Python, and field one of the step, with JSON for its value.
 	work  string
 	field func() (name, value string)
@@ -40,8 +52,8 @@ func fixed(name, value string) func() (string, string) {
 
 func (s *scenario) features() []feature {
 	all := []feature{
-		{name: "Plain", ways: "pitrey"},
-		{name: "A Secret", ways: "ptry", field: fixed("envFrom", `[{"secretRef": {"name": "`+s.pool+`"}}]`)},
+		{name: "Plain", ways: everyWay},
+		{name: "A Secret", ways: inPod | inTekton | inRun | inPython, field: fixed("envFrom", `[{"secretRef": {"name": "`+s.pool+`"}}]`)},
 	}
 	for _, size := range []struct {
 		name                   string
@@ -50,19 +62,20 @@ func (s *scenario) features() []feature {
 	}{{"small", 1 << 10, 3, 10, 2}, {"large", 100 << 20, 3000, 200_000, 20}} {
 		list := s.changingList(size.packages)
 		all = append(all, feature{
-			name: "A file in and out, " + size.name, ways: "ptr", work: `__import__("shutil").copytree("in", "out")`, files: 1, size: size.bytes,
+			name: "A file in and out, " + size.name, ways: inPod | inTekton | inRun,
+			work: `__import__("shutil").copytree("in", "out")`, files: 1, size: size.bytes,
 			template: "inputs: {artifacts: [{name: in, path: in, s3: {key: $POOL/in}}]}\noutputs: {artifacts: [{name: out, path: out}]}",
 			local:    "files: {inputs: [in], outputs: [out]}",
 		}, feature{
-			name: "archiveLogs, " + size.name, ways: "p", work: fmt.Sprintf(`print(*range(%d), sep="\n")`, size.lines),
+			name: "archiveLogs, " + size.name, ways: inPod, work: fmt.Sprintf(`print(*range(%d), sep="\n")`, size.lines),
 			template: "archiveLocation: {archiveLogs: true}",
 		}, feature{
-			name: "working_dir, " + size.name, ways: "ptre", files: size.files, size: 4 << 10,
+			name: "working_dir, " + size.name, ways: inPod | inTekton | inRun | inExec, files: size.files, size: 4 << 10,
 			template: "inputs: {artifacts: [{name: code, path: ., s3: {key: $POOL/in}}]}", local: "runtimeEnv: {working_dir: .}",
 		}, feature{
-			name: "pip with one new package, " + size.name, ways: "pitrey", field: func() (string, string) { return "runtimeEnv", list() },
+			name: "pip with one new package, " + size.name, ways: everyWay, field: func() (string, string) { return "runtimeEnv", list() },
 		}, feature{
-			name: "A checkpoint, " + size.name, ways: "ptry", field: fixed("files", `{"checkpoints": "ckpt"}`),
+			name: "A checkpoint, " + size.name, ways: inPod | inTekton | inRun | inPython, field: fixed("files", `{"checkpoints": "ckpt"}`),
 			work: fmt.Sprintf(`import os; open("ckpt/model", "wb").write(os.urandom(%d))`, size.bytes),
 		})
 	}
@@ -96,8 +109,9 @@ func (s *scenario) fill(folder string, f feature) string {
 
 // way is an interface.
 type way struct {
-	letter, name string
-	time         func(f feature, into *timings)
+	is   ways
+	name string
+	time func(f feature, into *timings)
 }
 
 func (s *scenario) ways() []way {
@@ -113,17 +127,17 @@ func (s *scenario) ways() []way {
 			workflow(oneStep(f.step("submitter: {mode: "+mode+"}")...)+indent(4, f.template), into)
 		}
 	}
-	return []way{{"p", "Argo", argo("pod")}, {"i", "Argo, inline", argo("inline")}, {"t", "Tekton", func(f feature, into *timings) {
+	return []way{{inPod, "Argo", argo("pod")}, {inlined, "Argo, inline", argo("inline")}, {inTekton, "Tekton", func(f feature, into *timings) {
 		folder := s.fill(filepath.Join("/run/workspaces", s.pool), f)
 		manifest := oneTask(f.step(f.local)...) + "  workspaces: [{name: source, subPath: $POOL, persistentVolumeClaim: {claimName: workspaces}}]"
 		took, _ := s.timeRun(func() client.Object { return s.taskRun(s.pool, manifest) })
 		into.add(took)
 		assert.NoError(s, os.RemoveAll(folder))
-	}}, {"r", "rayshare run", func(f feature, into *timings) {
+	}}, {inRun, "rayshare run", func(f feature, into *timings) {
 		command := s.terminal(s.pool, strings.Join(f.step(f.local), "\n"))
 		command.Dir = s.fill(s.TempDir(), f)
 		s.timeCommand(into, command)
-	}}, {"e", "rayshare exec", func(f feature, into *timings) {
+	}}, {inExec, "rayshare exec", func(f feature, into *timings) {
 		environment := map[bool]string{false: "{}", true: `{"working_dir": "."}`}[f.files > 0]
 		if f.field != nil {
 			_, environment = f.field()
@@ -131,7 +145,7 @@ func (s *scenario) ways() []way {
 		command := s.borrower(s.pool, "--", "ray", "job", "submit", "--runtime-env-json", environment, "--", "python", "-c", f.program())
 		s.fill(command.Dir, f)
 		s.timeCommand(into, command)
-	}}, {"y", "Python", func(f feature, into *timings) {
+	}}, {inPython, "Python", func(f feature, into *timings) {
 		var option string
 		if f.field != nil {
 			name, value := f.field()
@@ -162,7 +176,7 @@ func BenchmarkFeatures(b *testing.B) {
 	for _, way := range s.ways() {
 		times := make([]timings, len(features))
 		for i, f := range features {
-			if strings.Contains(f.ways, way.letter) {
+			if f.ways&way.is != 0 {
 				sides = append(sides, settled(func() { way.time(f, &times[i]) }))
 				results = append(results, func() figures.Figure { return times[i].against(&times[0], f.name+": "+way.name+" / plain", 0) })
 			}

@@ -4,13 +4,13 @@ package e2e
 
 import (
 	"bufio"
+	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -134,19 +134,11 @@ spec:
 func BenchmarkExec(b *testing.B) {
 	s := benchScenario(b)
 	dashboard := s.nearRay(s.warm(""))
-	var ours, against []float64
-	timed := func(into *[]float64, side func()) func() {
-		return func() {
-			time.Sleep(settling)
-			began := time.Now()
-			side()
-			*into = append(*into, time.Since(began).Seconds())
-		}
-	}
+	var ours, direct timings
 	figures.Rounds(9,
-		timed(&ours, func() {
-			s.finish(s.command("rayshare", "exec", "--label", sharing.PoolLabel+"="+s.pool, "--", "true"), 0)
+		settled(func() {
+			s.timeCommand(&ours, s.command("rayshare", "exec", "--label", sharing.PoolLabel+"="+s.pool, "--", "true"))
 		}),
-		timed(&against, func() { require.NoError(b, s.runDirectly(dashboard, nil)) }))
-	figures.Report(b, figures.Ratio("rayshare exec -- true on a warm cluster / a job through the Jobs API", "s", ours, against, 0.2))
+		s.directly(&direct, dashboard, func() json.RawMessage { return nil }))
+	figures.Report(b, ours.against(&direct, "rayshare exec -- true on a warm cluster / a job through the Jobs API", 0.2))
 }

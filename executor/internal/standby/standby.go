@@ -222,10 +222,7 @@ func (k *Keeper) heldBackBy(ctx context.Context, standby *rayv1.RayCluster) (str
 
 func asksFor(cluster *rayv1.RayCluster, resource string) bool {
 	return slices.ContainsFunc(kuberay.PodTemplates(&cluster.Spec), func(pod *corev1.PodTemplateSpec) bool {
-		return slices.ContainsFunc(pod.Spec.Containers, func(container corev1.Container) bool {
-			name := corev1.ResourceName(resource)
-			return !container.Resources.Requests.Name(name, "").IsZero() || !container.Resources.Limits.Name(name, "").IsZero()
-		})
+		return new(kuberay.Requested(pod.Spec, corev1.ResourceName(resource))).Sign() > 0
 	})
 }
 

@@ -109,7 +109,7 @@ def load_ray(ray: Any, load: Callable[[], None]) -> None:
         for name in SELDOM_NEEDED:
             around_import(name, postpone_imports)
         after_import(JOBS + "job_supervisor", notice_end_sooner)
-    if known_ray(folder, since=NEWEST) and "".join(sys.argv[:1]).endswith("/ray/dashboard/dashboard.py"):
+    if "".join(sys.argv[:1]).endswith("/ray/dashboard/dashboard.py") and known_ray(folder, since=NEWEST):
         after_import("ray.dashboard.subprocesses.handle", fork_dashboard)
     without_collections(ray, load)
 
