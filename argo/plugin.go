@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/engine"
@@ -71,11 +70,10 @@ func (p *Plugin) Execute(ctx context.Context, _ server.Call) (engine.Reply, erro
 // call again when only this container restarts.
 func (p *Plugin) Run(ctx context.Context) error {
 	changed := make(chan struct{}, 1)
-	byName := cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", p.Workflow.Name)}
+	byName := fields.OneTermEqualSelector("metadata.name", p.Workflow.Name)
 	// Nothing changes what it reads from these, and a fan-out makes them large.
-	byName.UnsafeDisableDeepCopy = new(true)
-	cached, err := kube.Watch(ctx, kube.Connection{Client: p.Options.Client, Config: p.Config}, p.Workflow.Namespace,
-		map[client.Object]cache.ByObject{&wfv1.Workflow{}: byName, &wfv1.WorkflowTaskSet{}: byName}, kube.Nudge(changed))
+	cached, err := kube.Watch(ctx, kube.Connection{Client: p.Options.Client, Config: p.Config}, kube.Nudge(changed),
+		kube.Source{Kind: &wfv1.Workflow{}, Field: byName, Lent: true}, kube.Source{Kind: &wfv1.WorkflowTaskSet{}, Field: byName, Lent: true})
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/janitor"
@@ -57,9 +56,9 @@ func TestIdleClusterDropsItsWorkersAndTheNextStepWaitsForNewOnes(t *testing.T) {
 	w := newWorld(t)
 	w.succeedsWithTwoWorkers(twoWorkers + dropsWorkers)
 	original := w.cluster().Spec
-	next, err := w.janitor().ReconcileCluster(t.Context(), reconcile.Request{NamespacedName: client.ObjectKeyFromObject(w.cluster())})
+	next, err := w.janitor().ReconcileCluster(t.Context(), client.ObjectKeyFromObject(w.cluster()))
 	require.NoError(t, err)
-	assert.InDelta(t, time.Minute, next.RequeueAfter, float64(time.Second))
+	assert.InDelta(t, time.Minute, next, float64(time.Second))
 	require.EqualValues(t, 2, w.replicasAfter(59*time.Second))
 	require.Zero(t, w.replicasAfter(time.Second))
 	assert.JSONEq(t, `{"version": 1, "groups": [{"replicas": 2, "minReplicas": 2}], "workers": 2}`, w.cluster().Annotations[droppedNote])

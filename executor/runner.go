@@ -13,8 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/workqueue"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	kueuev1 "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 
 	"github.com/rayshare/rayshare/executor/engine"
@@ -70,14 +68,12 @@ func StartRunner(ctx context.Context, config *rest.Config, run engine.Run, optio
 	if err != nil {
 		return nil, fmt.Errorf("the run's UID: %w", err)
 	}
-	options.Cached, err = kube.Watch(ctx, kube.Connection{Client: options.Client, Config: config}, run.Namespace,
-		map[client.Object]cache.ByObject{
-			&rayv1.RayCluster{}: {Label: labels.SelectorFromSet(labels.Set(raycluster.Managed))},
-			&rayv1.RayJob{}:     {Label: labels.SelectorFromSet(labels.Set{sharing.RunLabel: string(run.UID)})},
-			&kueuev1.Workload{}: {Transform: kueue.Trim},
-			&corev1.Pod{}:       {Label: pods},
-			&corev1.Event{}:     {Field: fields.OneTermEqualSelector("type", corev1.EventTypeWarning)},
-		}, kube.Nudge(r.events))
+	options.Cached, err = kube.Watch(ctx, kube.Connection{Client: options.Client, Config: config}, kube.Nudge(r.events),
+		kube.Source{Kind: &rayv1.RayCluster{}, Label: labels.SelectorFromSet(labels.Set(raycluster.Managed))},
+		kube.Source{Kind: &rayv1.RayJob{}, Label: labels.SelectorFromSet(labels.Set{sharing.RunLabel: string(run.UID)})},
+		kube.Source{Kind: &kueuev1.Workload{}, Trim: kueue.Trim},
+		kube.Source{Kind: &corev1.Pod{}, Label: pods},
+		kube.Source{Kind: &corev1.Event{}, Field: fields.OneTermEqualSelector("type", corev1.EventTypeWarning)})
 	if err != nil {
 		return nil, err
 	}

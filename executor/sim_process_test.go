@@ -16,7 +16,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/janitor"
@@ -286,7 +285,7 @@ func (s *sim) reconcileCluster() {
 	if cluster := pick(s, s.clusters, (*simCluster).exists); cluster != nil {
 		s.note("reconcile", cluster.key)
 		s.withController(func(j *janitor.Janitor) {
-			s.Log(j.ReconcileCluster(s.ctx, reconcile.Request{NamespacedName: cluster.key}))
+			s.Log(j.ReconcileCluster(s.ctx, cluster.key))
 		})
 	}
 }

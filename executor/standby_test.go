@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/internal/job"
@@ -45,8 +44,8 @@ func (w *world) withStandbys(entries string) []rayv1.RayCluster {
 	return w.standbys()
 }
 
-func (w *world) reconcile(cluster *rayv1.RayCluster) reconcile.Result {
-	next, err := w.janitor().ReconcileCluster(w.Context(), reconcile.Request{NamespacedName: client.ObjectKeyFromObject(cluster)})
+func (w *world) reconcile(cluster *rayv1.RayCluster) time.Duration {
+	next, err := w.janitor().ReconcileCluster(w.Context(), client.ObjectKeyFromObject(cluster))
 	require.NoError(w, err)
 	return next
 }
@@ -67,7 +66,7 @@ func TestFirstStepClaimsAStandbyForGood(t *testing.T) {
 			assert.Equal(t, standby.Spec, w.cluster().Spec)
 			assert.Equal(t, w.record(step).Key.Hash, sharing.Describe(w.cluster(), w.clock.Now()).KeyHash)
 
-			assert.LessOrEqual(t, w.reconcile(standby).RequeueAfter, 10*time.Second)
+			assert.LessOrEqual(t, w.reconcile(standby), 10*time.Second)
 			require.Empty(t, w.keepStandbys(), "the step goes first")
 			w.clock.Step(45 * time.Second)
 			w.reconcile(standby)
@@ -175,7 +174,7 @@ func TestStandbyYieldsToAResourceQuotaAndStaysAway(t *testing.T) {
 	standby := &w.withStandbys("[{}]")[0]
 	step := w.step("a", anyJob+"cluster: {image: other}")
 	w.expect(step, engine.Pending, "")
-	assert.Positive(t, w.reconcile(standby).RequeueAfter)
+	assert.Positive(t, w.reconcile(standby))
 	require.Len(t, w.standbys(), 1)
 	refused, err := sharing.Read(t.Context(), testenv.API, *w.record(step).Cluster)
 	require.NoError(t, err)
@@ -260,7 +259,7 @@ func TestHeadIsWarmedUpOnlyWhileNoJobIsAboutToCome(t *testing.T) {
 			w.clock.SetTime(w.cluster().Status.Conditions[0].LastTransitionTime.Time)
 			next := w.reconcile(w.cluster())
 			require.Empty(t, w.ray.Accepted(), "the workers may be ready in a moment")
-			w.clock.Step(min(next.RequeueAfter, 3*time.Second))
+			w.clock.Step(min(next, 3*time.Second))
 			w.reconcile(w.cluster())
 			assert.Equal(t, want, w.ray.Status(job.WarmUpID) != "")
 		})

@@ -15,7 +15,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/rayshare/rayshare/executor/config"
 	"github.com/rayshare/rayshare/executor/engine"
@@ -38,7 +37,7 @@ func (w *world) used(text string) sharing.ClusterRef {
 
 func (w *world) reconcileCluster(j *janitor.Janitor, cluster sharing.ClusterRef) {
 	_, err := j.ReconcileCluster(w.Context(),
-		reconcile.Request{NamespacedName: client.ObjectKey{Namespace: cluster.Namespace, Name: cluster.Name}})
+		client.ObjectKey{Namespace: cluster.Namespace, Name: cluster.Name})
 	require.NoError(w, err)
 }
 

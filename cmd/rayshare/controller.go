@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -52,6 +53,8 @@ func newControllerCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			// The controller is mostly idle, and its memory is what limits the namespaces that it can serve.
+			debug.SetGCPercent(40)
 			options.Scheme, options.LeaderElectionNamespace = t.Scheme(), t.Namespace
 			mgr, err := manager.New(t.Config, options)
 			if err != nil {

@@ -46,8 +46,8 @@ func kubeconfig(t *testing.T) string { return testenv.Kubeconfig(t, testenv.API.
 
 func startController(t *testing.T, namespace string, flags ...string) {
 	controller := newControllerCommand()
-	controller.SetArgs(append(flags, "--kubeconfig", kubeconfig(t), "-n", namespace, "--namespaces", namespace, "--probe-address=0",
-		"--metrics-address=0"))
+	controller.SetArgs(append([]string{"--kubeconfig", kubeconfig(t), "-n", namespace, "--namespaces", namespace, "--probe-address=0",
+		"--metrics-address=0"}, flags...))
 	done := make(chan error)
 	go func() { done <- controller.ExecuteContext(t.Context()) }()
 	t.Cleanup(func() { assert.NoError(t, <-done) })

@@ -20,7 +20,7 @@ type RunKind struct {
 	Steps client.Object
 	// Finished returns when a run finished, or the zero time if it has not.
 	Finished func(client.Object) time.Time
-	// Trim drops from a run, or from an object of Steps, what Finished and Engine.Alive do not read.
+	// Trim, if set, drops from a run, or from an object of Steps, what Finished and Engine.Alive do not read.
 	// The cache holds every run in its namespaces.
 	Trim func(client.Object)
 	// QuietPeriod, if set, is how long a run that has finished keeps its finalizer, unless it is deleted.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 
+	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -24,9 +25,9 @@ type Janitor struct {
 	jobs    *job.Manager
 	checker *fresh.Checker
 	engines map[string]engine.Engine
-	// ProtectHeads keeps drains off the heads that run jobs. Set it before Register.
+	// ProtectHeads keeps drains off the heads that run jobs. Set it before Serve.
 	ProtectHeads bool
-	// Observer, if set, is told what the janitor does after Register.
+	// Observer, if set, is told what the janitor does in Serve.
 	Observer Observer
 	// Leaving, if set, reports whether rayshare is being taken out of the namespace, which then needs no standbys.
 	Leaving func(context.Context) bool
@@ -42,6 +43,8 @@ type Janitor struct {
 type Observer interface {
 	// Swept gets each object that was deleted or closed, in a sweep or at a lock's expiry.
 	Swept(entry Swept)
+	// ClusterChanged gets each change of a cluster, and nil as old for a new one. It must not block.
+	ClusterChanged(old, cluster *rayv1.RayCluster)
 	// SweepEnded gets the result of each periodic sweep.
 	SweepEnded(namespace string, report []Swept, err error)
 }

@@ -54,9 +54,9 @@ func Select[T client.Object](ctx context.Context, reader client.Reader, empty cl
 // All is the filter for Select that keeps every object.
 func All[T client.Object](T) bool { return true }
 
-// Paged returns a source for an informer that lists in pages, and trims each page as it comes. Where the
+// paged returns a source for an informer that lists in pages, and trims each page as it comes. Where the
 // API server cannot stream a list, an informer would else decode all objects whole before it trims one.
-func Paged(source toolscache.ListerWatcher, trim func(client.Object)) toolscache.ListerWatcher {
+func paged(source toolscache.ListerWatcher, trim func(client.Object)) toolscache.ListerWatcher {
 	whole := toolscache.ToListerWatcherWithContext(source)
 	return &toolscache.ListWatch{
 		WatchFuncWithContext: whole.WatchWithContext,

@@ -15,7 +15,7 @@ import (
 )
 
 func TestListWhoseTokenExpiresIsNotCutShort(t *testing.T) {
-	source := Paged(&toolscache.ListWatch{ListWithContextFunc: func(_ context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	source := paged(&toolscache.ListWatch{ListWithContextFunc: func(_ context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		if options.Continue != "" {
 			return nil, apierrors.NewResourceExpired("the continue token is too old")
 		}

@@ -33,14 +33,8 @@ var (
 	priorityClasses = kube.Projection{Kind: kueuev1.GroupVersion.WithKind("WorkloadPriorityClass"), Fields: kube.Fields{}}
 )
 
-// Trim is a cache transform that drops what is not read of a Workload, above all its pod templates.
-func Trim(item any) (any, error) {
-	if workload, ok := item.(client.Object); ok {
-		workload.SetManagedFields(nil)
-		ownWorkloads.Trim(workload)
-	}
-	return item, nil
-}
+// Trim drops what is not read of a Workload, above all its pod templates.
+func Trim(workload client.Object) { ownWorkloads.Trim(workload) }
 
 // list returns the projected objects of a kind, without those that Kueue could not decode either. It pages, so reader must not be a cache.
 func list[T any, P interface {

@@ -10,8 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	kueuev1 "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	"sigs.k8s.io/kueue/pkg/controller/constants"
 
@@ -68,8 +66,7 @@ func TestOtherPeoplesMalformedObjectsHideNothing(t *testing.T) {
 	waiting := addWorkload(t, namespace, "waiting", denied(kueuev1.WorkloadQuotaReserved, needsCPU, time.Now()))
 
 	changed := make(chan struct{}, 1)
-	watched, err := kube.Watch(t.Context(), testenv.API, namespace,
-		map[client.Object]cache.ByObject{&kueuev1.Workload{}: {Transform: Trim}}, kube.Nudge(changed))
+	watched, err := kube.Watch(t.Context(), testenv.API, kube.Nudge(changed), kube.Source{Kind: &kueuev1.Workload{}, Trim: Trim})
 	require.NoError(t, err)
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
 		wait, err := Wait(t.Context(), watched, waiting)

@@ -126,7 +126,7 @@ func Kubeconfig(tb testing.TB, config *rest.Config) string {
 			"test": {Server: config.Host, CertificateAuthorityData: config.CAData, InsecureSkipTLSVerify: config.Insecure},
 		},
 		AuthInfos: map[string]*clientcmdapi.AuthInfo{"test": {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData,
-			Token: config.BearerToken}},
+			Token: config.BearerToken, Impersonate: config.Impersonate.UserName}},
 		Contexts:       map[string]*clientcmdapi.Context{"test": {Cluster: "test", AuthInfo: "test"}},
 		CurrentContext: "test",
 	}, path))

@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/rayshare/rayshare/executor/engine"
@@ -50,10 +49,9 @@ func (v StatusView) Print(ctx context.Context, live client.Client) error {
 // Watch prints them all again after each change, until ctx ends.
 func (v StatusView) Watch(ctx context.Context, connection kube.Connection) error {
 	changed := make(chan struct{}, 1)
-	watched, err := kube.Watch(ctx, connection, v.Namespace, map[client.Object]cache.ByObject{
-		&rayv1.RayCluster{}: {Label: labels.SelectorFromSet(labels.Set(ourClusters))},
-		&corev1.ConfigMap{}: {Label: inspect.Records(false)},
-	}, kube.Nudge(changed))
+	watched, err := kube.Watch(ctx, connection, kube.Nudge(changed),
+		kube.Source{Kind: &rayv1.RayCluster{}, Label: labels.SelectorFromSet(labels.Set(ourClusters))},
+		kube.Source{Kind: &corev1.ConfigMap{}, Label: inspect.Records(false)})
 	if err != nil {
 		return err
 	}

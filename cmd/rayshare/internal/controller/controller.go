@@ -3,38 +3,28 @@ package controller
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"log/slog"
-	"net/http"
-	"slices"
 	"sync"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/util/cache"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"k8s.io/apimachinery/pkg/util/sets"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
-	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/rayshare/rayshare/cmd/rayshare/internal/telemetry"
 	"github.com/rayshare/rayshare/cmd/rayshare/internal/usage"
 	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/janitor"
 	"github.com/rayshare/rayshare/internal/kube"
+	"github.com/rayshare/rayshare/internal/lanes"
 )
 
-const (
-	// Name is that of the controller's Deployment, account and Lease.
-	Name         = "rayshare-controller"
-	restartDelay = 5 * time.Second
-)
+// Name is that of the controller's Deployment, account and Lease.
+const Name = "rayshare-controller"
 
 // Controller is the work of rayshare's Deployment.
 type Controller struct {
@@ -49,7 +39,9 @@ type Controller struct {
 	ProtectHeads bool
 	Metrics      *telemetry.Metrics
 
-	mapper meta.RESTMapper
+	shared janitor.Shared
+	core   corev1client.CoreV1Interface
+	events events.EventRecorder
 	// leaving is set for a namespace that has joined by its label.
 	leaving func(context.Context) bool
 }
@@ -59,56 +51,40 @@ func (c Controller) AddTo(leader manager.Manager) error {
 	if _, err := apiutil.IsObjectNamespaced(&rayv1.RayCluster{}, leader.GetScheme(), leader.GetRESTMapper()); err != nil {
 		return fmt.Errorf("the controller needs KubeRay's resources installed: %w", err)
 	}
-	c.mapper = forgetfulMapper{leader.GetRESTMapper(), cache.NewExpiring()}
-	err := leader.Add(manager.RunnableFunc(func(ctx context.Context) error { return c.followNamespaces(ctx, leader) }))
-	for _, namespace := range slices.Compact(slices.Sorted(slices.Values(c.Namespaces))) {
-		err = errors.Join(err, leader.Add(manager.RunnableFunc(func(ctx context.Context) error {
-			c.keepServing(ctx, leader, namespace)
-			return nil
-		})))
-	}
-	return err
-}
-
-// keepServing returns when ctx has ended.
-func (c Controller) keepServing(ctx context.Context, leader manager.Manager, namespace string) {
-	reporter := c.Metrics.Reporter(namespace, leader.GetEventRecorder(Name), c.Engines)
-	reporter.Ledger = &usage.Ledger{Client: c.Connection.Client, Namespace: namespace}
-	var followers sync.WaitGroup
-	defer followers.Wait()
-	followers.Go(func() { reporter.FollowCache(ctx) })
-	followers.Go(func() { reporter.KeepLedger(ctx, c.SweepPeriod) })
-	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
-		if err := c.serve(ctx, leader, namespace, reporter); err != nil && ctx.Err() == nil {
-			slog.Error("cannot serve the namespace; if it is gone, take it out of the chart's namespaces", "namespace", namespace, "error", err)
-		}
-	}, restartDelay, 1, true)
-}
-
-// serve gives a namespace a cache and workers of its own. A cache for all would never fill once one
-// namespace had been deleted with our role in it, and nothing would be cleaned up anywhere.
-func (c Controller) serve(ctx context.Context, leader manager.Manager, namespace string, reporter *telemetry.Reporter) error {
-	namespaces := []string{namespace}
-	cacheOptions := janitor.CacheOptions(namespaces, c.Engines...)
-	cacheOptions.DefaultWatchErrorHandler = reporter.WatchFailed
-	mgr, err := manager.New(c.Connection.Config, manager.Options{
-		Scheme:         leader.GetScheme(),
-		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return c.mapper, nil },
-		Cache:          cacheOptions,
-		// Few steps make the controller look at a pod, and it may not watch them.
-		Client:     client.Options{Cache: &client.CacheOptions{DisableFor: []client.Object{&corev1.Pod{}}, Unstructured: true}},
-		Metrics:    metricsserver.Options{BindAddress: "0"},
-		Controller: config.Controller{SkipNameValidation: new(true)},
-	})
+	watcher, err := kube.NewWatcher(c.Connection)
 	if err != nil {
 		return err
 	}
-	options := c.Options
-	options.Cached = mgr.GetClient()
-	janitor := janitor.New(options, c.Engines...)
-	janitor.Observer, janitor.ProtectHeads, janitor.Leaving = reporter, c.ProtectHeads, c.leaving
-	if err := errors.Join(janitor.Register(mgr, namespaces, c.SweepPeriod), reporter.AddTo(mgr)); err != nil {
+	if c.core, err = corev1client.NewForConfigAndClient(leader.GetConfig(), leader.GetHTTPClient()); err != nil {
 		return err
 	}
-	return mgr.Start(ctx)
+	c.events = leader.GetEventRecorder(Name)
+	return leader.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		ctx, stop := context.WithCancel(ctx)
+		c.shared = janitor.Shared{
+			Watcher: watcher, Queue: lanes.Start(ctx), Installed: forgetfulMapper{leader.GetRESTMapper(), cache.NewExpiring()},
+			SweepPeriod: c.SweepPeriod,
+		}
+		var servers sync.WaitGroup
+		defer servers.Wait()
+		defer stop()
+		for namespace := range sets.New(c.Namespaces...) {
+			servers.Go(func() { c.serve(ctx, namespace) })
+		}
+		return c.followNamespaces(ctx)
+	}))
+}
+
+// serve returns when ctx has ended.
+func (c Controller) serve(ctx context.Context, namespace string) {
+	reporter := c.Metrics.Reporter(namespace, c.events, c.Engines)
+	reporter.Ledger = &usage.Ledger{Client: c.Connection.Client, Namespace: namespace}
+	var reporting sync.WaitGroup
+	defer reporting.Wait()
+	reporting.Go(func() { reporter.Run(ctx, c.shared.Watcher, c.core, c.SweepPeriod) })
+	options := c.Options
+	options.Cached = c.shared.Watcher
+	janitor := janitor.New(options, c.Engines...)
+	janitor.Observer, janitor.ProtectHeads, janitor.Leaving = reporter, c.ProtectHeads, c.leaving
+	janitor.Serve(ctx, namespace, c.shared)
 }

@@ -1,10 +1,14 @@
 package controller
 
 import (
+	"time"
+
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/cache"
 )
+
+const missingFor = 5 * time.Second
 
 // forgetfulMapper remembers for a moment that a kind is not installed. Each namespace's janitor keeps asking
 // for an engine that is missing, and each such question would be a request to the API server.
@@ -19,7 +23,7 @@ func (m forgetfulMapper) RESTMapping(kind schema.GroupKind, versions ...string) 
 	}
 	mapping, err := m.RESTMapper.RESTMapping(kind, versions...)
 	if meta.IsNoMatchError(err) {
-		m.missing.Set(kind, err, restartDelay)
+		m.missing.Set(kind, err, missingFor)
 	}
 	return mapping, err
 }

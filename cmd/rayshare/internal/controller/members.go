@@ -44,7 +44,7 @@ func (n *namespaces) serveMember(ctx context.Context, name string) {
 	var server sync.WaitGroup
 	member := n.Controller
 	member.leaving = func(ctx context.Context) bool { return !n.labelled(ctx, name) }
-	server.Go(func() { member.keepServing(serving, n.leader, name) })
+	server.Go(func() { member.serve(serving, name) })
 	left := wait.PollUntilContextCancel(ctx, n.SweepPeriod, false, func(ctx context.Context) (bool, error) {
 		// Without the label, its clusters and steps are still seen off.
 		inUse, err := n.inUse(ctx, name)

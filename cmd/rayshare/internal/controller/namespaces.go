@@ -9,10 +9,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/rayshare/rayshare/executor/janitor"
 	"github.com/rayshare/rayshare/internal/kube"
@@ -27,7 +25,6 @@ const (
 // namespaces follows those that join by their label, and those that are deleted.
 type namespaces struct {
 	Controller
-	leader  manager.Manager
 	watched client.Reader
 	janitor *janitor.Janitor
 	// joined has the names of the labelled namespaces that have a goroutine in members.
@@ -35,14 +32,13 @@ type namespaces struct {
 	members sync.WaitGroup
 }
 
-func (c Controller) followNamespaces(ctx context.Context, leader manager.Manager) error {
+func (c Controller) followNamespaces(ctx context.Context) error {
 	changed := make(chan struct{}, 1)
-	// Namespaces are in no namespace, so any will do.
-	watched, err := kube.Watch(ctx, c.Connection, metav1.NamespaceDefault, nil, kube.Nudge(changed))
+	watched, err := kube.Watch(ctx, c.Connection, kube.Nudge(changed))
 	if err != nil {
 		return err
 	}
-	n := &namespaces{Controller: c, leader: leader, watched: watched, janitor: janitor.New(c.Options, c.Engines...)}
+	n := &namespaces{Controller: c, watched: watched, janitor: janitor.New(c.Options, c.Engines...)}
 	defer n.members.Wait()
 	for {
 		var again <-chan time.Time

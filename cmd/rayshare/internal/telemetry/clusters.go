@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -9,11 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	toolscache "k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/rayshare/rayshare/internal/kube"
 	"github.com/rayshare/rayshare/sharing"
 )
 
@@ -34,33 +33,24 @@ func resources(cluster *rayv1.RayCluster) map[string]float64 {
 	}
 }
 
-func (r *Reporter) followClusters(clusters cache.Cache) manager.RunnableFunc {
-	return func(ctx context.Context) error {
-		informer, err := clusters.GetInformer(ctx, &rayv1.RayCluster{})
-		if err != nil {
-			return err
+// followClusters also reports a cache that has stopped, which would else say so only in the log.
+func (r *Reporter) followClusters(ctx context.Context, cached *kube.Watcher) {
+	last, wasStopped := time.Now(), false
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		stopped := cached.Stopped(r.namespace)
+		if stopped && !wasStopped {
+			slog.Error("cannot watch the namespace; if it is gone, take it out of the chart's namespaces", "namespace", r.namespace)
 		}
-		if _, err := informer.AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{
-			AddFunc: func(cluster any, existed bool) {
-				if !existed {
-					r.announce(nil, cluster.(*rayv1.RayCluster))
-				}
-			},
-			UpdateFunc: func(old, cluster any) { r.announce(old.(*rayv1.RayCluster), cluster.(*rayv1.RayCluster)) },
-		}); err != nil {
-			return err
+		wasStopped = stopped
+		r.cacheStopped.WithLabelValues(r.namespace).Set(map[bool]float64{true: 1}[stopped])
+		var list rayv1.RayClusterList
+		now := time.Now()
+		if cached.Settled(r.namespace, &rayv1.RayCluster{}) &&
+			cached.List(ctx, &list, client.InNamespace(r.namespace), client.UnsafeDisableDeepCopy) == nil {
+			r.sample(list.Items, now, now.Sub(last))
 		}
-		last := time.Now()
-		wait.UntilWithContext(ctx, func(ctx context.Context) {
-			var list rayv1.RayClusterList
-			// Reading the cache fails only when it has stopped.
-			if now := time.Now(); clusters.List(ctx, &list, client.UnsafeDisableDeepCopy) == nil {
-				r.sample(list.Items, now, now.Sub(last))
-				last = now
-			}
-		}, samplePeriod)
-		return nil
-	}
+		last = now
+	}, samplePeriod)
 }
 
 func (r *Reporter) sample(clusters []rayv1.RayCluster, now time.Time, elapsed time.Duration) {
@@ -85,9 +75,9 @@ func (r *Reporter) sample(clusters []rayv1.RayCluster, now time.Time, elapsed ti
 	}
 }
 
-// announce turns a change of a cluster's locks into Events. A run that holds the cluster already gets
+// ClusterChanged turns a change of a cluster's locks into Events. A run that holds the cluster already gets
 // none for a further step, or a fan-out would make thousands.
-func (r *Reporter) announce(old, cluster *rayv1.RayCluster) {
+func (r *Reporter) ClusterChanged(old, cluster *rayv1.RayCluster) {
 	if !sharing.Managed(cluster) {
 		return
 	}

@@ -53,8 +53,8 @@ func (r *Reporter) chargeRuns(cluster *rayv1.RayCluster, pool string, state shar
 	}
 }
 
-// KeepLedger flushes the Ledger every period, and once more when ctx has ended.
-func (r *Reporter) KeepLedger(ctx context.Context, period time.Duration) {
+// keepLedger flushes the Ledger every period, and once more when ctx has ended.
+func (r *Reporter) keepLedger(ctx context.Context, period time.Duration) {
 	ticks := time.NewTicker(period)
 	defer ticks.Stop()
 	for ended := false; !ended; {

@@ -1,23 +1,23 @@
 package telemetry
 
 import (
-	"errors"
+	"context"
 	"slices"
+	"sync"
 	"time"
 
 	rayv1 "github.com/ray-project/kuberay/ray-operator/apis/ray/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
-	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/events"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/rayshare/rayshare/cmd/rayshare/internal/usage"
 	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/foreground"
 	"github.com/rayshare/rayshare/executor/inspect"
 	"github.com/rayshare/rayshare/executor/janitor"
+	"github.com/rayshare/rayshare/internal/kube"
 )
 
 // Reporter reports on one namespace.
@@ -28,7 +28,6 @@ type Reporter struct {
 
 	namespace string
 	events    events.EventRecorder
-	failures  watchFailures
 	// accounts has when each was last charged. Only the sampling of clusters touches it.
 	accounts map[account]time.Time
 }
@@ -61,19 +60,16 @@ func (m *Metrics) Reporter(namespace string, recorder events.EventRecorder, engi
 	}
 	m.swept.WithLabelValues(namespace, "RayCluster", string(janitor.ActionDelete))
 	m.lastSweep.WithLabelValues(namespace).SetToCurrentTime()
-	return &Reporter{
-		Metrics: m, namespace: namespace, events: recorder,
-		failures: watchFailures{last: map[*toolscache.Reflector]watchFailure{}}, accounts: map[account]time.Time{},
-	}
+	return &Reporter{Metrics: m, namespace: namespace, events: recorder, accounts: map[account]time.Time{}}
 }
 
-// AddTo makes mgr, whose cache has the namespace's clusters, run the reporter.
-func (r *Reporter) AddTo(mgr manager.Manager) error {
-	core, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
-	if err != nil {
-		return err
-	}
-	return errors.Join(mgr.Add(r.followClusters(mgr.GetCache())), mgr.Add(r.followSteps(core.ConfigMaps(r.namespace))))
+// Run follows the namespace's clusters and steps until ctx ends, and stores their usage every period.
+func (r *Reporter) Run(ctx context.Context, cached *kube.Watcher, core corev1client.ConfigMapsGetter, period time.Duration) {
+	var followers sync.WaitGroup
+	followers.Go(func() { r.followClusters(ctx, cached) })
+	followers.Go(func() { r.followSteps(ctx, core.ConfigMaps(r.namespace)) })
+	r.keepLedger(ctx, period)
+	followers.Wait()
 }
 
 // Swept implements janitor.Observer.

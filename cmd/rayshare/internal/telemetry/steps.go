@@ -12,7 +12,6 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	toolscache "k8s.io/client-go/tools/cache"
 	toolswatch "k8s.io/client-go/tools/watch"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/rayshare/rayshare/cmd/rayshare/internal/usage"
 	"github.com/rayshare/rayshare/executor/engine"
@@ -36,15 +35,12 @@ func byReason(waits inspect.Waits) map[string]time.Duration {
 }
 
 // followSteps counts each record as it is closed. It keeps none: closed records hold logs, and last as long as their runs.
-func (r *Reporter) followSteps(configMaps corev1client.ConfigMapInterface) manager.RunnableFunc {
-	return func(ctx context.Context) error {
-		wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
-			if err := r.watchSteps(ctx, configMaps); err != nil && ctx.Err() == nil {
-				slog.Warn("cannot count the steps that end", "namespace", r.namespace, "error", err)
-			}
-		}, rewatchDelay, 1, true)
-		return nil
-	}
+func (r *Reporter) followSteps(ctx context.Context, configMaps corev1client.ConfigMapInterface) {
+	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
+		if err := r.watchSteps(ctx, configMaps); err != nil && ctx.Err() == nil {
+			slog.Warn("cannot count the steps that end", "namespace", r.namespace, "error", err)
+		}
+	}, rewatchDelay, 1, true)
 }
 
 func (r *Reporter) watchSteps(ctx context.Context, configMaps corev1client.ConfigMapInterface) error {
