@@ -71,7 +71,8 @@ func TestForbiddenNamespaceHoldsUpNoOther(t *testing.T) {
 		}))
 	}
 	deleteRun := func(m *team) func() bool {
-		run := m.store("{apiVersion: argoproj.io/v1alpha1, kind: Workflow, metadata: {name: a, finalizers: [" + engine.Finalizer + "]}, spec: {}}")
+		run := m.store("{apiVersion: argoproj.io/v1alpha1, kind: Workflow, spec: {}, metadata: {name: a, finalizers: [" +
+			engine.Finalizer + "]}}")
 		require.NoError(t, testenv.API.Delete(t.Context(), run))
 		return func() bool {
 			return apierrors.IsNotFound(testenv.API.Get(t.Context(), client.ObjectKeyFromObject(run), run.DeepCopy()))

@@ -25,6 +25,8 @@ import (
 // recorder writes down all that a job can see on each node. It leaves out what Ray has and draws for itself.
 var recorder = python(`import hashlib, pkgutil, psutil, re
 from ray.experimental import internal_kv
+# In that Ray, two calls to a job's supervisor race to set and to unset this.
+raced = ["OMP_NUM_THREADS"] if ray.__version__ == "2.37.0" else []
 def look():
     mounts = {line.split()[1] for line in open("/proc/self/mounts")} | {"/tmp/ray"}
     files = {}
@@ -42,7 +44,7 @@ def look():
         "modules": sorted(module.name for module in pkgutil.iter_modules()),
         "processes": sorted(c for c in commands if c and not re.search(r"^ray(::(IDLE|JobSupervisor)|-dashboard)|Agent|/ray/|/ray |rayshare-node|while kill|^sleep 1$|wget|sleep 2147483647|multiprocessing", c)),
         "ports": sorted({c.laddr.port for c in psutil.net_connections() if c.status == "LISTEN" and not 10002 <= c.laddr.port < 11000 and c.laddr.port < 32768}),
-        "variables": {name: hashlib.sha256(re.sub(r"rayshare-\w{20}", "", value).encode()).hexdigest()[:4] for name, value in os.environ.items() if not name.startswith(("RAY_JOB", "RAYSHARE_STEP"))},
+        "variables": {name: hashlib.sha256(re.sub(r"rayshare-\w{20}", "", value).encode()).hexdigest()[:4] for name, value in os.environ.items() if not name.startswith(("RAY_JOB", "RAYSHARE_STEP", *raced))},
     }
 seen = {f"{kind} on the {where}": value for where, view in {"head": look(), "worker": ray.get(ray.remote(look).options(num_cpus=0.1).remote())}.items() for kind, value in view.items()}
 from ray.util.state import list_actors

@@ -1,4 +1,4 @@
-"""Makes what a command does through Ray Client part of its run, so that rayshare can clean up after it."""
+"""Makes what a command does through Ray Client and the Jobs API part of its run, so that rayshare can clean up after it."""
 
 from __future__ import annotations
 
@@ -33,18 +33,29 @@ def claim_sessions(client: Any) -> None:
     client._ClientContext.connect = connect_as_loan
 
 
+def route_jobs(utils: Any) -> None:
+    """An older Ray ignores RAY_API_SERVER_ADDRESS. It asks Ray Client for the head's own address, and would submit past the loan."""
+    ask = getattr(utils, "ray_client_address_to_api_server_url", None)
+    if ask and "RAY_API_SERVER_ADDRESS" in os.environ:
+        ours = {os.environ.get("RAY_ADDRESS"): os.environ["RAY_API_SERVER_ADDRESS"]}
+        utils.ray_client_address_to_api_server_url = lambda address: ours.get(address) or ask(address)
+
+
+CHANGES = {"ray.util.client": claim_sessions, "ray.dashboard.utils": route_jobs}
+
+
 class Finder:
     @staticmethod
     def find_spec(name: str, path: Any, target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == "ray.util.client" else None
+        spec = PathFinder.find_spec(name, path) if name in CHANGES else None
         if spec and spec.loader:
             load = spec.loader.exec_module
 
-            def load_and_claim(module: Any) -> None:
+            def load_and_change(module: Any) -> None:
                 load(module)
-                claim_sessions(module)
+                CHANGES[name](module)
 
-            spec.loader.exec_module = load_and_claim  # type: ignore[method-assign]
+            spec.loader.exec_module = load_and_change  # type: ignore[method-assign]
         return spec
 
 
