@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -127,17 +128,17 @@ func (s *scenario) ways() []way {
 			workflow(oneStep(f.step("submitter: {mode: "+mode+"}")...)+indent(4, f.template), into)
 		}
 	}
-	return []way{{inPod, "Argo", argo("pod")}, {inlined, "Argo, inline", argo("inline")}, {inTekton, "Tekton", func(f feature, into *timings) {
+	return []way{{inPod, "Argo", argo("pod")}, {inlined, "inline", argo("inline")}, {inTekton, "Tekton", func(f feature, into *timings) {
 		folder := s.fill(filepath.Join("/run/workspaces", s.pool), f)
 		manifest := oneTask(f.step(f.local)...) + "  workspaces: [{name: source, subPath: $POOL, persistentVolumeClaim: {claimName: workspaces}}]"
 		took, _ := s.timeRun(func() client.Object { return s.taskRun(s.pool, manifest) })
 		into.add(took)
 		assert.NoError(s, os.RemoveAll(folder))
-	}}, {inRun, "rayshare run", func(f feature, into *timings) {
+	}}, {inRun, "run", func(f feature, into *timings) {
 		command := s.terminal(s.pool, strings.Join(f.step(f.local), "\n"))
 		command.Dir = s.fill(s.TempDir(), f)
 		s.timeCommand(into, command)
-	}}, {inExec, "rayshare exec", func(f feature, into *timings) {
+	}}, {inExec, "exec", func(f feature, into *timings) {
 		environment := map[bool]string{false: "{}", true: `{"working_dir": "."}`}[f.files > 0]
 		if f.field != nil {
 			_, environment = f.field()
@@ -167,25 +168,27 @@ print(workflow.to_yaml())`), into)
 
 // BenchmarkFeatures times a whole run of one step on a warm cluster, against the plain job through the same interface.
 func BenchmarkFeatures(b *testing.B) {
-	s := benchScenario(b)
+	for i, way := range new(scenario).ways() {
+		b.Run(way.name, func(b *testing.B) {
+			s := benchScenario(b)
+			s.timeFeatures(s.ways()[i])
+		})
+	}
+}
+
+func (s *scenario) timeFeatures(way way) {
 	s.warm("")
 	s.createSecret()
-	features := s.features()
+	features := slices.DeleteFunc(s.features(), func(f feature) bool { return f.ways&way.is == 0 })
+	times := make([]timings, len(features))
 	var sides []func()
-	var results []func() figures.Figure
-	for _, way := range s.ways() {
-		times := make([]timings, len(features))
-		for i, f := range features {
-			if f.ways&way.is != 0 {
-				sides = append(sides, settled(func() { way.time(f, &times[i]) }))
-				results = append(results, func() figures.Figure { return times[i].against(&times[0], f.name+": "+way.name+" / plain", 0) })
-			}
-		}
+	for i, f := range features {
+		sides = append(sides, settled(func() { way.time(f, &times[i]) }))
 	}
 	figures.Rounds(3, sides...)
 	var all []figures.Figure
-	for _, result := range results {
-		all = append(all, result())
+	for i, f := range features {
+		all = append(all, times[i].against(&times[0], f.name+" / plain", 0))
 	}
-	figures.Report(b, all...)
+	figures.Report(s, all...)
 }
