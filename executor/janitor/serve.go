@@ -108,6 +108,9 @@ func (s *service) follow(ctx context.Context, w *watch) {
 	err := wait.PollUntilContextCancel(ctx, installPoll, true, func(context.Context) (bool, error) { return s.installed(w), nil })
 	if err == nil {
 		err = s.Watcher.Follow(ctx, s.namespace, w.Source, func(change kube.Change) {
+			if w.Trim != nil && !changedInSubstance(change) {
+				return
+			}
 			for _, handle := range w.handlers {
 				handle(change)
 			}
@@ -174,11 +177,7 @@ func (s *service) watchRuns(ctx context.Context, kind engine.RunKind) {
 				object.SetLabels(nil)
 				kind.Trim(object)
 			}
-		}}, func(change kube.Change) {
-			if changedInSubstance(change) {
-				handle(change)
-			}
-		})
+		}}, handle)
 	}
 	runs := s.lane(ctx, "could not clean up after a run", func(ctx context.Context, key client.ObjectKey) (time.Duration, error) {
 		return s.lookAtRun(ctx, kind, key)

@@ -56,8 +56,7 @@ func All[T client.Object](T) bool { return true }
 
 // paged returns a source for an informer that lists in pages, and trims each page as it comes. Where the
 // API server cannot stream a list, an informer would else decode all objects whole before it trims one.
-func paged(source toolscache.ListerWatcher, trim func(client.Object)) toolscache.ListerWatcher {
-	whole := toolscache.ToListerWatcherWithContext(source)
+func paged(whole *toolscache.ListWatch, trim func(client.Object)) *toolscache.ListWatch {
 	return &toolscache.ListWatch{
 		WatchFuncWithContext: whole.WatchWithContext,
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {

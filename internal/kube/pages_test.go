@@ -22,6 +22,6 @@ func TestListWhoseTokenExpiresIsNotCutShort(t *testing.T) {
 		return &corev1.PodList{ListMeta: metav1.ListMeta{Continue: "more"}, Items: make([]corev1.Pod, options.Limit)}, nil
 	}}, func(client.Object) {})
 	// An informer lists with such a pager.
-	_, _, err := pager.New(toolscache.ToListerWatcherWithContext(source).ListWithContext).List(t.Context(), metav1.ListOptions{})
+	_, _, err := pager.New(source.ListWithContext).List(t.Context(), metav1.ListOptions{})
 	assert.ErrorContains(t, err, "too old")
 }

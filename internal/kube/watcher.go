@@ -26,6 +26,8 @@ type Watcher struct {
 	live  Connection
 	api   client.WithWatch
 	feeds sync.Map
+	// kinds has the key of each feed there has been, without its namespace.
+	kinds sync.Map
 	// onMiss, if set, is told of each read that has no watch.
 	onMiss func(feedKey)
 }
@@ -96,6 +98,7 @@ func (w *Watcher) follow(ctx context.Context, key feedKey, source Source, onChan
 	f := newFeed(w.api, key.namespace, source, list, onChange)
 	if _, followed := w.feeds.LoadOrStore(key, f); !followed {
 		defer w.feeds.Delete(key)
+		w.kinds.Store(feedKey{kind: key.kind, untyped: key.untyped}, nil)
 		f.informer.RunWithContext(ctx)
 	}
 	return nil
@@ -103,8 +106,10 @@ func (w *Watcher) follow(ctx context.Context, key feedKey, source Source, onChan
 
 // Stopped reports whether a watch in a namespace keeps failing. One that had caught up goes on serving what it last saw.
 func (w *Watcher) Stopped(namespace string) bool {
-	for key, f := range w.feeds.Range {
-		if key.(feedKey).namespace == namespace && f.(*feed).stopped() {
+	for kind := range w.kinds.Range {
+		key := kind.(feedKey)
+		key.namespace = namespace
+		if f, found := w.feeds.Load(key); found && f.(*feed).stopped() {
 			return true
 		}
 	}
@@ -119,18 +124,17 @@ func (w *Watcher) Settled(namespace string, kind client.Object) bool {
 
 // Get implements client.Reader.
 func (w *Watcher) Get(ctx context.Context, key client.ObjectKey, object client.Object, options ...client.GetOption) error {
-	if f, kind := w.feedOf(key.Namespace, object); f != nil {
-		// First, or an object that has just come would be missed.
-		whole := f.informer.HasSynced()
-		if item, found, _ := f.store.GetByKey(toolscache.NewObjectName(key.Namespace, key.Name).String()); found {
-			lent := f.lend(item, new(client.GetOptions).ApplyOptions(options).UnsafeDisableDeepCopy)
-			reflect.ValueOf(object).Elem().Set(reflect.ValueOf(lent).Elem())
-			return nil
-		} else if whole {
-			return apierrors.NewNotFound(schema.GroupResource{Group: kind.Group, Resource: kind.Kind}, key.Name)
-		}
+	f, kind := w.feedOf(key.Namespace, object)
+	if f == nil || !f.informer.HasSynced() {
+		return w.live.Get(ctx, key, object, options...)
 	}
-	return w.live.Get(ctx, key, object, options...)
+	item, found, _ := f.store.GetByKey(toolscache.NewObjectName(key.Namespace, key.Name).String())
+	if !found {
+		return apierrors.NewNotFound(schema.GroupResource{Group: kind.Group, Resource: kind.Kind}, key.Name)
+	}
+	lent := f.lend(item, new(client.GetOptions).ApplyOptions(options).UnsafeDisableDeepCopy)
+	reflect.ValueOf(object).Elem().Set(reflect.ValueOf(lent).Elem())
+	return nil
 }
 
 // List implements client.Reader.
