@@ -100,7 +100,7 @@ lint: ## Run the linters
 	golangci-lint run && \
 	ruff check --no-cache $(PYTHON) $(BORROWERS_PYTHON) python examples/hera && \
 	mypy --strict --ignore-missing-imports --allow-subclassing-any --cache-dir /dev/null $(PYTHON) && \
-	mypy --strict --ignore-missing-imports --cache-dir /dev/null $(BORROWERS_PYTHON) && \
+	mypy --strict --cache-dir /dev/null --ignore-missing-imports $(BORROWERS_PYTHON) $(filter %/rayshare_imports.py,$(PYTHON)) && \
 	mypy --strict --python-executable "$$tools/hera-python" --cache-dir /dev/null python/rayshare && \
 	shellcheck --external-sources $(SCRIPTS) && \
 	helm lint --quiet --strict manifests/chart --values test/lab/values.yaml

@@ -56,7 +56,10 @@ func TestExecLendsAWorkflowsClusterAndCleansUpAfterIt(t *testing.T) {
 	stdout, _ := s.finish(s.borrower(s.pool, "--", "ray", "job", "submit", "--", "hostname"), 0)
 	assert.Contains(t, stdout, cluster.Name+"-head")
 
-	stdout, _ = s.finish(s.borrower(s.pool, "--", "python", "-c", leavesBoth, "left", "0"), 3)
+	leaving := s.borrower(s.pool, "--", "python", "-c", leavesBoth, "left", "0")
+	// So it is in a container whose files are read-only.
+	leaving.Env = append(leaving.Env, "TMPDIR=/missing")
+	stdout, _ = s.finish(leaving, 3)
 	assert.Equal(t, "the actor says 42\n", stdout)
 	job, err := s.ray(cluster).Job(t.Context(), "left")
 	require.NoError(t, err)

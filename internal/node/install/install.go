@@ -17,6 +17,11 @@ import (
 //go:embed installed/*.py installed/bin installed/bash_env
 var installed embed.FS
 
+// ImportHooks is the module rayshare_imports, for a Python that is not on a node.
+//
+//go:embed installed/rayshare_imports.py
+var ImportHooks []byte
+
 // Into copies this program and what Ray needs of it into a folder, for any user.
 func Into(folder string) error {
 	put := func(name string, from fs.FS, source string) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	_ "embed"
 	"encoding/json"
+	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/rayshare/rayshare/executor/engine"
 	"github.com/rayshare/rayshare/executor/spec"
+	"github.com/rayshare/rayshare/internal/node/install"
 )
 
 // killDelay is how long a command gets to end after SIGTERM, once its cluster is no longer its own.
@@ -38,15 +40,19 @@ func Run(command *exec.Cmd, loan engine.Loan, lost <-chan struct{}) (code int, e
 	if err != nil {
 		return 0, err
 	}
-	modules, err := os.MkdirTemp("", "rayshare-exec-")
-	if err == nil {
-		defer os.RemoveAll(modules) //nolint:errcheck // it has one small file
-		err = os.WriteFile(filepath.Join(modules, "sitecustomize.py"), siteCustomize, 0o600)
+	modules, err := makeFolder()
+	if err != nil {
+		return 0, fmt.Errorf("the command needs two small files, without which what it starts would outlast it; "+
+			"set TMPDIR to a folder that can be written: %w", err)
 	}
-	// A container may have nowhere to write. What then connects with Ray Client is not known as this run's, and costs the cluster.
-	if command.Env = append(command.Environ(), variables(loan, dashboard, client)...); err == nil {
-		command.Env = append(command.Env, "PYTHONPATH="+strings.TrimSuffix(modules+":"+os.Getenv("PYTHONPATH"), ":"))
+	defer os.RemoveAll(modules) //nolint:errcheck // they are small
+	for name, text := range map[string][]byte{"sitecustomize.py": siteCustomize, "rayshare_imports.py": install.ImportHooks} {
+		if err := os.WriteFile(filepath.Join(modules, name), text, 0o600); err != nil {
+			return 0, err
+		}
 	}
+	command.Env = append(command.Environ(), variables(loan, dashboard, client)...)
+	command.Env = append(command.Env, "PYTHONPATH="+strings.TrimSuffix(modules+":"+os.Getenv("PYTHONPATH"), ":"))
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
 	defer signal.Stop(signals)
@@ -60,6 +66,19 @@ func Run(command *exec.Cmd, loan engine.Loan, lost <-chan struct{}) (code int, e
 		return engine.SignalCode(status.Signal()), nil
 	}
 	return command.ProcessState.ExitCode(), nil
+}
+
+func makeFolder() (string, error) {
+	folder, err := os.MkdirTemp("", "rayshare-exec-")
+	if err == nil {
+		return folder, nil
+	}
+	// A container whose files are read-only still has this.
+	folder, shmErr := os.MkdirTemp("/dev/shm", "rayshare-exec-")
+	if shmErr != nil {
+		return "", err
+	}
+	return folder, nil
 }
 
 func variables(loan engine.Loan, dashboard, client net.Addr) []string {

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import os
 import sys
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from typing import Any
+
+from rayshare_imports import after_import
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 
@@ -41,25 +43,8 @@ def route_jobs(utils: Any) -> None:
         utils.ray_client_address_to_api_server_url = lambda address: ours.get(address) or ask(address)
 
 
-CHANGES = {"ray.util.client": claim_sessions, "ray.dashboard.utils": route_jobs}
-
-
-class Finder:
-    @staticmethod
-    def find_spec(name: str, path: Any, target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in CHANGES else None
-        if spec and spec.loader:
-            load = spec.loader.exec_module
-
-            def load_and_change(module: Any) -> None:
-                load(module)
-                CHANGES[name](module)
-
-            spec.loader.exec_module = load_and_change  # type: ignore[method-assign]
-        return spec
-
-
-sys.meta_path.insert(0, Finder)
+after_import("ray.util.client", claim_sessions)
+after_import("ray.dashboard.utils", route_jobs)
 hidden = PathFinder.find_spec(__name__, [folder for folder in sys.path if folder != HERE])
 if hidden and hidden.loader:
     hidden.loader.exec_module(module_from_spec(hidden))

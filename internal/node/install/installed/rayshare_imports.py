@@ -1,4 +1,4 @@
-"""Lets the node agent's modules change one of Ray's while or as soon as a process has loaded it."""
+"""Lets rayshare's modules change one of Ray's while or as soon as a process has loaded it."""
 
 from __future__ import annotations
 
