@@ -117,6 +117,17 @@ func (c Client) AwaitPhase(ctx context.Context, id, node string, known Phase) (p
 	return phase, err
 }
 
+// Announce has the other nodes install the packages that this one is about to.
+func (c Client) Announce(ctx context.Context, id, node string, runtimeEnv json.RawMessage) error {
+	return c.Call(ctx, http.MethodPut, "/jobs/"+id+"/nodes/"+node+"/packages", runtimeEnv, nil)
+}
+
+// AwaitAnnouncement returns the first after the known one, or an empty one after LongPoll.
+func (c Client) AwaitAnnouncement(ctx context.Context, node string, known int64) (next Announcement, err error) {
+	err = c.Call(ctx, http.MethodGet, fmt.Sprintf("/nodes/%s/packages?known=%d", node, known), nil, &next)
+	return next, err
+}
+
 // Borrow gets a job a loan until its step is over.
 func (c Client) Borrow(ctx context.Context, id string, loan Loan) error {
 	return c.Call(ctx, http.MethodPost, "/jobs/"+id+"/loans", loan, nil)

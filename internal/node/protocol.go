@@ -3,6 +3,7 @@
 package node
 
 import (
+	"encoding/json"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -282,6 +283,13 @@ type Output struct {
 type Dismissal struct {
 	// KeptUntil is set if somebody may want to look at its folder.
 	KeptUntil time.Time `json:"keptUntil,omitzero"`
+}
+
+// Announcement has the packages that another node has begun to install for a job. It is empty if there is no news.
+type Announcement struct {
+	Number int64 `json:"number,omitempty"`
+	// RuntimeEnv is for Ray's plugin, which has written it.
+	RuntimeEnv json.RawMessage `json:"runtimeEnv,omitempty"`
 }
 
 // Loan is CPUs that a node of Ray's is to count on top of its own.

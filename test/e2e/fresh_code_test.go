@@ -105,7 +105,7 @@ func TestPackagesAreNewForEachRunUnlessTheyArePinned(t *testing.T) {
 	assert.Equal(t, "2.0", build)
 }
 
-func TestPrewarmInstallsItsPackagesOnEveryNode(t *testing.T) {
+func TestEveryNodeInstallsPackagesBeforeADriverAsks(t *testing.T) {
 	s := parallel(t)
 	s.releasePool()
 	url, put := s.server()
@@ -116,6 +116,23 @@ func TestPrewarmInstallsItsPackagesOnEveryNode(t *testing.T) {
 	s.eventually("the head and the worker have the wheel", func(c *assert.CollectT) { assert.EqualValues(c, 2, s.downloads.Load()) })
 	put("/lib/", nil)
 	s.runOnPool(python(`assert ray.get(ray.remote(lambda: __import__("lib").BUILD).remote()) == __import__("lib").BUILD == "ahead"`), packages)
+
+	// Ray itself would never tell the worker of this job.
+	put("/lib/", []byte(`<html><a href="/lib-2.0-py3-none-any.whl">lib-2.0-py3-none-any.whl</a>`))
+	put("/lib-2.0-py3-none-any.whl", wheel(t, "lib", "2.0", "beside"))
+	packages = strings.Replace(packages, "lib==1.0", "lib==2.0", 1)
+	s.runOnPool("entrypoint: 'true'", packages)
+	s.eventually("both have the second wheel", func(c *assert.CollectT) { assert.EqualValues(c, 4, s.downloads.Load()) })
+}
+
+func TestPackagesThatBringAnotherRayAreRefused(t *testing.T) {
+	s := parallel(t)
+	url, put := s.server()
+	const name = "/ray-1.2.3-py3-none-any.whl"
+	put(name, wheelOf(t, "ray", "1.2.3", map[string]string{"ray/__init__.py": "__version__ = '1.2.3'"}))
+	packages := "runtimeEnv: {pip: [--no-index, --trusted-host " + nodeAddress + ", '" + url + name + "']}"
+	// The second wording is an older Ray's own.
+	assert.Regexp(t, "install Ray 1.2.3|current version: 1.2.3", s.fails(argoInline(s, commonPool, "entrypoint: 'true'", packages)))
 }
 
 func TestIndexTakesATokenFromASecretThatAppearsNowhere(t *testing.T) {

@@ -15,7 +15,7 @@
 //	JOBS/jobs/JOB/uploads/UPLOAD      on the head: a pack that is arriving
 //	SHARED/JOB/work                   its folder, if the cluster has a shared volume
 //
-// On the socket it serves POST /enter, /lease, /complete, /return and /jobs/JOB/{trace,hooked,sync}.
+// On the socket it serves POST /enter, /lease, /complete, /return, /announced and /jobs/JOB/{announce,trace,hooked,sync}.
 // The head's also serves these routes on node.Port, under node.Prefix, to whoever has the token. Workers listen on no port.
 //
 //	POST /survey                      remove what ended runs have left, and say what remains
@@ -33,6 +33,8 @@
 //	GET  /packs/PACK                  one part of a pack
 //	POST /jobs/JOB/nodes/NODE         a node's report; the answer has the job
 //	GET  /jobs/JOB/nodes/NODE         wait for the job's next phase
+//	PUT  /jobs/JOB/nodes/NODE/packages those that it is about to install there
+//	GET  /nodes/NODE/packages         wait for the next that another node has begun to install
 //	PUT  /jobs/JOB/nodes/NODE/changes apply a node's changes to its outputs
 //	GET  /jobs/JOB/nodes/NODE/changes those of the other nodes
 //	GET  /jobs/JOB/copied             wait until all nodes have its changes

@@ -89,6 +89,12 @@ func (a *Agent) SocketHandler() http.Handler {
 		return outfit, err
 	}))
 	handle("/lease", serve.Exchanging(func(r *http.Request, wish Wish) (Grant, error) { return a.Lease(r.Context(), wish) }))
+	handle("/jobs/{job}/announce", serve.Taking(func(r *http.Request, runtimeEnv json.RawMessage) error {
+		return a.Head.Announce(r.Context(), r.PathValue("job"), a.id, runtimeEnv)
+	}))
+	handle("/announced", serve.Exchanging(func(r *http.Request, known int64) (node.Announcement, error) {
+		return a.Head.AwaitAnnouncement(r.Context(), a.id, known)
+	}))
 	handle("/complete", withLease(a.code.Complete))
 	handle("/return", withLease(a.code.Return))
 	handle("/jobs/{job}/trace", serve.Taking(func(r *http.Request, trace node.Trace) error {

@@ -60,6 +60,9 @@ type Head struct {
 	// senders has the job for which a pack is being sent, and sent fires when that changes.
 	senders map[string]*knownJob
 	sent    serve.Signal
+	// lastAnnounced is the number of the last announcement, and announced fires for each.
+	lastAnnounced int64
+	announced     serve.Signal
 
 	runs       map[string]*knownRun
 	firstJob   time.Time
@@ -85,6 +88,8 @@ type knownJob struct {
 	dismissal *node.Dismissal
 	touched   time.Time
 	changed   serve.Signal
+	// announcement is set if the other nodes are to install its packages.
+	announcement *announcement
 
 	uploads map[string]*storage.Upload
 	// received counts the bytes that have come since it was sealed.

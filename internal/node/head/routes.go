@@ -2,6 +2,7 @@ package head
 
 import (
 	"crypto/subtle"
+	"encoding/json"
 	"net/http"
 	"os"
 
@@ -70,6 +71,12 @@ func (h *Head) Handler() http.Handler {
 	}))
 	handle("GET", "/jobs/{job}/nodes/{node}", serve.Giving(func(r *http.Request) (node.Phase, error) {
 		return h.awaitPhase(r.Context(), r.PathValue("job"), r.PathValue("node"), node.Phase(serve.Number(r, "known")))
+	}))
+	handle("PUT", "/jobs/{job}/nodes/{node}/packages", serve.Taking(func(r *http.Request, runtimeEnv json.RawMessage) error {
+		return h.announce(r.PathValue("job"), r.PathValue("node"), runtimeEnv)
+	}))
+	handle("GET", "/nodes/{node}/packages", serve.Giving(func(r *http.Request) (node.Announcement, error) {
+		return h.nextAnnouncement(r.Context(), r.PathValue("node"), serve.Number(r, "known"))
 	}))
 	handle("PUT", "/jobs/{job}/nodes/{node}/changes", h.takeChanges)
 	handle("GET", "/jobs/{job}/nodes/{node}/changes", h.giveChanges)

@@ -19,12 +19,27 @@ def send(route: str, question: object) -> socket.socket:
     return agent
 
 
-def ask(route: str, question: object) -> Any:
-    with send(route, question) as agent, agent.makefile("rb") as stream:
-        head, _, answer = stream.read().partition(b"\r\n\r\n")
+def decode(response: bytes) -> Any:
+    head, _, answer = response.partition(b"\r\n\r\n")
     if not head.startswith(b"HTTP/1.0 200"):
         raise OSError(answer.decode(errors="replace").strip())
     return json.loads(answer)
+
+
+def ask(route: str, question: object) -> Any:
+    with send(route, question) as agent, agent.makefile("rb") as stream:
+        return decode(stream.read())
+
+
+async def ask_async(route: str, question: object) -> Any:
+    # A job's processes load this module too, and need no event loop.
+    import asyncio
+
+    reader, writer = await asyncio.open_unix_connection(sock=send(route, question))
+    try:
+        return decode(await reader.read())
+    finally:
+        writer.close()
 
 
 def ask_for_descriptors(route: str, question: object) -> list[int]:

@@ -13,15 +13,18 @@ import os
 import shlex
 import shutil
 import sysconfig
+from collections.abc import Coroutine
 from typing import Any
 
 from ray._private.runtime_env.context import RuntimeEnvContext
 from ray._private.runtime_env.plugin import RuntimeEnvPlugin
 from ray.runtime_env import RuntimeEnv
-from rayshare_agent import FOLDER, ask
+from rayshare_agent import FOLDER, ask, ask_async
 from rayshare_installers import hasten
+from rayshare_version_check import check_once
 
 PROGRAM = os.path.join(FOLDER, "rayshare-node")
+LOGGER = logging.getLogger("ray.rayshare")
 CODE_VARIABLE = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR"
 # Ray's own plugins for the fields that have code, in the order in which it applies them.
 PLUGINS = {"working_dir": "WorkingDirPlugin", "uv": "UvPlugin", "pip": "PipPlugin", "conda": "CondaPlugin", "py_modules": "PyModulesPlugin"}
@@ -88,27 +91,59 @@ class Setup(RuntimeEnvPlugin):
 
     def __init__(self) -> None:
         outlast_pythonpath()
+        check_once()
         self.places: dict[str, Place] = {}
         self.leases: dict[str, list[tuple[Place, RuntimeEnv]]] = {}
-        self.ahead: asyncio.Task[None] | None = None
-        self.ahead_folder = ""
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.ahead_folder, wanted = "", os.environ.get("RAYSHARE_NODE_AHEAD", "")
         # A list that names the job's code has to wait for that.
-        if (wanted := os.environ.get("RAYSHARE_NODE_AHEAD")) and CODE_VARIABLE not in wanted:
-            with contextlib.suppress(RuntimeError):
-                self.ahead = asyncio.get_event_loop().create_task(self.install_ahead(json.loads(wanted)))
+        self.ahead = self.start(self.install_ahead(json.loads(wanted))) if wanted and CODE_VARIABLE not in wanted else None
+        self.start(self.install_announced())
+
+    def start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None] | None:
+        try:
+            task = asyncio.get_event_loop().create_task(work)
+        except RuntimeError:
+            work.close()
+            return None
+        # The loop alone would not keep it alive.
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+        return task
+
+    async def install_unasked(self, lease: str, runtime_env: dict[str, Any]) -> None:
+        try:
+            await self.set_up(lease, runtime_env, RuntimeEnvContext(), LOGGER)
+        except Exception:
+            LOGGER.exception("could not install packages ahead, which leaves that to the job")
+        finally:
+            ask("return", lease)
 
     async def install_ahead(self, wanted: dict[str, Any]) -> None:
-        logger = logging.getLogger("ray.rayshare")
-        try:
-            # This gives it the form in which a job's would arrive.
-            runtime_env = json.loads(RuntimeEnv(**wanted).serialize())
-            runtime_env[Enter.name] = {"job": AHEAD, "plain": True}
-            if self.get_uris(runtime_env):
-                await self.set_up(AHEAD, runtime_env, RuntimeEnvContext(), logger)
-        except Exception:
-            logger.exception("could not install packages ahead, which leaves that to the first job")
-        finally:
-            ask("return", AHEAD)
+        # This gives it the form in which a job's would arrive.
+        runtime_env = {**json.loads(RuntimeEnv(**wanted).serialize()), Enter.name: {"job": AHEAD, "plain": True}}
+        if self.get_uris(runtime_env):
+            await self.install_unasked(AHEAD, runtime_env)
+
+    async def announce(self, runtime_env: dict[str, Any]) -> None:
+        """Ray installs a job's packages on all nodes, but on the others only once its driver runs. This has them begin now."""
+        parts = [part for part in runtime_env[self.name]["parts"] if part[0] in ("pip", "uv")]
+        wanted = {Enter.name: runtime_env[Enter.name], self.name: {"parts": parts}, "env_vars": runtime_env.get("env_vars", {})}
+        if parts and runtime_env.get("config", {}).get("eager_install", True) and CODE_VARIABLE not in json.dumps(wanted):
+            with contextlib.suppress(OSError):
+                await ask_async(f"jobs/{runtime_env[Enter.name]['job']}/announce", wanted)
+
+    async def install_announced(self) -> None:
+        known = 0
+        while True:
+            try:
+                news = await ask_async("announced", known)
+            except OSError:
+                await asyncio.sleep(1)
+                continue
+            if "runtimeEnv" in news:
+                known = news["number"]
+                self.start(self.install_unasked(f"announced-{known}", news["runtimeEnv"]))
 
     def get_uris(self, runtime_env: dict[str, Any]) -> list[str]:
         """Ray calls this before it shows an environment to any of its own plugins."""
@@ -134,6 +169,7 @@ class Setup(RuntimeEnvPlugin):
             runtime_env.update(runtime_env[self.name].get("image", {}))
         if uri is None:
             return 0
+        await self.announce(runtime_env)
         try:
             self.leases[uri] = await self.set_up(uri, runtime_env, context, logger)
         except BaseException:
@@ -147,12 +183,11 @@ class Setup(RuntimeEnvPlugin):
         # Ray has just set this, and another job's set-up changes it at the next await.
         if "working_dir" in runtime_env:
             variables[CODE_VARIABLE] = os.environ[CODE_VARIABLE]
-        in_thread = asyncio.get_running_loop().run_in_executor
         self.places = {folder: place for folder, place in self.places.items() if os.path.isdir(folder)}
         for field, value in setup["parts"]:
             image = os.getcwd() if setup.get("code") and CODE_VARIABLE not in variables else ""
             wish = {**runtime_env[Enter.name], "lease": lease, "field": field, "value": value, "variables": variables, "image": image}
-            grant = await in_thread(None, ask, "lease", {**wish, "ahead": lease == AHEAD})
+            grant = await ask_async("lease", {**wish, "ahead": lease == AHEAD})
             if lease == AHEAD:
                 self.ahead_folder = grant["folder"]
             elif self.ahead and field not in DOWNLOADS and self.ahead_folder not in ("", grant["folder"]):
@@ -181,7 +216,7 @@ class Setup(RuntimeEnvPlugin):
                 with place.plugin.with_working_dir_env(value):
                     variables[CODE_VARIABLE] = os.environ[CODE_VARIABLE]
             done.append((place, as_given))
-        await in_thread(None, ask, "complete", lease)
+        await ask_async("complete", lease)
         return done
 
     def modify_context(self, uris: list[str], runtime_env: dict[str, Any], context: RuntimeEnvContext, logger: logging.Logger) -> None:
