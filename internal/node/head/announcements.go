@@ -15,7 +15,8 @@ type announcement struct {
 	from string
 }
 
-// announce takes a job's own packages, which are set up before it has any process. Later ones are a task's, which other nodes may never need.
+// announce takes a job's own packages, which are set up before it has any process.
+// Later ones are a task's, which other nodes may never need.
 func (h *Head) announce(id, from string, runtimeEnv json.RawMessage) error {
 	return h.withLive(id, func(j *knownJob) error {
 		if len(j.members) == 0 && j.announcement == nil {
