@@ -152,8 +152,9 @@ func TestIndexTakesATokenFromASecretThatAppearsNowhere(t *testing.T) {
 	said := s.fails(missing)
 	assert.Contains(t, said, "lib==2.0")
 	assert.NotContains(t, fmt.Sprint(said, s.jobs(r.Cluster, missing), s.records(missing)[0].Log), token)
+	// The agent removes the ended runs' folders meanwhile, of which BusyBox's grep complains in spite of -s.
 	assert.Empty(t, s.shellOn(headOf(r.Cluster),
-		"grep -rls "+token[:4]+"["+token[4:5]+"]"+token[5:]+" /tmp/ray/session_latest/logs/ /var/lib/rayshare; true"))
+		"grep -rl "+token[:4]+"["+token[4:5]+"]"+token[5:]+" /tmp/ray/session_latest/logs/ /var/lib/rayshare 2>&1 | sed '/No such file/d'"))
 }
 
 func TestSoakZipThatIsReplacedBesideAnOlderJobIsDownloadedAnew(t *testing.T) {
