@@ -11,8 +11,12 @@ import (
 	"github.com/rayshare/rayshare/internal/node/proc"
 )
 
-// killTimeout is how long a process may take to die. One with much memory, or a GPU, needs seconds.
-const killTimeout = 15 * time.Second
+const (
+	// killTimeout is how long a process may take to die. One with much memory, or a GPU, needs seconds.
+	killTimeout = 15 * time.Second
+	// fleeting is the age by which the last "sleep 1" of a dead watcher has ended.
+	fleeting = 1500 * time.Millisecond
+)
 
 // process is one below this one.
 type process struct {
@@ -80,6 +84,17 @@ func (s *survey) killStrays(actors []int) {
 		}
 		for _, p := range strays {
 			p.Kill()
+		}
+	}
+}
+
+// awaitFleeting lets young orphans end that would raise a doubt: the wait costs less than a new cluster.
+func (s *survey) awaitFleeting() {
+	for _, p := range s.processes() {
+		if started := p.Started(); p.orphan && s.blame(started, started).ended {
+			for !p.Ended() && time.Since(started) < fleeting {
+				time.Sleep(10 * time.Millisecond)
+			}
 		}
 	}
 }

@@ -44,6 +44,7 @@ func (t *Tracker) Survey(order node.Order, actors []int) node.Findings {
 	}
 	if s.cleans {
 		s.killStrays(actors)
+		s.awaitFleeting()
 	}
 	for _, r := range t.runs {
 		if r.ended {
