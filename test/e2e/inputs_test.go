@@ -21,8 +21,8 @@ import (
 
 func TestEntrypointArrivesByteForByte(t *testing.T) {
 	// The kubelet would turn $$ into $, and expand the last word.
-	const entrypoint = `mkdir -p /app; echo 'import sys; print(sys.argv[1:])' >/app/a$$.py; ` +
-		`cd /app && python a$$.py "x y" '$HOME' '$(RAYSHARE_POD)' | tee out; echo $? $$ $(hostname)`
+	const entrypoint = `cd $RAYSHARE_JOB_DIR; mkdir app; echo 'import sys; print(sys.argv[1:])' >app/a$$.py; ` +
+		`cd app && python a$$.py "x y" '$HOME' '$(RAYSHARE_POD)' | tee out; echo $? $$ $(hostname)`
 	forEach(t, everyFrontEnd, func(s *scenario, start frontEnd) {
 		r := s.succeeds(start(s, commonPool, "entrypoint: |-\n  "+entrypoint))
 		var listed struct{ Entrypoint string }
