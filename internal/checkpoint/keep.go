@@ -85,13 +85,8 @@ func (k *Keeper) Keep(ctx context.Context, dashboard ray.Client, hide func(error
 		}
 		return err
 	}
-	for running.Err() == nil {
-		before := k.saved
-		if _ = try(running, node.SnapshotWish{}); before == nil || k.saved == before {
-			serve.Pause(running, jobPoll, nil)
-		} else {
-			serve.Pause(running, k.Interval/2, nil)
-		}
+	for ; running.Err() == nil; serve.Pause(running, jobPoll, nil) {
+		_ = try(running, node.SnapshotWish{})
 	}
 	if ctx.Err() == nil && job.Status != ray.Succeeded {
 		killed := job.Status == ray.Failed && (job.ExitCode == nil || *job.ExitCode < 0 || *job.ExitCode > 128)

@@ -18,10 +18,6 @@ import (
 
 const (
 	scanPause = 200 * time.Millisecond
-	// A pause of quiet ends a checkpoint. For a job that never pauses so long, one that is most of its longest does, down to leastQuiet.
-	quiet, leastQuiet = 2 * time.Second, 400 * time.Millisecond
-	// leastPatience is how long a job's pauses are watched for that.
-	leastPatience = 5 * time.Second
 	// afterStop is how long a write may go on until SIGTERM has broken it off.
 	afterStop = time.Second
 )
@@ -36,9 +32,7 @@ type Watch struct {
 	// arriving counts other nodes' changes that are on their way.
 	arriving int
 	digest   string
-	// changed is when the folder was last seen to change, and pending when it first did since a snapshot.
-	changed, pending time.Time
-	longestPause     time.Duration
+	rhythm   rhythm
 
 	saving node.Saving
 	heard  time.Time
@@ -56,7 +50,7 @@ func (w *Watch) Writing(nodeID string, names [][]byte) {
 		w.unfinished = map[string]map[string]time.Time{}
 	}
 	// A file that has just been closed there is yet to come.
-	w.unfinished[nodeID], w.changed = now, time.Now()
+	w.unfinished[nodeID], w.rhythm.changed = now, time.Now()
 }
 
 // Arriving notes that changes are on their way until the result is called.
@@ -121,34 +115,30 @@ func (w *Watch) judge(entries []files.Entry, wish node.SnapshotWish, now time.Ti
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	closed, open, holdsUp := w.sort(entries)
-	if digest := digestOf(closed); digest != w.digest || w.arriving > 0 {
-		if !w.pending.IsZero() {
-			w.longestPause = max(w.longestPause, now.Sub(w.changed))
-		}
-		w.digest, w.changed, w.pending = digest, now, cmp.Or(w.pending, now)
+	digest := digestOf(closed)
+	w.rhythm.saved(wish.Known, digest)
+	if digest != w.digest || w.arriving > 0 {
+		w.digest = digest
+		w.rhythm.change(now)
 	}
-	needed, overdue := quiet, now.Sub(w.pending) >= max(wish.Patience, leastPatience)
-	if overdue || wish.Ended {
-		needed = min(max(w.longestPause*2/3, leastQuiet), quiet)
-	}
-	switch {
+	needed, overdue := w.rhythm.needs(wish, now)
+	switch paused := now.Sub(w.rhythm.changed); {
 	case holdsUp != "" && wish.Ended:
 		// A node may be about to say that its writer has closed it.
-		return node.Snapshot{Unfinished: holdsUp}, now.Sub(w.changed) >= quiet
+		return node.Snapshot{Unfinished: holdsUp}, paused >= quiet
 	case holdsUp != "" && overdue:
 		return node.Snapshot{Unfinished: holdsUp}, false
 	case holdsUp != "":
 		return snapshot, false
 	case w.digest == wish.Known:
-		w.pending, w.longestPause = time.Time{}, 0
 		return snapshot, wish.Ended
-	case now.Sub(w.changed) < needed:
+	case paused < needed:
 		return snapshot, false
 	case wish.Killed && len(closed) > 0:
 		// It has not been quiet before its end, or it would be known.
 		return node.Snapshot{Unfinished: newest(closed).Name}, true
 	}
-	w.pending, w.longestPause, snapshot.Digest = time.Time{}, 0, w.digest
+	snapshot.Digest = w.digest
 	for i, entry := range slices.Concat(closed, open) {
 		snapshot.Files = append(snapshot.Files, node.File{
 			Name: []byte(entry.Name), Mode: entry.Mode, Size: entry.Size, Modified: entry.ModTime.UnixNano(), Link: []byte(entry.Link),
