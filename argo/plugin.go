@@ -69,6 +69,11 @@ func (p *Plugin) Execute(ctx context.Context, _ server.Call) (engine.Reply, erro
 // Run drives the workflow's steps until ctx ends. It does not wait for a call: the agent does not
 // call again when only this container restarts.
 func (p *Plugin) Run(ctx context.Context) error {
+	defer func() {
+		if err := p.makeWay(ctx); err != nil {
+			slog.Warn("could not make way for the next agent pod", "run", p.Workflow.Name, "error", err)
+		}
+	}()
 	changed := make(chan struct{}, 1)
 	byName := fields.OneTermEqualSelector("metadata.name", p.Workflow.Name)
 	// Nothing changes what it reads from these, and a fan-out makes them large.
