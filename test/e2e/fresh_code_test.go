@@ -152,9 +152,13 @@ func TestIndexTakesATokenFromASecretThatAppearsNowhere(t *testing.T) {
 	said := s.fails(missing)
 	assert.Contains(t, said, "lib==2.0")
 	assert.NotContains(t, fmt.Sprint(said, s.jobs(r.Cluster, missing), s.records(missing)[0].Log), token)
-	// The agent removes the ended runs' folders meanwhile, of which BusyBox's grep complains in spite of -s.
-	assert.Empty(t, s.shellOn(headOf(r.Cluster),
-		"grep -rl "+token[:4]+"["+token[4:5]+"]"+token[5:]+" /tmp/ray/session_latest/logs/ /var/lib/rayshare 2>&1 | sed '/No such file/d'"))
+	assert.Empty(t, s.filesWith(token, headOf(r.Cluster), "/tmp/ray/session_latest/logs/ /var/lib/rayshare"))
+}
+
+// filesWith searches folders of a node for a secret, with a pattern that is not itself the secret.
+func (s *scenario) filesWith(secret string, node victim, folders string) string {
+	// In spite of -s, BusyBox's grep complains of sockets, and of the folders that the agent removes meanwhile.
+	return s.shellOn(node, "grep -rl ["+secret[:1]+"]"+secret[1:]+" "+folders+" 2>&1 | sed '/: No such /d'")
 }
 
 func TestSoakZipThatIsReplacedBesideAnOlderJobIsDownloadedAnew(t *testing.T) {

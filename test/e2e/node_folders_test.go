@@ -169,8 +169,7 @@ ray.kill(actor)`)))
 	s.eventually("the second step runs", func(c *assert.CollectT) { assert.NotEmpty(c, l.lines()) })
 	records := s.records(wf)
 	for _, node := range []victim{headOf(records[0].Cluster), workerOf(records[0].Cluster)} {
-		assert.Empty(t, s.shellOn(node, "grep -rls "+token[:8]+"["+token[8:9]+"]"+token[9:]+" /var/lib/rayshare /tmp 2>/dev/null; true"),
-			"no disk has the Secret")
+		assert.Empty(t, s.filesWith(token, node, "/var/lib/rayshare /tmp"), "no disk has the Secret")
 		// No folder goes for having been quiet.
 		s.shellOn(node, "find /var/lib/rayshare/jobs/"+records[0].Job+" /var/lib/rayshare/jobs/"+records[1].Job+" -maxdepth 1 -type d -exec "+
 			"touch -t 200001010000 {} + 2>/dev/null; true")
