@@ -44,8 +44,8 @@ func ToCollect(wf *wfv1.Workflow, outputs wfv1.Artifacts, stored []artifact.Arti
 		case single && !strings.HasSuffix(key, "/"):
 			add("", key)
 		case known.Exclusive:
-			// Without its files, it may be one itself. Some S3 servers refuse to delete a folder's key as a file's.
-			if len(known.Files) == 0 || output.S3 == nil {
+			// It may be a file itself. Some S3 servers refuse to delete a folder's key as a file's, and the workflow then stays for ever.
+			if len(known.Files) == 0 && !known.Folder || output.S3 == nil {
 				add("", key)
 			}
 			if output.S3 != nil {

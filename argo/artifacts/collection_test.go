@@ -23,6 +23,8 @@ func TestCollectorGetsAFolderWholeOnlyIfItIsTheNodesAlone(t *testing.T) {
 		"an archive under a prefix": {key: "reports/"},
 		"its own folder": {"run/pod/out", notArchived(), artifact.Artifact{Exclusive: true, Files: []string{"a"}},
 			[]string{"run/pod/out/"}},
+		"its own folder, unlisted": {"run/pod/out", notArchived(), artifact.Artifact{Exclusive: true, Folder: true},
+			[]string{"run/pod/out/"}},
 		"its own file or folder": {"run/pod/out", notArchived(), artifact.Artifact{Exclusive: true},
 			[]string{"run/pod/out", "run/pod/out/"}},
 		"a shared folder": {"reports/week/", notArchived(), artifact.Artifact{Files: []string{"a", "b/c"}},

@@ -62,18 +62,19 @@ func openBucket(ctx context.Context, driver *s3driver.ArtifactDriver, whole loca
 }
 
 // checkS3 fails unless the key is an object's, or that of a folder with one.
-func checkS3(ctx context.Context, driver *s3driver.ArtifactDriver, whole located) error {
+func checkS3(ctx context.Context, driver *s3driver.ArtifactDriver, whole located) (folder bool, err error) {
 	b, err := openBucket(ctx, driver, whole)
 	if err != nil {
-		return err
+		return false, err
 	}
 	key := strings.Trim(whole.S3.Key, "/")
+	// The key's own object would come first.
 	for object := range b.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: key, Recursive: true}) {
 		if object.Err != nil || atOrBelow(object.Key, key) {
-			return object.Err
+			return object.Key != key, object.Err
 		}
 	}
-	return cmp.Or(ctx.Err(), submitter.ErrNotFound)
+	return false, cmp.Or(ctx.Err(), submitter.ErrNotFound)
 }
 
 // renewing asks Argo for credentials again and again. Those of a role end after 15 minutes, and a transfer may not.

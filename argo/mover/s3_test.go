@@ -136,3 +136,15 @@ func TestFolderOfObjectsGoesBothWaysAndEachStepShowsItsRightToIt(t *testing.T) {
 	assert.NotEqual(t, first, input.Version)
 	assert.ErrorContains(t, input.CheckAccess(), "Access Denied")
 }
+
+func TestCheckTellsAFolderFromAFile(t *testing.T) {
+	s3, store := newFakeS3(t), newStore(t)
+	s3.objects = map[string][]byte{"file": nil, "folder-2": nil, "folder/part": nil, "both": nil, "both/part": nil}
+	for key, want := range map[string]bool{"file": false, "folder": true, "both": false} {
+		folder, err := store.Check(t.Context(), s3.artifact(t, key, ""))
+		require.NoError(t, err)
+		assert.Equal(t, want, folder, key)
+	}
+	_, err := store.Check(t.Context(), s3.artifact(t, "fold", ""))
+	assert.ErrorIs(t, err, submitter.ErrNotFound)
+}

@@ -100,15 +100,15 @@ func call(ctx context.Context, do func() error) error {
 }
 
 // Check implements submitter.Store.
-func (s *Store) Check(ctx context.Context, output artifact.Artifact) error {
+func (s *Store) Check(ctx context.Context, output artifact.Artifact) (folder bool, err error) {
 	whole, driver, err := s.open(ctx, output)
 	if err != nil {
-		return err
+		return false, err
 	}
 	if inner, isS3 := unwrap(driver).(*s3driver.ArtifactDriver); isS3 {
 		return checkS3(ctx, inner, whole)
 	}
-	return call(ctx, func() error {
+	return false, call(ctx, func() error {
 		// This lists all that begins with the key.
 		names, err := driver.ListObjects(whole.Artifact)
 		key, _ := whole.GetKey()

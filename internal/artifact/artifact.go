@@ -52,6 +52,8 @@ type Artifact struct {
 	// A single file is ".".
 	Listed bool     `json:"listed,omitempty"`
 	Files  []string `json:"-"`
+	// Folder is set for a stored output that is known to be one, though its Files are not.
+	Folder bool `json:"-"`
 	// Problem, if set, says why the engine cannot place the artifact, and what to do.
 	Problem string `json:"-"`
 }

@@ -60,8 +60,8 @@ func (s fakeStore) Save(_ context.Context, output artifact.Artifact, tree files.
 	}))
 }
 
-func (s fakeStore) Check(_ context.Context, output artifact.Artifact) error {
-	return s.errs[output.Name]
+func (s fakeStore) Check(_ context.Context, output artifact.Artifact) (bool, error) {
+	return true, s.errs[output.Name]
 }
 
 func (fakeStore) Folder(artifact.Artifact) checkpoint.Store { return nil }
@@ -110,7 +110,7 @@ func TestJobOfAnEarlierDriverNeverRunsWithoutItsExtras(t *testing.T) {
 
 func TestPodSendsInputsAndVariablesAndStoresOutputsAndTheLog(t *testing.T) {
 	report, ray, store, outfit := runWithExtras(t, goldenV3, map[string]error{})
-	assert.Equal(t, Report{Version: 1, Outputs: []Outcome{Stored, Stored}, Log: true}, report)
+	assert.Equal(t, Report{Version: 1, Outputs: []Outcome{StoredFolder, Stored}, Log: true}, report)
 	assert.Equal(t, map[string]string{"main-logs": "done\n", "model": "weights"}, store.saved)
 	entries, err := files.Scan(outfit.Folder)
 	require.NoError(t, err)

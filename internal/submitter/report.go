@@ -22,7 +22,12 @@ const (
 	Stored
 	// Missing means that the job has not written it.
 	Missing
+	// StoredFolder is Stored, for one that goes by reference and is known to be a folder.
+	StoredFolder
 )
+
+// IsStored reports whether the store has the output.
+func (o Outcome) IsStored() bool { return o == Stored || o == StoredFolder }
 
 // Report is how a submitter pod tells what has become of a job's files. It is the pod's termination
 // message, so the pod needs no permission to give it.

@@ -36,10 +36,11 @@ func (p Pod) store(ctx context.Context, submission Submission, job ray.Job) Repo
 	}
 	number := -1
 	for i, output := range set.Outputs {
+		var folder bool
 		var err error
 		switch {
 		case output.Reference != nil:
-			err = p.Store.Check(ctx, output)
+			folder, err = p.Store.Check(ctx, output)
 		case sealed == nil:
 			continue
 		default:
@@ -52,6 +53,8 @@ func (p Pod) store(ctx context.Context, submission Submission, job ray.Job) Repo
 			report.Outputs[i] = Missing
 		case err != nil:
 			problems = append(problems, fmt.Errorf("output artifact %s could not be stored: %w", output.Name, err))
+		case folder:
+			report.Outputs[i] = StoredFolder
 		default:
 			report.Outputs[i] = Stored
 		}
@@ -65,7 +68,7 @@ func (p Pod) store(ctx context.Context, submission Submission, job ray.Job) Repo
 func (p Pod) clearCheckpoints(ctx context.Context, set *artifact.Set, job ray.Job, report Report) {
 	succeeds := job.Status == ray.Succeeded && report.Problem == ""
 	for i, output := range set.Outputs {
-		succeeds = succeeds && (output.Optional || report.Outputs[i] == Stored)
+		succeeds = succeeds && (output.Optional || report.Outputs[i].IsStored())
 	}
 	if set.Checkpoints == nil || !succeeds {
 		return

@@ -19,8 +19,8 @@ type Store interface {
 	Open(ctx context.Context, input artifact.Artifact, meter *node.Meter) (Input, error)
 	// Save stores a file or a folder, which has at most size bytes as a tar file.
 	Save(ctx context.Context, output artifact.Artifact, tree files.Source, size int64) error
-	// Check fails with ErrNotFound unless the job has written an output that goes by reference.
-	Check(ctx context.Context, output artifact.Artifact) error
+	// Check fails with ErrNotFound unless the job has written an output that goes by reference. It may know that it is a folder.
+	Check(ctx context.Context, output artifact.Artifact) (folder bool, err error)
 	// Folder returns the objects under a key.
 	Folder(artifact.Artifact) checkpoint.Store
 }

@@ -253,6 +253,9 @@ func TestSoakDataGoesByReferenceAndArtifactGCCollectsAll(t *testing.T) {
 	wf := s.submit(commonPool, byReference)
 	write := s.awaitEnd(wf, wfv1.WorkflowSucceeded)[0]
 	assert.Nil(t, write.Outputs.GetArtifactByName("unwritten"))
+	collected := wf.Status.Nodes[wf.NodeID(write.Name+".artifactGC")].Outputs
+	require.NotNil(t, collected.GetArtifactByName("table-folder"))
+	require.Nil(t, collected.GetArtifactByName("table"), "the store refuses to delete a folder as a file, until that is empty")
 	s.eventually("only the kept artifact is left", func(c *assert.CollectT) {
 		assert.Equal(c, []string{write.Outputs.GetArtifactByName("kept").S3.Key}, s.storedKeys(wf))
 	})

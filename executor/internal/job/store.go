@@ -143,9 +143,15 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 	default:
 		verdict.Message += "\nAlso, " + problem
 	}
-	listed := storedFiles(a.Artifacts.Written(), stored, sealed)
+	listed, folders := storedFiles(a.Artifacts.Written(), stored, sealed)
+	for i, outcome := range report.Outputs {
+		if outcome == submitter.StoredFolder && i < len(a.Artifacts.Outputs) {
+			folders = append(folders, a.Artifacts.Outputs[i].Name)
+		}
+	}
 	return m.Close(ctx, a, verdict, func(r *record.Record) {
-		if r.StoredArtifacts, r.StoredFiles = stored, listed; a.transfer.finished() && a.transfer.values != nil {
+		r.StoredArtifacts, r.StoredFiles, r.StoredFolders = stored, listed, folders
+		if a.transfer.finished() && a.transfer.values != nil {
 			r.OutputsObject = a.transfer.values
 		}
 	})
@@ -163,21 +169,26 @@ func (m *Manager) sealedOutputs(ctx context.Context, a *Attempt) []node.Output {
 	return sealed
 }
 
-// storedFiles returns the files of the outputs that are Listed. What is missing here, the engine says that it lacks.
-func storedFiles(outputs []artifact.Artifact, stored []string, sealed func() []node.Output) (listed map[string][]string) {
+// storedFiles returns the files of the outputs that are Listed, and the folders that have too many.
+// What is missing here, the engine says that it lacks.
+func storedFiles(outputs []artifact.Artifact, stored []string, sealed func() []node.Output) (
+	listed map[string][]string, folders []string,
+) {
 	room := maxListedBytes
 	for i, output := range outputs {
 		if !output.Listed || !slices.Contains(stored, output.Name) || sealed() == nil {
 			continue
 		}
-		if size := len(strings.Join(sealed()[i].Files, "   ")); size <= room {
+		if size := len(strings.Join(sealed()[i].Files, "   ")); size == 0 || size > max(room, len(".")) {
+			folders = append(folders, output.Name)
+		} else {
 			if listed == nil {
 				listed = map[string][]string{}
 			}
 			listed[output.Name], room = sealed()[i].Files, room-size
 		}
 	}
-	return listed
+	return listed, folders
 }
 
 // stopStoring is Stop for a step whose job has ended. What is stored already is reported, or artifact GC would miss it.

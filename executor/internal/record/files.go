@@ -76,7 +76,7 @@ func (r *Record) Sort(report submitter.Report) (stored, missing []string) {
 	}
 	for i, output := range r.Artifacts.Outputs {
 		switch {
-		case outcome(i) == submitter.Stored:
+		case outcome(i).IsStored():
 			stored = append(stored, output.Name)
 		case output.Optional:
 		case output.Reference != nil:
@@ -98,7 +98,7 @@ func (r *Record) storedArtifacts() []artifact.Artifact {
 	}
 	all := slices.Clone(r.Artifacts.Outputs)
 	for i := range all {
-		all[i].Files = r.StoredFiles[all[i].Name]
+		all[i].Files, all[i].Folder = r.StoredFiles[all[i].Name], slices.Contains(r.StoredFolders, all[i].Name)
 	}
 	if r.Artifacts.Log != nil {
 		all = append(all, *r.Artifacts.Log)

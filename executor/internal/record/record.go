@@ -173,6 +173,8 @@ type Outcome struct {
 	// StoredArtifacts comes with the verdict, and StoredFiles has the files of those that are Listed.
 	StoredArtifacts []string            `json:"storedArtifacts,omitempty"`
 	StoredFiles     map[string][]string `json:"storedFiles,omitempty"`
+	// StoredFolders are those that are known to be folders, though their files are not.
+	StoredFolders []string `json:"storedFolders,omitempty"`
 	// LogTail and OutputsObject have keys of their own in the ConfigMap.
 	LogTail       string          `json:"-"`
 	OutputsObject json.RawMessage `json:"-"`
