@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -19,7 +20,11 @@ import (
 	"github.com/rayshare/rayshare/executor/engine/registry"
 )
 
-var controllerMetrics = sync.OnceValue(func() *telemetry.Metrics { return telemetry.NewMetrics(metrics.Registry) })
+var controllerMetrics = sync.OnceValue(func() *telemetry.Metrics {
+	metrics.Registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+		collectors.NewGoCollector(collectors.WithGoCollectorRuntimeMetrics(collectors.MetricsAll)))
+	return telemetry.NewMetrics(metrics.Registry)
+})
 
 func newControllerCommand() *cobra.Command {
 	var (
