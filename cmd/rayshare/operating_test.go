@@ -212,7 +212,7 @@ func (m *team) awaitMetrics(patterns ...string) {
 			httptest.NewRequestWithContext(m.Context(), http.MethodGet, "/", nil))
 		var ours string
 		for line := range strings.Lines(scraped.Body.String()) {
-			if strings.Contains(line, m.namespace) || !strings.HasPrefix(line, "rayshare_") {
+			if strings.Contains(line, m.namespace) {
 				ours += line
 			}
 		}
@@ -226,7 +226,8 @@ func TestControllerReportsAClustersLife(t *testing.T) {
 	m := newTeam(t)
 	startController(t, m.namespace, "--sweep-period=1s")
 	m.awaitMetrics(`rayshare_clusters{.*"busy"} 0`, `rayshare_sweeps_total{.*"ok"} [1-9]`)
-	m.awaitMetrics(`go_goroutines [1-9]`, `process_resident_memory_bytes [1-9]`)
+	scrape := promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}).ServeHTTP
+	assert.Regexp(t, `(?s)go_goroutines [1-9].*process_resident_memory_bytes [1-9]`, assert.HTTPBody(scrape, http.MethodGet, "/", nil))
 	m.begin(nil, "a", "entrypoint: x").run().exit(0)
 	m.awaitMetrics(`rayshare_clusters{.*"idle"} 1`, `rayshare_idle_resource_seconds_total{.*"gpu",state="idle"} [1-9]`,
 		`rayshare_resource_seconds_total{.*profile="default",resource="gpu",use="idle"} [1-9]`)
