@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -204,14 +203,15 @@ func TestCleanupLetsRunsGoAndSaysWhatRemains(t *testing.T) {
 	assert.ErrorContains(t, err, "still installed")
 }
 
+func scrapeMetrics() string {
+	return assert.HTTPBody(promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}).ServeHTTP, http.MethodGet, "/", nil)
+}
+
 func (m *team) awaitMetrics(patterns ...string) {
 	m.Helper()
 	require.EventuallyWithT(m, func(c *assert.CollectT) {
-		scraped := httptest.NewRecorder()
-		promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}).ServeHTTP(scraped,
-			httptest.NewRequestWithContext(m.Context(), http.MethodGet, "/", nil))
 		var ours string
-		for line := range strings.Lines(scraped.Body.String()) {
+		for line := range strings.Lines(scrapeMetrics()) {
 			if strings.Contains(line, m.namespace) {
 				ours += line
 			}
@@ -226,8 +226,7 @@ func TestControllerReportsAClustersLife(t *testing.T) {
 	m := newTeam(t)
 	startController(t, m.namespace, "--sweep-period=1s")
 	m.awaitMetrics(`rayshare_clusters{.*"busy"} 0`, `rayshare_sweeps_total{.*"ok"} [1-9]`)
-	scrape := promhttp.HandlerFor(metrics.Registry, promhttp.HandlerOpts{}).ServeHTTP
-	assert.Regexp(t, `(?s)go_goroutines [1-9].*process_resident_memory_bytes [1-9]`, assert.HTTPBody(scrape, http.MethodGet, "/", nil))
+	assert.Regexp(t, `(?s)go_goroutines [1-9].*process_resident_memory_bytes [1-9]`, scrapeMetrics())
 	m.begin(nil, "a", "entrypoint: x").run().exit(0)
 	m.awaitMetrics(`rayshare_clusters{.*"idle"} 1`, `rayshare_idle_resource_seconds_total{.*"gpu",state="idle"} [1-9]`,
 		`rayshare_resource_seconds_total{.*profile="default",resource="gpu",use="idle"} [1-9]`)

@@ -112,7 +112,7 @@ func (m *Manager) awaitMover(ctx context.Context, a *Attempt, reader client.Read
 
 // closeStored gives the step the job's verdict, unless that is a success and a file is lacking.
 func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.Report) error {
-	stored, missing := a.Sort(report)
+	stored, folders, missing := a.Sort(report)
 	phase, problem := engine.Error, report.Problem
 	if report.Invalid {
 		phase = engine.Failed
@@ -143,14 +143,9 @@ func (m *Manager) closeStored(ctx context.Context, a *Attempt, report submitter.
 	default:
 		verdict.Message += "\nAlso, " + problem
 	}
-	listed, folders := storedFiles(a.Artifacts.Written(), stored, sealed)
-	for i, outcome := range report.Outputs {
-		if outcome == submitter.StoredFolder && i < len(a.Artifacts.Outputs) {
-			folders = append(folders, a.Artifacts.Outputs[i].Name)
-		}
-	}
+	listed, unlisted := storedFiles(a.Artifacts.Written(), stored, sealed)
 	return m.Close(ctx, a, verdict, func(r *record.Record) {
-		r.StoredArtifacts, r.StoredFiles, r.StoredFolders = stored, listed, folders
+		r.StoredArtifacts, r.StoredFiles, r.StoredFolders = stored, listed, slices.Concat(unlisted, folders)
 		if a.transfer.finished() && a.transfer.values != nil {
 			r.OutputsObject = a.transfer.values
 		}

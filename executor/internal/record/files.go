@@ -58,8 +58,9 @@ func (r *Record) extras(shipped Shipment) *submitter.Extras {
 	}
 }
 
-// Sort returns the names of the artifacts that a report calls stored, and describes the outputs that the step cannot do without.
-func (r *Record) Sort(report submitter.Report) (stored, missing []string) {
+// Sort returns the names of the artifacts that a report calls stored, and of those that it calls folders.
+// missing describes the outputs that the step cannot do without.
+func (r *Record) Sort(report submitter.Report) (stored, folders, missing []string) {
 	outcome := func(i int) submitter.Outcome {
 		if i >= len(report.Outputs) {
 			return submitter.NotStored
@@ -72,11 +73,13 @@ func (r *Record) Sort(report submitter.Report) (stored, missing []string) {
 		}
 	}
 	if r.Artifacts == nil {
-		return nil, missing
+		return nil, nil, missing
 	}
 	for i, output := range r.Artifacts.Outputs {
 		switch {
-		case outcome(i).IsStored():
+		case outcome(i) == submitter.StoredFolder:
+			stored, folders = append(stored, output.Name), append(folders, output.Name)
+		case outcome(i) == submitter.Stored:
 			stored = append(stored, output.Name)
 		case output.Optional:
 		case output.Reference != nil:
@@ -88,7 +91,7 @@ func (r *Record) Sort(report submitter.Report) (stored, missing []string) {
 	if report.Log && r.Artifacts.Log != nil {
 		stored = append(stored, r.Artifacts.Log.Name)
 	}
-	return stored, missing
+	return stored, folders, missing
 }
 
 // storedArtifacts returns the artifacts that StoredArtifacts names.
